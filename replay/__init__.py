@@ -1,0 +1,57 @@
+"""Replay a robot dataset's actions in MuJoCo and check that they produce its observations."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import wrapt
+
+from replay.errors import ReplayError
+
+if TYPE_CHECKING:
+    from replay.api import read_episodes, verify
+    from replay.episode import Episode
+    from replay.gym.env import make_env
+    from replay.gym.wrapper import ReplayWrapper
+    from replay.report.model import Report
+
+__version__ = "0.1.0"
+__all__ = [
+    "Episode",
+    "ReplayError",
+    "ReplayWrapper",
+    "Report",
+    "make_env",
+    "read_episodes",
+    "verify",
+]
+
+# Loaded on first use, so that `replay --help` waits for neither MuJoCo nor numba.
+_HOMES = {
+    "Episode": "replay.episode",
+    "ReplayWrapper": "replay.gym.wrapper",
+    "Report": "replay.report.model",
+    "make_env": "replay.gym.env",
+    "read_episodes": "replay.api",
+    "verify": "replay.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'replay' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def _register_environments(gymnasium: Any) -> None:
+    from replay.environments.catalog import builtin_environments
+
+    for environment in builtin_environments():
+        gymnasium.register(
+            f"replay/{environment.robosuite_task}-v0",
+            entry_point="replay.gym.env:TaskEnv",
+            kwargs={"env": environment.name},
+        )
+
+
+# Registers whichever of the two is imported first, without the cost of importing gymnasium here.
+wrapt.register_post_import_hook(_register_environments, "gymnasium")

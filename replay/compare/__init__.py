@@ -1,0 +1,1 @@
+"""Errors and verdicts. Works on arrays, and knows neither files nor MuJoCo."""

@@ -1,0 +1,61 @@
+"""The channels on which a replay is compared with its log, and their errors."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from replay import quaternions
+from replay.arrays import Floats
+
+
+class Channel(NamedTuple):
+    kind: str  # a key of KINDS, and of the report
+    part: str  # an arm, an object, a joint or a column
+
+    @property
+    def unit(self) -> str:
+        return self.kind.rpartition("_")[2]
+
+    def __str__(self) -> str:
+        return KINDS[self.kind].format(self.part)
+
+    def amount(self, error: float) -> str:
+        return f"{np.format_float_positional(error, 3, fractional=False, trim='-')} {self.unit}"
+
+
+# How each kind is named in a sentence.
+KINDS = {
+    "eef_position_mm": "{}'s end effector",
+    "eef_rotation_deg": "{}'s end-effector rotation",
+    "joint_rad": "a joint of {}",
+    "gripper_mm": "{}'s gripper",
+    "object_position_mm": "{}'s position",
+    "object_rotation_deg": "{}'s rotation",
+    "object_joint_mm": "the joint {}",
+    "object_joint_deg": "the joint {}",
+    "derived_position_mm": "the observation {}",
+    "derived_rotation_deg": "the observation {}",
+}
+ARM_KINDS = ("eef_position_mm", "eef_rotation_deg", "joint_rad")
+_PER_SI_UNIT = {"mm": 1000.0, "deg": 180 / np.pi, "rad": 1.0}
+
+Measurements = Mapping[Channel, Floats]  # (rows, width) in metres, radians and wxyz
+Errors = Mapping[Channel, Floats]  # (rows,) in the channel's unit; NaN where not compared
+
+
+def distance(kind: str, first: Floats, second: Floats) -> Floats:
+    """Per row, in SI units, for a kind of channel or of quantity."""
+    if "position" in kind:
+        return np.linalg.norm(first - second, axis=1)
+    if "rotation" in kind:
+        return quaternions.angle_between_rad(first, second)
+    return np.abs(first - second).max(axis=1)
+
+
+def errors_between(logged: Measurements, replayed: Measurements) -> Errors:
+    return {
+        channel: _PER_SI_UNIT[channel.unit]
+        * distance(channel.kind, values, replayed[channel][: len(values)])
+        for channel, values in logged.items()
+    }

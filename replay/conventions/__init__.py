@@ -1,0 +1,1 @@
+"""What the columns mean, and how they become an `Episode`."""

@@ -1,0 +1,207 @@
+"""Working out the simulator that made a recording, from its metadata or for want of it."""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, PositiveFloat
+
+from replay.arrays import Floats
+from replay.conventions.controllers import composite_config
+from replay.conventions.schema import Convention
+from replay.conventions.task import infer_environment
+from replay.environments.catalog import (
+    environment_for_task,
+    era_named,
+    find_environment,
+    stock,
+)
+from replay.environments.schema import Environment, Era
+from replay.episode import Setup
+from replay.errors import ReplayError, Unreadable, Unverifiable
+from replay.readers.base import Record
+from replay.toml_files import validate
+
+DEFAULT_RATE_HZ = 20.0
+_POSITION_ONLY_WIDTH = 4
+
+
+class Metadata(BaseModel):
+    """`env_args` or `env_info`, flattened. Other keys are arguments of the task."""
+
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
+
+    env_name: str | None = None
+    env_version: str | None = None
+    robots: str | list[str] | None = None
+    controller_configs: dict[str, Any] | list[dict[str, Any]] | None = None
+    control_freq: PositiveFloat | None = None
+    reward_scale: float | None = 1.0
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The parts of an episode that stand in for missing metadata."""
+
+    action_width: int
+    states: Floats | None
+    observations: Collection[str]
+
+
+def read_metadata(record: Record) -> Metadata:
+    attributes = record.attributes
+    fields = {"env_name": attributes.get("env"), "env_version": attributes.get("repository_version")}
+    key = next((key for key in ("env_args", "env_info") if key in attributes), "env_args")
+    try:
+        stated = dict(json.loads(attributes.get(key, "{}")))
+        fields |= dict(stated.pop("env_kwargs", {})) | stated
+    except (ValueError, TypeError) as error:
+        raise Unreadable(f"{record.file}: {key} is not a JSON object: {error}.") from error
+    return validate(Metadata, fields, f"{record.file}: {key}", Unreadable)
+
+
+def find_setup(
+    record: Record,
+    metadata: Metadata,
+    evidence: Evidence,
+    convention: Convention,
+    assets: Path | None,
+    assumed: list[str],
+) -> Setup:
+    """Whatever is inferred on the way is added to `assumed`."""
+    stated = convention.recorder
+    model_xml = _recorded_xml(record)
+    environment = _environment(stated.env, metadata, model_xml, evidence, assumed)
+    asset_dirs = [assets] if assets else []
+    if model_xml is None and environment.model is not None:
+        model_xml = _read_xml(Path(environment.model))
+        asset_dirs.append(Path(environment.model).parent)
+
+    era, basis = _file_era(metadata, model_xml, evidence)
+    if stated.robosuite is not None:
+        action_eras = (era_named(stated.robosuite),)
+        era = era if basis else action_eras[0]
+    else:
+        # Tools that re-extract observations stamp their own version on older actions.
+        action_eras = (era, *(other for other in stock().eras if other != era))
+        if metadata.env_version is None:
+            assumed.append(f"robosuite {era.name}, {basis or 'since nothing states a version'}")
+
+    robots = _robots(stated.robots, metadata, model_xml, environment, assumed)
+    recorded = metadata.controller_configs
+    is_stated = bool(recorded or convention.controller.type)
+    if not recorded:
+        position_only = evidence.action_width == _POSITION_ONLY_WIDTH * len(robots)
+        recorded = {"type": "OSC_POSITION" if position_only else "OSC_POSE"}
+        if not is_stated:
+            assumed.append(f"robosuite's default {recorded['type']} controller")
+    per_robot = recorded if isinstance(recorded, list) else [recorded] * len(robots)
+    if len(per_robot) != len(robots):
+        raise Unreadable(f"{record.file} has {len(per_robot)} controllers for {len(robots)} robots.")
+
+    return Setup(
+        environment=environment,
+        era=era,
+        action_eras=action_eras,
+        rate_hz=stated.rate_hz or metadata.control_freq or _rate_hz(evidence.states, assumed),
+        robots=robots,
+        controllers=tuple(composite_config(c, era, convention.controller) for c in per_robot),
+        controller_is_stated=is_stated,
+        task_kwargs=dict(metadata.model_extra or {}),
+        model_xml=model_xml,
+        asset_dirs=tuple(asset_dirs),
+    )
+
+
+def _read_xml(file: Path, failure: type[ReplayError] = ReplayError) -> str:
+    try:
+        return file.read_text(encoding="utf-8-sig")
+    except (OSError, ValueError) as error:
+        raise failure(f"The model {file} cannot be read: {error}.") from error
+
+
+def _recorded_xml(record: Record) -> str | None:
+    stored = record.attributes.get("model_file")
+    if not isinstance(stored, str) or not stored.strip():
+        return None
+    if "<" in stored:
+        return stored
+    return _read_xml(record.file.parent / "models" / Path(stored).name, Unverifiable)
+
+
+def _environment(
+    chosen: str | None,
+    metadata: Metadata,
+    model_xml: str | None,
+    evidence: Evidence,
+    assumed: list[str],
+) -> Environment:
+    if chosen is not None:
+        return find_environment(chosen)
+    if metadata.env_name:
+        return environment_for_task(metadata.env_name)
+    first_state = None if evidence.states is None else evidence.states[0]
+    if environment := infer_environment(model_xml, first_state, evidence.observations):
+        assumed.append(f"the task is {environment.robosuite_task}, judging by its objects")
+        return environment
+    if model_xml is None:
+        raise Unverifiable(
+            "The recording holds no model and names no task, and none that is known fits it. "
+            "Supply one with --env."
+        )
+    return environment_for_task("unnamed")
+
+
+def _file_era(metadata: Metadata, model_xml: str | None, evidence: Evidence) -> tuple[Era, str]:
+    """The release whose names and layout the file has, and what shows it."""
+    eras = stock().eras
+    if match := re.match(r"v?(\d+)\.(\d+)", metadata.env_version or ""):
+        version = (int(match[1]), int(match[2]))
+        older = [era for era in eras if tuple(map(int, era.name.split("."))) <= version]
+        return (older[-1] if older else eras[0]), "as stated"
+    if model_xml is not None:
+        if re.search(r'"gripper\d+_(right|left)_grip_site"', model_xml) and "_center" in model_xml:
+            return era_named("1.5"), "judging by the names in its XML"
+        # Only the MuJoCo releases that robosuite 1.4 runs on write this attribute or OBJ meshes.
+        is_recent = "autolimits" in model_xml or '.obj"' in model_xml
+        return era_named("1.4" if is_recent else "1.2"), "judging by its XML"
+    if "body_parts" in json.dumps(metadata.controller_configs):
+        return era_named("1.5"), "judging by its controller config"
+    if any(name.endswith(("_eef_quat_site", "_joint_acc")) for name in evidence.observations):
+        return era_named("1.5"), "judging by its observations"
+    return eras[0], ""
+
+
+def _robots(
+    chosen: tuple[str, ...] | None,
+    metadata: Metadata,
+    model_xml: str | None,
+    environment: Environment,
+    assumed: list[str],
+) -> tuple[str, ...]:
+    if named := chosen or metadata.robots:
+        return (named,) if isinstance(named, str) else tuple(named)
+    if model_xml is None:
+        assumed.append("the robot is a Panda")
+        return ("Panda",) * environment.arms
+    return tuple(_robots_in(model_xml).values())
+
+
+def _robots_in(model_xml: str) -> Mapping[str, str]:
+    first_joints: dict[str, str] = {}
+    for number, joint in re.findall(r'<joint\b[^>]*?\bname="robot(\d+)_([^"]+)"', model_xml):
+        first_joints.setdefault(number, joint)
+    known = {robot.first_joint: robot.name for robot in reversed(stock().robots)}
+    return {number: known.get(joint, "unnamed") for number, joint in first_joints.items()}
+
+
+def _rate_hz(states: Floats | None, assumed: list[str]) -> float:
+    period_s = np.median(np.diff(states[:6, 0])) if states is not None and len(states) > 1 else 0
+    rate_hz = round(1 / float(period_s), 4) if period_s > 0 else DEFAULT_RATE_HZ
+    basis = "from the states' clock" if period_s > 0 else "robosuite's default"
+    assumed.append(f"{rate_hz:g} Hz, {basis}")
+    return rate_hz

@@ -1,0 +1,70 @@
+"""The schema that presets and users' convention files share."""
+
+from typing import Literal
+
+from pydantic import NonNegativeFloat, PositiveFloat
+
+from replay.environments.schema import EraName
+from replay.quantity import Quantity
+from replay.toml_files import Table
+
+
+class Columns(Table):
+    """Where things are. A name that the dataset lacks is simply absent, except `actions`."""
+
+    actions: str = "actions"
+    states: str | None = None
+    observations: str = ""  # the group that holds them
+    next_observations: str | None = None
+    rewards: str | None = None
+    success: str | None = None
+    padding: str | None = None  # true on a last row whose action was never played
+    quaternion_order: Literal["xyzw", "wxyz"] = "wxyz"
+    object_state: tuple[str, ...] = ()  # observations that pack the task's own into one vector
+
+
+class Recorder(Table):
+    """Overrides what the dataset says of its simulator, or supplies it."""
+
+    env: str | None = None
+    robots: tuple[str, ...] | None = None
+    robosuite: EraName | None = None
+    rate_hz: PositiveFloat | None = None
+
+
+class Controller(Table):
+    """Overrides for every arm's controller, by the names that robosuite 1.5 gives them."""
+
+    type: str | None = None
+    input_type: Literal["delta", "absolute"] | None = None
+    input_ref_frame: Literal["world", "base"] | None = None
+    input_min: float | tuple[float, ...] | None = None
+    input_max: float | tuple[float, ...] | None = None
+    output_min: float | tuple[float, ...] | None = None
+    output_max: float | tuple[float, ...] | None = None
+    kp: NonNegativeFloat | tuple[NonNegativeFloat, ...] | None = None
+    damping_ratio: NonNegativeFloat | tuple[NonNegativeFloat, ...] | None = None
+    uncouple_pos_ori: bool | None = None
+
+
+class Tolerances(Table):
+    """How far the open-loop replay may leave the log and still count as reproduced."""
+
+    eef_position_mm: PositiveFloat = 5.0
+    eef_rotation_deg: PositiveFloat = 2.0
+    joint_rad: PositiveFloat = 0.05
+    gripper_mm: PositiveFloat = 5.0
+    object_position_mm: PositiveFloat = 5.0
+    object_rotation_deg: PositiveFloat = 5.0
+    object_joint_mm: PositiveFloat = 5.0
+    object_joint_deg: PositiveFloat = 5.0
+
+
+class Convention(Table):
+    version: Literal[1]
+    preset: str | None = None  # what this file changes; by default the one that fits the dataset
+    columns: Columns = Columns()
+    observations: dict[str, Quantity] = {}
+    recorder: Recorder = Recorder()
+    controller: Controller = Controller()
+    tolerances: Tolerances = Tolerances()

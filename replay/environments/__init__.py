@@ -1,0 +1,1 @@
+"""Tasks and robots, as described by the data in `envs/`."""

@@ -1,0 +1,69 @@
+"""An episode in canonical form: metres, radians, wxyz, `actions[t]` taken at row `t`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from replay.arrays import Floats, Image
+from replay.conventions.schema import Tolerances
+from replay.environments.schema import Environment, Era
+from replay.errors import ReplayError, choices_hint
+from replay.quantity import Quantity
+
+
+@dataclass(frozen=True)
+class Signal:
+    """A logged column, or a part of one, and what it measures."""
+
+    name: str
+    quantity: Quantity
+    values: Floats  # (rows, width)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What is known or assumed of the simulator that made a recording."""
+
+    environment: Environment
+    era: Era  # whose names and observation layout the file has
+    action_eras: tuple[Era, ...]  # whose action semantics it may have, likeliest first
+    rate_hz: float
+    robots: tuple[str, ...]
+    # For each robot, a composite controller config in the vocabulary of robosuite 1.5.
+    controllers: tuple[dict[str, Any], ...]
+    controller_is_stated: bool = True
+    task_kwargs: dict[str, Any] = field(default_factory=dict)
+    model_xml: str | None = None
+    asset_dirs: tuple[Path, ...] = ()
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One recorded episode. It has as many rows as actions, or one more.
+
+    `id`, `actions`, `cameras` and `image` are public; the other fields may change.
+    """
+
+    id: str
+    actions: Floats = field(repr=False)  # (steps, width)
+    setup: Setup = field(repr=False)
+    signals: tuple[Signal, ...] = field(repr=False)
+    states: Floats | None = field(repr=False)  # (rows, time + qpos + qvel)
+    tolerances: Tolerances = field(repr=False)
+    precision: float = field(repr=False)  # relative, of the coarsest stored number type
+    success: bool | None = field(repr=False)  # as the log has it
+    assumed: tuple[str, ...] = field(repr=False)
+    unchecked: tuple[str, ...] = field(repr=False)
+    image_loaders: Mapping[str, Callable[[int], Image]] = field(repr=False)
+
+    @property
+    def cameras(self) -> list[str]:
+        return list(self.image_loaders)
+
+    def image(self, camera: str, row: int) -> Image:
+        """Decode one logged frame."""
+        if camera not in self.image_loaders:
+            hint = choices_hint(camera, self.cameras) if self.cameras else "It has none."
+            raise ReplayError(f"{self.id} has no camera '{camera}'. {hint}")
+        return self.image_loaders[camera](row)

@@ -1,0 +1,29 @@
+"""The exceptions that carry a message meant for the user."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class ReplayError(Exception):
+    """Wrong usage or bad input. The message names the cause."""
+
+
+class Unreadable(ReplayError):
+    """A file or an episode is damaged."""
+
+
+class Unverifiable(ReplayError):
+    """An episode cannot be judged. The message says what to supply."""
+
+
+class NoOpenGL(ReplayError):
+    """Nothing can be drawn on this machine."""
+
+
+def choices_hint(name: str, choices: Iterable[str], most: int = 15) -> str:
+    """Point a mistyped name to the near one, or else list the valid ones."""
+    valid = list(choices)
+    if near := get_close_matches(name, valid, n=1):
+        return f"Did you mean '{near[0]}'?"
+    more = ", ..." if len(valid) > most else ""
+    return f"Choose from: {', '.join(valid[:most])}{more}."

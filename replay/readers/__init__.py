@@ -1,0 +1,1 @@
+"""Containers: named columns, an episode at a time. No physics."""

@@ -1,0 +1,44 @@
+"""What every reader provides."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from replay.arrays import Image
+
+
+@dataclass(frozen=True)
+class Record:
+    """One episode as stored. Nested column names are joined with `/`."""
+
+    id: str
+    file: Path
+    columns: Mapping[str, NDArray[Any]]
+    image_loaders: Mapping[str, Callable[[int], Image]]
+    attributes: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Label:
+    """What an episode can be selected by."""
+
+    id: str
+    masks: frozenset[str] = frozenset()
+
+
+class Source(Protocol):
+    """One dataset. It holds no open file, so it can be sent to another process."""
+
+    path: Path
+    format: str
+
+    def __len__(self) -> int: ...
+
+    def label(self, index: int) -> Label:
+        """Never fails: a damaged episode still has a name."""
+
+    def read(self, index: int) -> Record:
+        """Raises `Unreadable` if the episode is damaged."""

@@ -1,0 +1,1 @@
+"""The results, as `report.json` and on the terminal."""

@@ -1,0 +1,1 @@
+"""Stepping MuJoCo with an episode's actions."""

@@ -1,0 +1,108 @@
+"""The logged state of each row: stored whole, or rebuilt from observations."""
+
+import numpy as np
+
+from replay import quaternions
+from replay.arrays import Floats, Ints
+from replay.conventions.task import PARKED_BEYOND_M
+from replay.episode import Episode
+from replay.errors import Unreadable, Unverifiable
+from replay.quantity import Quantity
+from replay.sim.base import Anchors, Simulator
+from replay.sim.kinematics import can_evaluate
+from replay.sim.layout import FreeObject, Layout
+
+_PARKED_AT_M = 10.0
+
+
+def logged_anchors(episode: Episode, simulator: Simulator) -> Anchors:
+    if episode.states is None:
+        return _Rebuilder(episode, simulator).anchors
+    model = simulator.layout.model
+    width = episode.states.shape[1]
+    if width != 1 + model.nq + model.nv + model.na and width != 1 + model.nq + model.nv:
+        cause = f"The states are {width} wide, and the model's are {1 + model.nq + model.nv}"
+        if episode.setup.model_xml is not None:
+            raise Unreadable(f"{cause}.")
+        raise Unverifiable(f"{cause}. Name the task with --env and the robots in a convention file.")
+    qpos, qvel = np.split(episode.states[:, 1 : 1 + model.nq + model.nv], [model.nq], axis=1)
+    everything = np.ones(model.nq, bool), np.ones(model.nv, bool)
+    return Anchors(qpos.copy(), qvel.copy(), *everything, np.zeros(model.nv))
+
+
+def parked_objects(layout: Layout, anchors: Anchors) -> list[FreeObject]:
+    """Those that stay far outside the scene throughout."""
+    parked = []
+    for item in layout.objects:
+        start = layout.model.jnt_qposadr[item.joint]
+        distance_m = np.abs(anchors.qpos[:, start : start + 2])
+        if layout.is_free(item.joint) and (np.abs(distance_m[0] - _PARKED_AT_M) < PARKED_BEYOND_M).all():
+            parked.append(item)
+    return parked
+
+
+class _Rebuilder:
+    def __init__(self, episode: Episode, simulator: Simulator) -> None:
+        layout = self._layout = simulator.layout
+        model = layout.model
+        self._logged: dict[Quantity, Floats] = {}
+        for signal in episode.signals:
+            if can_evaluate(layout, signal.quantity, signal.values.shape[1]):
+                self._logged.setdefault(signal.quantity, signal.values)
+        rows = len(episode.signals[0].values) if episode.signals else 0
+        self._nominal_qpos = simulator.nominal_qpos(model.qpos0)
+        self.anchors = Anchors.none(model)._replace(
+            qpos=np.tile(model.qpos0, (rows, 1)), qvel=np.zeros((rows, model.nv))
+        )
+        for name, joints in layout.joint_groups.items():
+            self._fill_joints(name, joints)
+        missing = [
+            name
+            for name, joints in layout.joint_groups.items()
+            if not self.anchors.has_qpos[layout.qpos_of(joints)].all()
+        ]
+        missing += [item.name for item in layout.objects if not self._fill_object(item)]
+        if missing:
+            raise Unverifiable(
+                "No state is stored, and the observations do not give the start of "
+                f"{', '.join(missing)}. Supply the states, or the joint positions and object poses."
+            )
+
+    def _fill_joints(self, name: str, joints: Ints) -> None:
+        positions, sine, cosine, velocities = (
+            self._logged.get(Quantity(kind=kind, of=name))
+            for kind in ("joints", "joints_sin", "joints_cos", "joint_velocities")
+        )
+        qpos, dofs = self._layout.qpos_of(joints), self._layout.dofs_of(joints)
+        if positions is None and sine is not None and cosine is not None:
+            positions = self._angles(joints, np.arctan2(sine, cosine))
+        if positions is not None:
+            self.anchors.qpos[:, qpos], self.anchors.has_qpos[qpos] = positions, True
+        if velocities is not None:
+            self.anchors.qvel[:, dofs], self.anchors.has_qvel[dofs] = velocities, True
+
+    def _angles(self, joints: Ints, wrapped_rad: Floats) -> Floats:
+        """Start on the turn that lies in each joint's range, or else nearest its nominal angle."""
+        low, high = self._layout.model.jnt_range[joints].T
+        is_unique = (high > low) & (high - low < 2 * np.pi)
+        nominal_rad = self._nominal_qpos[self._layout.qpos_of(joints)]
+        near_rad = np.where(is_unique, (low + high) / 2, nominal_rad)
+        return np.unwrap(np.vstack([near_rad, wrapped_rad]), axis=0)[1:]
+
+    def _fill_object(self, item: FreeObject) -> bool:
+        layout, anchors = self._layout, self.anchors
+        start = layout.model.jnt_qposadr[item.joint]
+        for name, frame in layout.frames.items():
+            position_m = self._logged.get(Quantity(kind="position", of=name))
+            wxyz = self._logged.get(Quantity(kind="rotation", of=name))
+            is_on_it = frame.origin_body == item.body and layout.is_free(item.joint)
+            if is_on_it and position_m is not None and wxyz is not None:
+                wxyz = quaternions.multiply(wxyz, quaternions.inverse(frame.axes_in_body_wxyz))
+                position_m = position_m - quaternions.rotate(wxyz, frame.origin_in_body_m)
+                anchors.qpos[:, start : start + 7] = np.hstack([position_m, wxyz])
+                anchors.has_qpos[start : start + 7] = True
+                return True
+        if item.name in layout.environment.parked:
+            anchors.qpos[:, start : start + 3] = _PARKED_AT_M
+            return True
+        return False

@@ -1,0 +1,42 @@
+"""Choosing and building the simulator for a setup."""
+
+import copy
+from functools import lru_cache
+from pathlib import Path
+
+import mujoco
+
+from replay.episode import Setup
+from replay.errors import Unverifiable
+from replay.sim.base import Simulator
+from replay.sim.compiled import CompiledSimulator, NotCompiled
+from replay.sim.layout import Layout
+from replay.sim.scene import compile_spec, load_spec
+from replay.sim.stock import StockSimulator
+from replay.sim.stock_env import make_stock_env
+from replay.sim.stock_scene import scene_xml
+
+
+@lru_cache(maxsize=2)
+def _physics_model(xml: str, asset_dirs: tuple[Path, ...]) -> mujoco.MjModel:
+    return compile_spec(load_spec(xml, asset_dirs, visuals=False))
+
+
+def build_simulator(setup: Setup) -> tuple[Simulator, list[str]]:
+    """The simulator, and what the report should say of it."""
+    # A copy, because simulators set the model's options.
+    model = copy.copy(_physics_model(scene_xml(setup), setup.asset_dirs))
+    notes = []
+    if setup.model_xml is None:
+        environment = setup.environment
+        unknown = f"; it lacks {environment.randomised}" if environment.randomised else ""
+        notes.append(f"robosuite's own {environment.robosuite_task} scene{unknown}")
+    simulator: Simulator
+    try:
+        simulator = CompiledSimulator(Layout(model, setup.environment), setup)
+    except NotCompiled as what:
+        simulator = StockSimulator(make_stock_env(setup, with_controllers=True), setup)
+        notes.append(f"replayed through stock robosuite, because {what} is not compiled")
+    if simulator.physics_steps < 1:
+        raise Unverifiable(f"A rate of {setup.rate_hz:g} Hz is faster than the physics.")
+    return simulator, notes

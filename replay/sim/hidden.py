@@ -1,0 +1,214 @@
+"""Finding the state that no file stores, from the first few steps alone."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from replay.arrays import Floats
+from replay.episode import Episode
+from replay.sim.base import HiddenState, Simulator, known_gripper
+from replay.sim.log import Log
+
+FIT_STEPS = 5
+# Misfits at which a guess is taken as right: a few times float32 rounding.
+_ARM_FLOOR_RAD = 3e-6
+_FINGER_FLOOR_MM = 1e-3
+_OBJECT_FLOOR_M = 1e-6
+# A guess other than the likeliest must do this many times better. Faulty actions fit no guess
+# well, so they do not get to pick a flattering one.
+_CLEARLY_BETTER = 10.0
+_POSE_NOISE_RAD = 0.1  # five standard deviations of robosuite's start noise
+_GOAL_TURN_RAD = 0.9  # the most that one action can leave
+_DERIVATIVE_STEP_RAD = 1e-4
+
+
+@dataclass(frozen=True)
+class Misfit:
+    arm_rad: Floats  # (steps, joints)
+    fingers_mm: tuple[float, ...]  # by arm
+    objects_m: float
+
+    @property
+    def worst_arm_rad(self) -> float:
+        return float(np.abs(self.arm_rad).max())
+
+
+@dataclass(frozen=True)
+class Fit:
+    hidden: HiddenState
+    assumed: list[str]
+    posture_is_estimated: bool  # so later steps cannot be exact
+
+
+def fit_hidden_state(episode: Episode, simulator: Simulator, log: Log) -> Fit:
+    return _Search(episode, simulator, log).run()
+
+
+class _Search:
+    def __init__(self, episode: Episode, simulator: Simulator, log: Log) -> None:
+        self._simulator, self._layout, self._anchors = simulator, simulator.layout, log.anchors
+        self._actions = episode.actions[: min(FIT_STEPS, log.rows - 1)]
+        self._eras = episode.setup.action_eras
+        self._objects = [item for item in log.objects if self._layout.is_free(item.joint)]
+        self._start = log.anchors.qpos[0]
+        self._nominal = simulator.nominal_qpos(self._start)
+        # Demonstration tools rebuild the scene from its XML; live recorders just reset it.
+        self._starts = [(self._nominal, True), (self._start, False), (self._nominal, False)]
+        if episode.states is None:
+            self._starts.insert(0, self._starts.pop(1))
+        era = self._eras[0]
+        no_commands = (0.0,) * len(self._layout.arms)
+        self._hidden = HiddenState(era, era.native_collisions, *self._starts[0], no_commands)
+        self._misfit = self._measure(self._hidden)
+
+    def run(self) -> Fit:
+        self._choose_start()
+        self._choose_era_and_grippers()
+        if self._misfit.objects_m > _OBJECT_FLOOR_M:
+            other = replace(self._hidden, native_collisions=not self._hidden.native_collisions)
+            self._choose([other], lambda misfit: misfit.objects_m, _OBJECT_FLOOR_M)
+        is_estimated = any(self._estimate_start(is_cached) for is_cached in (False, True))
+        return Fit(self._hidden, self._describe(is_estimated), is_estimated)
+
+    def _measure(self, hidden: HiddenState) -> Misfit:
+        layout, anchors = self._layout, self._anchors
+        self._simulator.reset(anchors.qpos[0], anchors.qvel[0], hidden)
+        played = self._simulator.play(self._actions, anchors)
+        off = played.qpos[1:] - anchors.qpos[1 : len(played.qpos)]
+        fingers_mm = tuple(
+            float(np.abs(off[:, layout.qpos_of(a.fingers)] * a.finger_mm_per_unit).max(initial=0))
+            for a in layout.arms
+        )
+        objects_m = 0.0
+        for item in self._objects:
+            qpos, dof = layout.model.jnt_qposadr[item.joint], layout.model.jnt_dofadr[item.joint]
+            late_m = anchors.qpos_lag_s[dof] * played.qvel[1:, dof : dof + 3]
+            objects_m = max(objects_m, float(np.abs(off[:, qpos : qpos + 3] - late_m).max()))
+        return Misfit(off[:, layout.qpos_of(layout.arm_joints)], fingers_mm, objects_m)
+
+    def _choose(
+        self,
+        guesses: Iterable[HiddenState],
+        score: Callable[[Misfit], float],
+        floor: float,
+        margin: float = _CLEARLY_BETTER,
+    ) -> None:
+        to_beat = score(self._misfit) / margin
+        for guess in guesses:
+            if score(self._misfit) <= floor:
+                return
+            misfit = self._measure(guess)
+            if score(misfit) < to_beat:
+                self._hidden, self._misfit, to_beat = guess, misfit, score(misfit)
+
+    def _choose_start(self) -> None:
+        guesses = [
+            replace(self._hidden, built_at_qpos=qpos, starts_from_built_pose=is_cached)
+            for qpos, is_cached in self._starts[1:]
+        ]
+        # All three are common, so the best simply wins. The sum keeps one bad step from deciding.
+        floor = _ARM_FLOOR_RAD * len(self._actions)
+        self._choose(guesses, lambda m: np.abs(m.arm_rad).max(axis=1).sum(), floor, margin=1)
+
+    def _choose_era_and_grippers(self) -> None:
+        first = self._hidden
+        across = next((era for era in self._eras if era.composite != first.era.composite), None)
+        bases = [first]
+        if across is not None:
+            bases.append(replace(first, era=across, native_collisions=across.native_collisions))
+        self._choose(bases[1:], lambda misfit: max(misfit.fingers_mm), _FINGER_FLOOR_MM)
+        for base in bases:
+            if max(self._misfit.fingers_mm) > _FINGER_FLOOR_MM:
+                guess = replace(base, gripper_commands=self._gripper_commands(base))
+                self._choose([guess], lambda misfit: max(misfit.fingers_mm), _FINGER_FLOOR_MM)
+        # With position-only control, the releases also hold different rotations.
+        guesses = [
+            replace(self._hidden, era=era)
+            for era in self._eras
+            if era.composite == self._hidden.era.composite
+            and era.position_only_rotation != self._hidden.era.position_only_rotation
+        ]
+        self._choose(guesses[:1], lambda misfit: misfit.worst_arm_rad, _ARM_FLOOR_RAD)
+
+    def _gripper_commands(self, base: HiddenState) -> tuple[float, ...]:
+        """A command moves in whole actions from 0 or a limit, so only a few values can occur."""
+        grippers = [known_gripper(self._layout.model, arm) for arm in self._layout.arms]
+        changes = [
+            gripper.change_per_action
+            if base.era.composite
+            else gripper.change_per_physics_step * self._simulator.physics_steps
+            for gripper in grippers
+            if gripper is not None
+        ]
+        multiples = np.arange(0, 2, max(min(changes, default=2), 0.1))
+        values = np.concatenate([multiples, -multiples, multiples - 1, 1 - multiples]).round(9)
+        best = [(np.inf, 0.0)] * len(grippers)
+        for value in sorted(set(values[np.abs(values) <= 1]), key=lambda v: (abs(v) < 1, abs(v))):
+            misfit = self._measure(replace(base, gripper_commands=(value,) * len(grippers)))
+            best = [min(old, (mm, value)) for old, mm in zip(best, misfit.fingers_mm, strict=True)]
+            if max(best)[0] <= _FINGER_FLOOR_MM:
+                break
+        return tuple(float(value) for _, value in best)
+
+    def _estimate_start(self, is_cached: bool) -> bool:
+        """For a controller built in a pose that the log does not hold: another reset's.
+
+        It is kept only if it makes the first steps exact, which faulty actions do not allow.
+        """
+        if self._misfit.worst_arm_rad <= _ARM_FLOOR_RAD or len(self._actions) < FIT_STEPS:
+            return False
+        indices = self._layout.qpos_of(self._layout.arm_joints)
+        fits_goal = not is_cached and not self._hidden.era.composite
+        bounds = np.repeat(
+            [_POSE_NOISE_RAD, _GOAL_TURN_RAD], [len(indices), 3 * len(self._layout.arms) * fits_goal]
+        )
+
+        def guess(offsets_rad: Floats) -> HiddenState:
+            qpos = self._nominal.copy()
+            qpos[indices] += offsets_rad[: len(indices)]
+            turns = offsets_rad[len(indices) :].reshape(-1, 3) if fits_goal else None
+            changes = {"starts_from_built_pose": is_cached, "goal_turns_rad": turns}
+            return replace(self._hidden, built_at_qpos=qpos, **changes)
+
+        offsets_rad = _solve(lambda x: self._measure(guess(x)).arm_rad.ravel(), bounds)
+        if offsets_rad is None:
+            return False
+        self._hidden = guess(offsets_rad)
+        self._misfit = self._measure(self._hidden)
+        return True
+
+    def _describe(self, is_estimated: bool) -> list[str]:
+        hidden = self._hidden
+        pose = "the first logged pose" if hidden.built_at_qpos is self._start else "the nominal pose"
+        notes = [f"the controller was built in {'a fitted pose' if is_estimated else pose}"]
+        if hidden.era != self._eras[0]:
+            notes.append(
+                f"the actions are those of robosuite {hidden.era.name}: the first steps fit it, "
+                f"and not {self._eras[0].name}"
+            )
+        if hidden.native_collisions != hidden.era.native_collisions:
+            routine = "from 3.3 on" if hidden.native_collisions else "before 3.3"
+            notes.append(f"the collision routine that MuJoCo has {routine}")
+        if any(hidden.gripper_commands):
+            commands = ", ".join(f"{command:g}" for command in hidden.gripper_commands)
+            notes.append(f"an initial gripper command of {commands}")
+        return notes
+
+
+def _solve(residual: Callable[[Floats], Floats], bounds: Floats) -> Floats | None:
+    """Gauss-Newton from zero. Each evaluation is a simulation, so it gives up early."""
+    x = np.zeros(len(bounds))
+    for _ in range(6):
+        off = residual(x)
+        if np.abs(off).max() <= _ARM_FLOOR_RAD:
+            return x
+        nudges = _DERIVATIVE_STEP_RAD * np.eye(len(x))
+        jacobian = np.array([residual(x + nudge) - off for nudge in nudges]).T / _DERIVATIVE_STEP_RAD
+        damping = _ARM_FLOOR_RAD * np.diag(1 / bounds)  # what these steps cannot show stays at zero
+        system, wanted = np.vstack([jacobian, damping]), np.concatenate([-off, -damping @ x])
+        target = np.clip(x + np.linalg.lstsq(system, wanted, rcond=None)[0], -bounds, bounds)
+        if np.linalg.norm(off + jacobian @ (target - x)) > np.linalg.norm(off) / 2:
+            break
+        x = target
+    return None

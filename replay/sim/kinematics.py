@@ -1,0 +1,89 @@
+"""Evaluating quantities on a sequence of states."""
+
+from functools import cached_property
+
+import mujoco
+import numpy as np
+
+from replay import quaternions
+from replay.arrays import Floats
+from replay.quantity import Quantity
+from replay.sim.layout import Layout
+
+
+def can_evaluate(layout: Layout, quantity: Quantity, width: int) -> bool:
+    if quantity.is_pose:
+        return all(name in layout.frames for name in (quantity.of, quantity.reference) if name)
+    return quantity.of in layout.joint_groups and len(layout.joint_groups[quantity.of]) == width
+
+
+class Kinematics:
+    """Rows of qpos and qvel, with their forward kinematics computed when first needed."""
+
+    def __init__(self, layout: Layout, qpos: Floats, qvel: Floats) -> None:
+        self.layout = layout
+        self.qpos = qpos
+        self.qvel = qvel
+        self._earlier: dict[int, Kinematics] = {}
+
+    def earlier(self, physics_steps: int) -> "Kinematics":
+        """The states that many physics steps before. Exact for one, which undoes Euler's step."""
+        if physics_steps == 0:
+            return self
+        if physics_steps not in self._earlier:
+            model, qpos = self.layout.model, self.qpos.copy()
+            for row, velocity in zip(qpos, self.qvel, strict=True):
+                mujoco.mj_integratePos(model, row, velocity, -physics_steps * model.opt.timestep)
+            self._earlier[physics_steps] = Kinematics(self.layout, qpos, self.qvel)
+        return self._earlier[physics_steps]
+
+    @cached_property
+    def _bodies(self) -> tuple[Floats, Floats]:
+        model = self.layout.model
+        data = mujoco.MjData(model)
+        positions_m = np.empty((len(self.qpos), model.nbody, 3))
+        rotations_wxyz = np.empty((len(self.qpos), model.nbody, 4))
+        for row, qpos in enumerate(self.qpos):
+            data.qpos[:] = qpos
+            mujoco.mj_kinematics(model, data)
+            positions_m[row], rotations_wxyz[row] = data.xpos, data.xquat
+        return positions_m, rotations_wxyz
+
+    def body_position_m(self, body: int) -> Floats:
+        return self._bodies[0][:, body]
+
+    def position_m(self, frame_name: str) -> Floats:
+        frame = self.layout.frames[frame_name]
+        body_m = self.body_position_m(frame.origin_body)
+        if not frame.origin_in_body_m.any():
+            return body_m
+        body_wxyz = self._bodies[1][:, frame.origin_body]
+        return body_m + quaternions.rotate(body_wxyz, frame.origin_in_body_m)
+
+    def rotation_wxyz(self, frame_name: str) -> Floats:
+        frame = self.layout.frames[frame_name]
+        body_wxyz = self._bodies[1][:, frame.axes_body]
+        if not frame.axes_in_body_wxyz[1:].any():
+            return body_wxyz
+        return quaternions.multiply(body_wxyz, frame.axes_in_body_wxyz)
+
+    def value(self, quantity: Quantity, is_stale: bool = False) -> Floats:
+        """With `is_stale`, the frame `of` is taken from the row before and its reference is not."""
+        if not quantity.is_pose:
+            joints = self.layout.joint_groups[quantity.of]
+            if quantity.kind == "joint_velocities":
+                return self.qvel[:, self.layout.dofs_of(joints)]
+            angles = self.qpos[:, self.layout.qpos_of(joints)]
+            trigonometry = {"joints_sin": np.sin, "joints_cos": np.cos}.get(quantity.kind)
+            return trigonometry(angles) if trigonometry else angles
+
+        is_position = quantity.kind == "position"
+        own = self.position_m(quantity.of) if is_position else self.rotation_wxyz(quantity.of)
+        if is_stale:
+            own = np.concatenate([own[:1], own[:-1]])
+        if is_position and quantity.reference:
+            own = own - self.position_m(quantity.reference)
+        if quantity.in_frame is None:
+            return own
+        to_frame = quaternions.inverse(self.rotation_wxyz(quantity.in_frame))
+        return (quaternions.rotate if is_position else quaternions.multiply)(to_frame, own)

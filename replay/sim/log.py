@@ -1,0 +1,131 @@
+"""An episode's log, tied to a model: what to start from, and what to compare with."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from replay.arrays import Floats
+from replay.compare.channels import Channel, Measurements
+from replay.compare.consistency import Duplicate
+from replay.episode import Episode, Signal
+from replay.quantity import Quantity
+from replay.sim.anchors import logged_anchors, parked_objects
+from replay.sim.base import Simulator
+from replay.sim.kinematics import Kinematics, can_evaluate
+from replay.sim.sampling import LAGS, fit_lag, fit_staleness
+
+
+@dataclass(frozen=True)
+class Probe:
+    """How to read one channel off a trajectory, the way the log read it."""
+
+    quantity: Quantity
+    lag: int = 0
+    is_stale: bool = False
+    scale: Floats | float = 1.0
+
+    def read(self, states: Kinematics) -> Floats:
+        return self.scale * states.earlier(self.lag).value(self.quantity, self.is_stale)
+
+
+class Log:
+    def __init__(self, episode: Episode, simulator: Simulator) -> None:
+        layout = self._layout = simulator.layout
+        self._physics_steps = simulator.physics_steps
+        self._has_states = episode.states is not None
+        self.anchors = logged_anchors(episode, simulator)
+        self.rows = len(self.anchors.qpos)
+        self.parked = parked_objects(layout, self.anchors)
+        self.objects = [item for item in layout.objects if item not in self.parked]
+        self.assumed: list[str] = []
+        self.unchecked: list[str] = []
+        if self.parked:
+            names = ", ".join(item.name for item in self.parked)
+            self.unchecked.append(f"{names}: parked outside the scene")
+
+        self._signals = []
+        for signal in episode.signals:
+            if can_evaluate(layout, signal.quantity, signal.values.shape[1]):
+                self._signals.append(signal)
+            else:
+                self.unchecked.append(f"{signal.name}: the model has nothing that matches it")
+
+        self.states = Kinematics(layout, self.anchors.qpos, self._velocities())
+        self._lag = fit_lag(self.states, self._signals, LAGS if self._has_states else LAGS[:2])
+        if self._lag.poses:
+            lag_ms = 1000 * layout.model.opt.timestep * self._lag.poses
+            self.assumed.append(f"logged poses were sampled {lag_ms:g} ms before their row")
+        if not self._has_states:
+            self.assumed.append("the start is rebuilt from the first observation")
+            for item in self.objects:
+                dof = layout.model.jnt_dofadr[item.joint]
+                self.anchors.qpos_lag_s[dof : dof + 6] = self._lag.poses * layout.model.opt.timestep
+
+        self._probes: dict[Channel, Probe] = {}
+        self.measurements: dict[Channel, Floats] = {}
+        self.duplicates: list[Duplicate] = []
+        self._add_state_channels()
+        for signal in self._signals:
+            self._add_signal(signal, episode.setup.era.composite)
+
+    def measure(self, qpos: Floats, qvel: Floats) -> Measurements:
+        states = Kinematics(self._layout, qpos, qvel)
+        return {channel: probe.read(states) for channel, probe in self._probes.items()}
+
+    def _velocities(self) -> Floats:
+        """Logged where they are; the arms' others are estimated, to tell the sampling lag."""
+        layout, anchors = self._layout, self.anchors
+        joints = layout.arm_joints[~anchors.has_qvel[layout.dofs_of(layout.arm_joints)]]
+        self._estimates_velocities = bool(len(joints))
+        period_s = self._physics_steps * layout.model.opt.timestep
+        qvel = anchors.qvel.copy()
+        estimate = np.gradient(anchors.qpos[:, layout.qpos_of(joints)], period_s, axis=0)
+        qvel[1:, layout.dofs_of(joints)] = estimate[1:]
+        return qvel
+
+    def _add_state_channels(self) -> None:
+        for arm in self._layout.arms:
+            self._add_pose("eef", arm.name, f"{arm.name}_eef")
+            self._add(Channel("joint_rad", arm.name), Quantity(kind="joints", of=arm.name))
+            if len(arm.fingers):
+                fingers = Quantity(kind="joints", of=f"{arm.name}_gripper")
+                self._add(Channel("gripper_mm", arm.name), fingers, arm.finger_mm_per_unit / 1000)
+        for item in self.objects:
+            self._add_pose("object", item.name, item.name)
+        for name, joint in self._layout.articulations.items():
+            unit = "mm" if self._layout.is_slide(joint) else "deg"
+            self._add(Channel(f"object_joint_{unit}", name), Quantity(kind="joints", of=name))
+
+    def _add_pose(self, what: str, part: str, frame: str) -> None:
+        self._add(Channel(f"{what}_position_mm", part), Quantity(kind="position", of=frame))
+        self._add(Channel(f"{what}_rotation_deg", part), Quantity(kind="rotation", of=frame))
+
+    def _add(self, channel: Channel, quantity: Quantity, scale: Floats | float = 1.0) -> None:
+        """From the stored states if there are any, else from the column that logs it."""
+        column = next((s.values for s in self._signals if s.quantity == quantity), None)
+        if self._has_states or column is None:
+            self._probes[channel] = Probe(quantity, scale=scale)
+            self.measurements[channel] = self._probes[channel].read(self.states)
+        else:
+            self._probes[channel] = Probe(quantity, self._lag.of(quantity), scale=scale)
+            self.measurements[channel] = scale * column
+
+    def _add_signal(self, signal: Signal, may_be_stale: bool) -> None:
+        quantity, values = signal.quantity, signal.values.copy()
+        lag = self._lag.of(quantity)
+        if quantity.kind == "joint_velocities" and lag:
+            self.unchecked.append(f"{signal.name}: sampled between two stored states")
+            return
+        is_stale = False
+        if quantity.in_frame and may_be_stale:
+            is_stale = fit_staleness(self.states.earlier(lag), signal)
+            values[0] = np.nan  # zeros, or left over from before the episode
+        probe = Probe(quantity, lag, is_stale)
+        implied = probe.read(self.states)
+        is_inexact = lag > 1 or (lag == 1 and self._estimates_velocities)
+        slack_share = lag / self._physics_steps if is_inexact else 0.0
+        self.duplicates.append(Duplicate(signal.name, quantity.kind, values, implied, slack_share))
+        if quantity.reference and not any(p.quantity == quantity for p in self._probes.values()):
+            unit = "mm" if quantity.kind == "position" else "deg"
+            channel = Channel(f"derived_{quantity.kind}_{unit}", signal.name)
+            self._probes[channel], self.measurements[channel] = probe, values

@@ -1,0 +1,117 @@
+"""The compiled loop over actions and physics steps."""
+
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+
+from replay.arrays import Floats, Ints
+from replay.sim import osc
+from replay.sim.base import Anchors, Trajectory
+from replay.sim.layout import Layout
+from replay.sim.libmujoco import Physics, mj_integratePos, mj_step1, mj_step2
+
+
+class Watch(NamedTuple):
+    """What it takes to note contacts and joint limits."""
+
+    geom_group: Ints
+    limited_joints: Ints
+    limited_qpos: Ints
+    limited_range: Floats
+
+    @classmethod
+    def of(cls, layout: Layout) -> "Watch":
+        model = layout.model
+        fingers = np.concatenate([arm.fingers for arm in layout.arms])
+        scalar = np.array([*layout.arm_joints, *fingers, *layout.articulations.values()], np.int64)
+        joints = scalar[model.jnt_limited[scalar].astype(bool)]
+        groups = layout.body_group[model.geom_bodyid].astype(np.int64)
+        return cls(groups, joints, layout.qpos_of(joints), model.jnt_range[joints])
+
+
+@njit(cache=True)
+def set_anchor(physics: Physics, anchors: Anchors, row: int) -> None:
+    for index in range(len(physics.qpos)):
+        if anchors.has_qpos[index]:
+            physics.qpos[index] = anchors.qpos[row, index]
+    catch_up = np.empty(len(physics.qvel))
+    is_late = False
+    for dof in range(len(physics.qvel)):
+        if anchors.has_qvel[dof]:
+            physics.qvel[dof] = anchors.qvel[row, dof]
+        catch_up[dof] = physics.qvel[dof] * anchors.qpos_lag_s[dof]
+        is_late |= catch_up[dof] != 0
+    if is_late:
+        mj_integratePos(physics.model, physics.qpos.ctypes.data, catch_up.ctypes.data, 1.0)
+
+
+@njit(cache=True)
+def note_events(physics: Physics, watch: Watch, out: Trajectory, step: int) -> None:
+    for contact in range(min(physics.contact_count[0], len(physics.contact_geoms))):
+        first = watch.geom_group[physics.contact_geoms[contact, 0]]
+        second = watch.geom_group[physics.contact_geoms[contact, 1]]
+        out.touches[step, first, second] = out.touches[step, second, first] = True
+    for index in range(len(watch.limited_joints)):
+        position = physics.qpos[watch.limited_qpos[index]]
+        if not watch.limited_range[index, 0] <= position <= watch.limited_range[index, 1]:
+            out.at_limit[step, watch.limited_joints[index]] = True
+
+
+@njit(cache=True)
+def note_state(physics: Physics, out: Trajectory, step: int) -> None:
+    for index in range(len(physics.qpos)):
+        out.qpos[step + 1, index] = physics.qpos[index]
+    for dof in range(len(physics.qvel)):
+        out.qvel[step + 1, dof] = physics.qvel[dof]
+    for kind in range(len(physics.warning_counts)):
+        out.unstable[step] |= physics.warning_counts[kind] > 0
+        physics.warning_counts[kind] = 0
+
+
+def _entry_points(source_checksum: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    # numba's cache watches this file and the closure. The checksum makes it watch osc.py too.
+
+    @njit(cache=True)
+    def build_controllers(arms: Any, physics: Physics) -> int:
+        for arm in arms:
+            arm.is_sensed_already = False
+            osc.sense(arm, physics)
+        return source_checksum
+
+    @njit(cache=True, nogil=True)
+    def play(
+        arms: Any,
+        physics: Physics,
+        watch: Watch,
+        physics_steps: int,
+        actions: Floats,
+        anchors: Anchors,
+        out: Trajectory,
+    ) -> int:
+        for step in range(len(actions)):
+            action = actions[step]
+            if step < len(anchors.qpos):
+                set_anchor(physics, anchors, step)
+            for physics_step in range(physics_steps):
+                mj_step1(physics.model, physics.data)
+                note_events(physics, watch, out, step)
+                for arm in arms:
+                    osc.sense(arm, physics)
+                    gripper_change = arm.gripper_change_per_physics_step
+                    if physics_step == 0:
+                        osc.set_goal(arm, action)
+                        gripper_change += arm.gripper_change_per_action
+                    osc.drive_arm(arm, physics)
+                    osc.drive_gripper(arm, physics, action, gripper_change)
+                mj_step2(physics.model, physics.data)
+            note_state(physics, out, step)
+        return source_checksum
+
+    return build_controllers, play
+
+
+build_controllers, play = _entry_points(zlib.crc32(Path(osc.__file__).read_bytes()))

@@ -1,0 +1,113 @@
+"""Turning a recorded XML into a model that compiles here."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import mujoco
+
+from replay.errors import Unreadable, Unverifiable
+from replay.sim.assets import find_asset
+
+VISUAL_GROUP = 1
+_NEGLIGIBLE_MASS_KG = 1e-6
+_ARENA_BYTES = 64 << 20
+_READS_OTHER_FILES = re.compile(r"<\s*(include|model|extension|flexcomp|skin|hfield)\b")
+
+
+def load_spec(xml: str, asset_dirs: Sequence[Path], visuals: bool) -> mujoco.MjSpec:
+    """Point every asset to this machine. Without `visuals`, keep only what physics needs."""
+    if match := _READS_OTHER_FILES.search(xml):
+        raise Unverifiable(f"The model uses <{match[1]}>, which is not loaded from a dataset.")
+    try:
+        spec = mujoco.MjSpec.from_string(xml)
+    except ValueError as error:
+        raise Unreadable(f"The model's XML is malformed: {_one_line(error)}") from error
+    # robosuite's fixed sizes reserve hundreds of megabytes.
+    spec.njmax = spec.nconmax = -1
+    spec.memory = _ARENA_BYTES
+    _link_meshes(spec, tuple(asset_dirs), visuals)
+    _link_textures(spec, tuple(asset_dirs), visuals)
+    return spec
+
+
+def compile_spec(spec: mujoco.MjSpec) -> mujoco.MjModel:
+    try:
+        return spec.compile()
+    except ValueError as error:
+        raise Unverifiable(
+            f"The model does not compile on MuJoCo {mujoco.__version__}: {_one_line(error)}"
+        ) from error
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split())
+
+
+def _collides(geom: Any) -> bool:
+    return bool(geom.contype or geom.conaffinity)
+
+
+def _is_decoration(spec: mujoco.MjSpec, geom: Any, paired: set[str]) -> bool:
+    """Whether the geom can go without any change to the physics."""
+    if _collides(geom) or geom.name in paired:
+        return False
+    body = geom.parent
+    lowest, highest = spec.compiler.inertiagrouprange
+    if body.explicitinertial or not lowest <= geom.group <= highest:
+        return True
+    if geom.mass <= _NEGLIGIBLE_MASS_KG or geom.density == 0:
+        return True
+    while body is not None and not body.joints:
+        body = body.parent
+    return body is None
+
+
+def _link_meshes(spec: mujoco.MjSpec, asset_dirs: tuple[Path, ...], visuals: bool) -> None:
+    missing = {}
+    for mesh in spec.meshes:
+        mesh.name = mesh.name or Path(mesh.file).stem
+        if mesh.file and (file := find_asset(mesh.file, asset_dirs)):
+            mesh.file = str(file)
+        elif mesh.file:
+            missing[mesh.name] = mesh.file
+
+    paired = {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}
+    for geom in spec.geoms:
+        is_wanted = visuals and geom.meshname not in missing
+        if geom.meshname and not is_wanted and _is_decoration(spec, geom, paired):
+            if visuals:
+                _show_collision_shapes(geom.parent)
+            spec.delete(geom)
+
+    used = {geom.meshname for geom in spec.geoms}
+    if needed := [file for name, file in missing.items() if name in used]:
+        more = f" (and {len(needed) - 3} more)" if len(needed) > 3 else ""
+        raise Unverifiable(
+            f"The model needs the collision mesh {', '.join(needed[:3])}{more}, which was not "
+            "found. Pass the folder that holds it with --assets."
+        )
+    for mesh in spec.meshes:
+        if mesh.name not in used:
+            spec.delete(mesh)
+
+
+def _show_collision_shapes(body: Any) -> None:
+    """Let them stand in for a visual mesh that today's assets lack."""
+    for geom in body.geoms:
+        if _collides(geom) and body.explicitinertial:  # the group can decide what has mass
+            geom.group, geom.rgba = VISUAL_GROUP, (0.9, 0.9, 0.9, 1)
+
+
+def _link_textures(spec: mujoco.MjSpec, asset_dirs: tuple[Path, ...], visuals: bool) -> None:
+    dropped = set()
+    for texture in spec.textures:
+        file = find_asset(texture.file, asset_dirs) if visuals and texture.file else None
+        if file:
+            texture.file = str(file)
+        elif not visuals or texture.file or any(texture.cubefiles):
+            dropped.add(texture.name)
+            spec.delete(texture)
+    for material in spec.materials:
+        material.textures = ["" if name in dropped else name for name in material.textures]

@@ -1,0 +1,1 @@
+"""Drawing. Nothing outside this folder needs OpenGL."""
