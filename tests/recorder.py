@@ -100,7 +100,7 @@ def start_episode(env, start):
     if start == "settled":
         for _ in range(7):
             action = choose_action(env, 0.0, np.zeros(40))
-            observation, *_ = env.step(action)
+            observation, *_ = env.step(action.copy())
         return xml, observation
     if start == "other-reset":
         env.hard_reset = False
@@ -136,7 +136,7 @@ def record(path, task, robots=("Panda",), steps=70, episodes=1, start="xml", see
                 action = choose_action(env, step / steps, phases)
                 row = {f"obs/{k.replace('object-state', 'object')}": v for k, v in observation.items()}
                 row |= {"states": env.sim.get_state().flatten(), "actions": action}
-                observation, row["rewards"], *_ = env.step(action)
+                observation, row["rewards"], *_ = env.step(action.copy())
                 rows.append(row)
             demo = data.create_group(f"demo_{number}")
             demo.attrs["model_file"] = xml

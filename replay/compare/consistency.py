@@ -32,8 +32,9 @@ def contradiction(duplicate: Duplicate, precision: float, against: str) -> Findi
     errors = distance(kind, duplicate.logged, implied)
     bar = np.full(len(errors), _BARS_SI.get(kind, _JOINT_BAR_SI) + _LARGEST_VALUE_SI * precision)
     if duplicate.slack_share:
-        motion = np.pad(distance(kind, implied[1:], implied[:-1]), 1)
-        bar = _INEXACT_FACTOR * bar + duplicate.slack_share * np.maximum(motion[1:], motion[:-1])
+        motion = np.pad(distance(kind, implied[1:], implied[:-1]), 2)
+        nearby = np.maximum.reduce([motion[:-3], motion[1:-2], motion[2:-1]])
+        bar = _INEXACT_FACTOR * bar + duplicate.slack_share * nearby
     rows = np.flatnonzero(errors > bar)
     if not len(rows):
         return None

@@ -88,6 +88,7 @@ class CompiledSimulator:
         self._no_anchors = Anchors.none(model)
         self._grippers = [known_gripper(model, arm) for arm in layout.arms]
         self._arms = np.zeros(len(layout.arms), osc.ARM)
+        self._moving_base_sites: list[int] = []
 
         mujoco.mj_kinematics(model, self.data)
         ranges: list[Any] = []
@@ -136,8 +137,11 @@ class CompiledSimulator:
 
         model, data = self.layout.model, self.data
         site = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_SITE, f"{arm.name}_{arm.side}_center")
-        base = model.body_rootid[arm.hand_body] if config.input_ref_frame == "base" else 0
-        frame = data.site(site) if base and site >= 0 else data.body(base)
+        is_moving = site >= 0 and model.body_weldid[model.site_bodyid[site]] != 0
+        self._moving_base_sites.append(site if is_moving else -1)
+        record["is_in_base_frame"] = config.input_ref_frame == "base"
+        base = data.site(site) if site >= 0 else data.body(model.body_rootid[arm.hand_body])
+        frame = base if record["is_in_base_frame"] else data.body("world")
         record["frame_position_m"], record["frame_to_world"] = frame.xpos, frame.xmat.reshape(3, 3)
 
     def _describe_gripper(self, record: Any, arm: Arm) -> None:
@@ -172,6 +176,8 @@ class CompiledSimulator:
     def reset(self, qpos: Floats, qvel: Floats, hidden: HiddenState) -> None:
         model, data, arms, era = self.layout.model, self.data, self._arms, hidden.era
         choose_collisions(model, hidden.native_collisions)
+        arms["moving_base_site"] = self._moving_base_sites if era.composite else -1
+        arms["base_velocity"] = 0
         mujoco.mj_resetData(model, data)
         data.qpos[:] = hidden.built_at_qpos
         self._sense()
@@ -180,12 +186,12 @@ class CompiledSimulator:
         if not hidden.starts_from_built_pose:
             self._sense()
         arms["is_sensed_already"] = hidden.starts_from_built_pose
-        arms["goal_rotation"] = arms["rotation"]
+        goals = arms["rotation"]
         if hidden.goal_turns_rad is not None:
             from scipy.spatial.transform import Rotation
 
-            turns = Rotation.from_rotvec(hidden.goal_turns_rad).as_matrix()
-            arms["goal_rotation"] = turns @ arms["rotation"]
+            goals = Rotation.from_rotvec(hidden.goal_turns_rad).as_matrix() @ goals
+        arms["goal_rotation"] = arms["frame_to_world"].transpose(0, 2, 1) @ goals
         arms["gripper_command"] = hidden.gripper_commands
         arms["keeps_rotation_goal"] = not era.composite
         arms["position_only_rotation"] = era.position_only_rotation or 0

@@ -51,10 +51,15 @@ class _Search:
         self._actions = episode.actions[: min(FIT_STEPS, log.rows - 1)]
         self._eras = episode.setup.action_eras
         self._objects = [item for item in log.objects if self._layout.is_free(item.joint)]
-        self._start = log.anchors.qpos[0]
+        self._start = log.anchors.qpos[0].copy()
+        for arm in self._layout.arms:  # robosuite opens the fingers after it builds the controller
+            fingers = self._layout.qpos_of(arm.fingers)
+            self._start[fingers] = self._layout.model.qpos0[fingers]
         self._nominal = simulator.nominal_qpos(self._start)
-        # Demonstration tools rebuild the scene from its XML; live recorders just reset it.
-        self._starts = [(self._nominal, True), (self._start, False), (self._nominal, False)]
+        is_at_rest = not log.anchors.qvel[0].any()
+        # Demonstration tools rebuild the scene from its XML, live recorders just reset it, and
+        # some episodes are cut from longer ones.
+        self._starts = [(self._nominal, True), (self._start, is_at_rest), (self._nominal, False)]
         if episode.states is None:
             self._starts.insert(0, self._starts.pop(1))
         era = self._eras[0]
@@ -65,9 +70,9 @@ class _Search:
     def run(self) -> Fit:
         self._choose_start()
         self._choose_era_and_grippers()
-        if self._misfit.objects_m > _OBJECT_FLOOR_M:
-            other = replace(self._hidden, native_collisions=not self._hidden.native_collisions)
-            self._choose([other], lambda misfit: misfit.objects_m, _OBJECT_FLOOR_M)
+        other = replace(self._hidden, native_collisions=not self._hidden.native_collisions)
+        self._choose([other], lambda misfit: misfit.worst_arm_rad, _ARM_FLOOR_RAD)
+        self._choose([other], lambda misfit: misfit.objects_m, _OBJECT_FLOOR_M)
         is_estimated = any(self._estimate_start(is_cached) for is_cached in (False, True))
         return Fit(self._hidden, self._describe(is_estimated), is_estimated)
 
@@ -199,7 +204,7 @@ class _Search:
 def _solve(residual: Callable[[Floats], Floats], bounds: Floats) -> Floats | None:
     """Gauss-Newton from zero. Each evaluation is a simulation, so it gives up early."""
     x = np.zeros(len(bounds))
-    for _ in range(6):
+    for _ in range(10):
         off = residual(x)
         if np.abs(off).max() <= _ARM_FLOOR_RAD:
             return x

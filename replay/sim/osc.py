@@ -39,6 +39,10 @@ ARM = np.dtype(
         ("output_range", np.float64, (6, 2)),
         ("kp", np.float64, 6),
         ("kd", np.float64, 6),
+        # robosuite 1.5 takes velocities, and goals if told to, relative to a site at the arm's
+        # base. On some robots that site turns with the first joint; on the others this is -1.
+        ("moving_base_site", np.int64),
+        ("is_in_base_frame", np.bool_),
         ("frame_position_m", np.float64, 3),
         ("frame_to_world", np.float64, (3, 3)),
         # Up to robosuite 1.4, no rotation keeps the last goal, or a fixed one if position only.
@@ -53,10 +57,11 @@ ARM = np.dtype(
         # State.
         ("gripper_command", np.float64),
         ("posture_rad", np.float64, MOST_JOINTS),
-        ("goal_position_m", np.float64, 3),
+        ("goal_position_m", np.float64, 3),  # in the frame, as is the next
         ("goal_rotation", np.float64, (3, 3)),
         # What was last sensed.
         ("is_sensed_already", np.bool_),
+        ("base_velocity", np.float64, 6),
         ("position_m", np.float64, 3),
         ("rotation", np.float64, (3, 3)),
         ("q", np.float64, MOST_JOINTS),
@@ -127,29 +132,51 @@ def _assign(target: Floats, source: Floats) -> None:
 
 
 @compiled
-def _rotation_from(axis_angle: Floats) -> Floats:
-    """Rodrigues' formula."""
-    x, y, z = axis_angle[0], axis_angle[1], axis_angle[2]
-    angle = np.sqrt(x * x + y * y + z * z)
-    sine = np.sin(angle) / angle if angle else 0.0
-    versine = 2 * (np.sin(angle / 2) / angle) ** 2 if angle else 0.0
-    skew = np.array(((0.0, -z, y), (z, 0.0, -x), (-y, x, 0.0)))
-    rotation = _product(skew, skew)
-    for row in range(3):
-        for column in range(3):
-            rotation[row, column] *= versine
-            rotation[row, column] += sine * skew[row, column] + (row == column)
+def _rotation_from(axis_angle: Floats, number: Any) -> Floats:
+    """Through the quaternion, held in `number`: R = I + 2 w [v] + 2 [v] [v].
+
+    robosuite holds it in float32. The same rounding keeps a replay close for far longer.
+    """
+    angle = np.sqrt(axis_angle[0] ** 2 + axis_angle[1] ** 2 + axis_angle[2] ** 2)
+    wxyz = np.empty(4, number)
+    wxyz[0] = np.cos(angle / 2)
+    for axis in range(3):
+        wxyz[1 + axis] = axis_angle[axis] / angle * np.sin(angle / 2) if angle else 0.0
+    squared_norm = 0.0
+    for part in wxyz:
+        squared_norm += part * part
+    factor = np.sqrt(2.0 / number(squared_norm))
+    for index in range(4):
+        wxyz[index] *= factor
+    w, v = wxyz[0], wxyz[1:]
+    rotation = np.empty((3, 3))
+    for i in range(3):
+        j, k = (i + 1) % 3, (i + 2) % 3
+        rotation[i, i] = 1.0 - v[j] * v[j] - v[k] * v[k]
+        rotation[i, j] = v[i] * v[j] - v[k] * w
+        rotation[j, i] = v[i] * v[j] + v[k] * w
     return rotation
 
 
 @compiled
+def _site_jacobian(physics: Physics, site: int) -> Floats:
+    linear, angular = physics.jacobian[:3].ctypes.data, physics.jacobian[3:].ctypes.data
+    mj_jacSite(physics.model, physics.data, linear, angular, site)
+    return physics.jacobian
+
+
+@compiled
 def sense(arm: Any, physics: Physics) -> None:
+    base = arm.moving_base_site
+    if base >= 0:
+        _assign(arm.base_velocity, _times(_site_jacobian(physics, base), physics.qvel))
+        if arm.is_in_base_frame:
+            _assign(arm.frame_position_m, physics.site_position_m[base])
+            _assign(arm.frame_to_world, physics.site_rotation[base])
     if arm.is_sensed_already:
         arm.is_sensed_already = False
         return
-    jacobian, inertia = physics.jacobian, physics.inertia
-    linear, angular = jacobian[:3].ctypes.data, jacobian[3:].ctypes.data
-    mj_jacSite(physics.model, physics.data, linear, angular, arm.site)
+    jacobian, inertia = _site_jacobian(physics, arm.site), physics.inertia
     mj_fullM(physics.model, inertia.ctypes.data, physics.sparse_inertia.ctypes.data)
     _assign(arm.position_m, physics.site_position_m[arm.site])
     _assign(arm.rotation, physics.site_rotation[arm.site])
@@ -174,32 +201,36 @@ def set_goal(arm: Any, action: Floats) -> None:
             from_middle = min(max(command[axis], low), high) - (high + low) / 2
             command[axis] = from_middle * abs((most - least) / (high - low)) + (most + least) / 2
 
-    shift_m = _times(arm.frame_to_world, command[:3])
-    origin_m = arm.position_m if arm.is_delta else arm.frame_position_m
+    to_frame = arm.frame_to_world.T
+    position_m, frame_m = _times(to_frame, arm.position_m), _times(to_frame, arm.frame_position_m)
     for axis in range(3):
-        arm.goal_position_m[axis] = origin_m[axis] + shift_m[axis]
+        start_m = position_m[axis] - frame_m[axis] if arm.is_delta else 0.0
+        arm.goal_position_m[axis] = start_m + command[axis]
 
-    if arm.action_count == 3:
-        fixed = arm.keeps_rotation_goal
-        _assign(arm.goal_rotation, arm.position_only_rotation if fixed else arm.rotation)
+    rotation = _product(to_frame, arm.rotation)
+    if arm.action_count == 3 and arm.keeps_rotation_goal:
+        _assign(arm.goal_rotation, arm.position_only_rotation)
+    elif arm.action_count == 3:
+        _assign(arm.goal_rotation, rotation)
     elif not arm.is_delta:
-        _assign(arm.goal_rotation, _product(arm.frame_to_world, _rotation_from(command[3:])))
+        _assign(arm.goal_rotation, _rotation_from(command[3:], np.float64))
     elif command[3] or command[4] or command[5] or not arm.keeps_rotation_goal:
-        turn = _rotation_from(_times(arm.frame_to_world, command[3:]))
-        _assign(arm.goal_rotation, _product(turn, arm.rotation))
+        _assign(arm.goal_rotation, _product(_rotation_from(command[3:], np.float32), rotation))
 
 
 @compiled
 def _pose_error(arm: Any) -> Floats:
     """Goal minus position, then half the summed cross products of the axes with the goal's."""
+    goal_m = _times(arm.frame_to_world, arm.goal_position_m)
+    goal = _product(arm.frame_to_world, arm.goal_rotation)
     error = np.zeros(6)
     for axis in range(3):
-        error[axis] = arm.goal_position_m[axis] - arm.position_m[axis]
+        error[axis] = arm.frame_position_m[axis] + goal_m[axis] - arm.position_m[axis]
         second, third = (axis + 1) % 3, (axis + 2) % 3
         for column in range(3):
             error[3 + axis] += 0.5 * (
-                arm.rotation[second, column] * arm.goal_rotation[third, column]
-                - arm.rotation[third, column] * arm.goal_rotation[second, column]
+                arm.rotation[second, column] * goal[third, column]
+                - arm.rotation[third, column] * goal[second, column]
             )
     return error
 
@@ -218,7 +249,8 @@ def drive_arm(arm: Any, physics: Physics) -> None:
 
     wrench, tool_velocity = _pose_error(arm), _times(J, v)
     for axis in range(6):
-        wrench[axis] = arm.kp[axis] * wrench[axis] - arm.kd[axis] * tool_velocity[axis]
+        velocity = tool_velocity[axis] - arm.base_velocity[axis]
+        wrench[axis] = arm.kp[axis] * wrench[axis] - arm.kd[axis] * velocity
     if arm.is_uncoupled:
         _solve_in_place(L_factor[:3, :3], wrench[:3])
         _solve_in_place(_cholesky(L_inverse[3:, 3:]), wrench[3:])

@@ -59,9 +59,9 @@ def _is_decoration(spec: mujoco.MjSpec, geom: Any, paired: set[str]) -> bool:
         return True
     if geom.mass <= _NEGLIGIBLE_MASS_KG or geom.density == 0:
         return True
-    while body is not None and not body.joints:
+    while body.name != "world" and not body.joints:
         body = body.parent
-    return body is None
+    return bool(body.name == "world")  # a body that never moves has no use for mass
 
 
 def _link_meshes(spec: mujoco.MjSpec, asset_dirs: tuple[Path, ...], visuals: bool) -> None:

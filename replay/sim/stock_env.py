@@ -2,11 +2,12 @@
 
 import copy
 import inspect
+import io
 import logging
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from functools import cache
 from types import ModuleType
 from typing import Any
@@ -36,11 +37,12 @@ _NOT_ABOUT_PHYSICS = (
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """robosuite logs advice on every import and every new controller."""
+    """robosuite logs advice on every import and every new controller, and prints some more."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
-        yield
+        with redirect_stdout(io.StringIO()):
+            yield
     finally:
         logging.disable(before)
 
