@@ -1,10 +1,12 @@
 """Choosing and building the simulator for a setup."""
 
 import copy
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
 import mujoco
+import numpy as np
 
 from replay.episode import Setup
 from replay.errors import Unverifiable
@@ -20,6 +22,26 @@ from replay.sim.stock_scene import scene_xml
 @lru_cache(maxsize=2)
 def _physics_model(xml: str, asset_dirs: tuple[Path, ...]) -> mujoco.MjModel:
     return compile_spec(load_spec(xml, asset_dirs, visuals=False))
+
+
+def with_live_masses(setup: Setup) -> Setup | None:
+    """The setup as it was before its XML was saved, if that moves differently.
+
+    robosuite gives mass to collision geoms only, but MuJoCo does not save that setting. So some
+    grippers weigh one thing in a live scene and another once the scene is loaded from its XML.
+    """
+    xml = setup.model_xml
+    if xml is None or "inertiagrouprange" in xml:
+        return None
+    live_xml = xml.replace("<compiler ", '<compiler inertiagrouprange="0 0" ', 1)
+    try:
+        saved, live = (_physics_model(text, setup.asset_dirs) for text in (xml, live_xml))
+    except Unverifiable:  # a body whose only mass is visual: not robosuite's doing
+        return None
+    moves = saved.body_weldid != 0
+    if np.allclose(saved.body_mass[moves], live.body_mass[moves], rtol=1e-4, atol=1e-6):
+        return None
+    return replace(setup, model_xml=live_xml)
 
 
 def build_simulator(setup: Setup) -> tuple[Simulator, list[str]]:

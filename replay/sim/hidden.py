@@ -39,6 +39,7 @@ class Fit:
     hidden: HiddenState
     assumed: list[str]
     posture_is_estimated: bool  # so later steps cannot be exact
+    misfit_rad: float
 
 
 def fit_hidden_state(episode: Episode, simulator: Simulator, log: Log) -> Fit:
@@ -74,7 +75,7 @@ class _Search:
         self._choose([other], lambda misfit: misfit.worst_arm_rad, _ARM_FLOOR_RAD)
         self._choose([other], lambda misfit: misfit.objects_m, _OBJECT_FLOOR_M)
         is_estimated = any(self._estimate_start(is_cached) for is_cached in (False, True))
-        return Fit(self._hidden, self._describe(is_estimated), is_estimated)
+        return Fit(self._hidden, self._describe(is_estimated), is_estimated, self._misfit.worst_arm_rad)
 
     def _measure(self, hidden: HiddenState) -> Misfit:
         layout, anchors = self._layout, self._anchors

@@ -68,8 +68,7 @@ class Log:
         for signal in self._signals:
             self._add_signal(signal, episode.setup.era.composite)
 
-    def measure(self, qpos: Floats, qvel: Floats) -> Measurements:
-        states = Kinematics(self._layout, qpos, qvel)
+    def measure(self, states: Kinematics) -> Measurements:
         return {channel: probe.read(states) for channel, probe in self._probes.items()}
 
     def _velocities(self) -> Floats:
@@ -123,7 +122,9 @@ class Log:
         probe = Probe(quantity, lag, is_stale)
         implied = probe.read(self.states)
         is_inexact = lag > 1 or (lag == 1 and self._estimates_velocities)
-        slack_share = lag / self._physics_steps if is_inexact else 0.0
+        # An arm's speed changes little within a physics step, but an object's can on impact.
+        is_robot = quantity.of.startswith("robot") and quantity.reference is None
+        slack_share = (lag / self._physics_steps if is_robot else 1.0) if is_inexact else 0.0
         self.duplicates.append(Duplicate(signal.name, quantity.kind, values, implied, slack_share))
         if quantity.reference and not any(p.quantity == quantity for p in self._probes.values()):
             unit = "mm" if quantity.kind == "position" else "deg"

@@ -1,14 +1,19 @@
 """One episode, ready to be played."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 import numpy as np
 
 from replay.episode import Episode
 from replay.errors import Unreadable, Unverifiable
 from replay.sim.base import Simulator, Trajectory
-from replay.sim.build import build_simulator
+from replay.sim.build import build_simulator, with_live_masses
 from replay.sim.hidden import fit_hidden_state
 from replay.sim.log import Log
 
+_EXACT_RAD = 1e-7
+_NUDGE_RAD = 2e-5
 
 class Replayer:
     def __init__(self, episode: Episode, simulator: Simulator | None = None) -> None:
@@ -51,3 +56,25 @@ class Replayer:
         """Row `t + 1` is where action `t` leads from logged row `t`."""
         self.reset()
         return self.simulator.play(self.episode.actions[: self.log.rows - 1], self.log.anchors)
+
+    def one_step_variants(self) -> Iterator[Trajectory]:
+        """The same with the other collision routine, and with the arms nudged either way."""
+        anchors, hidden = self.log.anchors, self.fit.hidden
+        layout = self.simulator.layout
+        nudge_rad = np.zeros(layout.model.nq)
+        nudge_rad[layout.qpos_of(layout.arm_joints)] = _NUDGE_RAD
+        other_routine = replace(hidden, native_collisions=not hidden.native_collisions)
+        for state, sign in ((other_routine, 0), (hidden, 1), (hidden, -1)):
+            self.simulator.reset(anchors.qpos[0], anchors.qvel[0], state)
+            nudged = anchors._replace(qpos=anchors.qpos + sign * nudge_rad)
+            yield self.simulator.play(self.episode.actions[: self.log.rows - 1], nudged)
+
+
+def make_replayer(episode: Episode) -> Replayer:
+    replayer = Replayer(episode)
+    if replayer.fit.misfit_rad > _EXACT_RAD and (setup := with_live_masses(episode.setup)):
+        live = Replayer(replace(episode, setup=setup))
+        if live.fit.misfit_rad < replayer.fit.misfit_rad:
+            live.assumed.append("visual geoms have no mass, as before the XML was saved")
+            return live
+    return replayer

@@ -1,0 +1,66 @@
+"""How far one step may miss the log before it counts as evidence. docs/method.md has the data."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from replay.arrays import Floats, Ints
+from replay.compare.channels import Channel
+from replay.compare.contacts import Touch
+
+
+class Bar(NamedTuple):
+    """In the channel's unit."""
+
+    persistent: float  # for many steps without contact
+    free: float  # for a single one
+    # For a single step in contact, which MuJoCo's releases solve differently. The bar starts at
+    # the first value, and rises with the episode's other contacts but never past the second.
+    contact: float
+    rough_contact: float
+
+
+BARS = {
+    "eef_position_mm": Bar(0.01, 0.1, 1.5, 5.0),
+    "eef_rotation_deg": Bar(0.002, 0.02, 0.3, 1.0),
+    "joint_rad": Bar(np.inf, 1e-3, 0.005, 0.015),
+    "gripper_mm": Bar(0.1, 0.5, 2.0, 5.0),
+    # An object rests or tumbles on something even when no robot touches it.
+    "object_position_mm": Bar(np.inf, 5.0, 10.0, 15.0),
+    "object_rotation_deg": Bar(np.inf, 8.0, 20.0, 30.0),
+    "object_joint_mm": Bar(np.inf, 1.0, 3.0, 10.0),
+    "object_joint_deg": Bar(np.inf, 1.0, 3.0, 10.0),
+}
+# Fingers that are linkages of light parts and tendons move differently in each MuJoCo release.
+LINKAGE_BAR = Bar(12.0, 30.0, 30.0, 30.0)
+_INEXACT_FACTOR = 5.0
+_ROUGHNESS_FACTOR = 30.0  # times the upper quartile of the errors in contact
+_ROUNDING_PER_PRECISION = {"mm": 4e3, "deg": 400.0, "rad": 8.0}
+
+
+@dataclass(frozen=True)
+class Fidelity:
+    """What the source of a recording lets a replay deliver."""
+
+    precision: float  # relative, of the stored numbers
+    posture_is_estimated: bool = False
+    linkage_arms: frozenset[str] = field(default_factory=frozenset)
+
+    def bar(self, channel: Channel) -> Bar:
+        bar, is_linkage = BARS[channel.kind], channel.part in self.linkage_arms
+        if channel.kind == "gripper_mm":
+            bar = LINKAGE_BAR if is_linkage else bar
+        elif channel.kind.startswith("eef") and (is_linkage or self.posture_is_estimated):
+            bar = bar._replace(
+                persistent=_INEXACT_FACTOR * bar.persistent, free=_INEXACT_FACTOR * bar.free
+            )
+        rounding = self.precision * _ROUNDING_PER_PRECISION[channel.unit]
+        return Bar(*(value + rounding for value in bar))
+
+
+def single_step_bars(bar: Bar, errors: Floats, touch: Ints) -> Floats:
+    in_contact = touch != Touch.FREE
+    roughness = np.percentile(errors[in_contact], 75) if in_contact.any() else 0.0
+    contact = np.clip(_ROUGHNESS_FACTOR * roughness, bar.contact, bar.rough_contact)
+    return np.where(in_contact, contact, bar.free)

@@ -1,0 +1,134 @@
+"""Whether the actions explain the log, one step at a time."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from replay.arrays import Flags, Floats, Ints
+from replay.compare.bars import BARS, Fidelity, single_step_bars
+from replay.compare.channels import Channel, Errors, Measurements, errors_between
+from replay.compare.contacts import Contacts, Touch
+from replay.compare.finding import Finding
+
+FEWEST_STEPS = 4  # that make an error persistent
+_PERSISTENT_SHARE = 0.05
+_SCATTER_FACTOR = 3.0
+_FEWEST_BIASED_STEPS = 10
+_BIAS_STANDARD_ERRORS = 6.0
+_SMALLEST_SKIP_MM = 0.2
+
+
+@dataclass(frozen=True)
+class Steps:
+    logged: Measurements
+    predicted: Measurements  # each row from the logged row before it
+    contacts: Contacts
+    fidelity: Fidelity
+    # Rows on which the recorder may have had a contact that the replay cannot know of.
+    maybe_contact: Flags
+
+    @cached_property
+    def errors(self) -> Errors:
+        return errors_between(self.logged, self.predicted)
+
+    @cached_property
+    def touch(self) -> dict[Channel, Ints]:
+        """For the channels that are judged: derived observations follow from the others."""
+        return {
+            channel: np.where(self.maybe_contact, Touch.HARD, self.contacts.touch(channel))
+            for channel in self.logged
+            if channel.kind in BARS
+        }
+
+    def arms_hardly_free(self) -> list[str]:
+        return [
+            channel.part
+            for channel, touch in self.touch.items()
+            if channel.kind == "eef_position_mm" and (touch[1:] != Touch.HARD).sum() < FEWEST_STEPS
+        ]
+
+    def findings(self, variants: Callable[[], Iterable[Measurements]]) -> list[Finding]:
+        """`variants` repeats the prediction under changes too small to be a fault."""
+        throughout = [*self._persistent(), *self._biased()]
+        skips, jumps = list(self._skips()), list(self._jumps({}))
+        if jumps and not throughout:
+            repeats = [errors_between(self.predicted, variant) for variant in variants()]
+            scatter = {c: np.max([repeat[c] for repeat in repeats], axis=0) for c in self.touch}
+            jumps = list(self._jumps(scatter))
+        return [*throughout[:1], *skips, *jumps]
+
+    def _persistent(self) -> Iterator[Finding]:
+        for channel, touch in self.touch.items():
+            errors, is_free = self.errors[channel], touch == Touch.FREE
+            is_free[0] = False
+            rows = np.flatnonzero(is_free & (errors > self.fidelity.bar(channel).persistent))
+            if len(rows) >= max(FEWEST_STEPS, _PERSISTENT_SHARE * is_free.sum()):
+                yield Finding(
+                    int(rows[0]),
+                    f"The actions do not explain the log: from step {rows[0]} on, {channel} misses "
+                    f"it by {channel.amount(np.median(errors[rows]))} a step (median), on "
+                    f"{len(rows)} of the {is_free.sum()} steps without contact.",
+                )
+
+    def _tool_motions_mm(self) -> Iterator[tuple[Channel, Floats, Floats]]:
+        """By step: how each tool moved in the log, and by how much the prediction fell short."""
+        for channel, logged_m in self.logged.items():
+            if channel.kind == "eef_position_mm":
+                shortfall_m = (logged_m - self.predicted[channel])[1:]
+                yield channel, 1000 * np.diff(logged_m, axis=0), 1000 * shortfall_m
+
+    def _biased(self) -> Iterator[Finding]:
+        """Light contact adds noise to a step. A wrong scale adds error along the motion."""
+        for channel, motion_mm, shortfall_mm in self._tool_motions_mm():
+            length_mm = np.linalg.norm(motion_mm, axis=1)
+            steps = np.flatnonzero((self.touch[channel][1:] == Touch.LIGHT) & (length_mm > 0))
+            if len(steps) < _FEWEST_BIASED_STEPS:
+                continue
+            along_mm = np.sum(shortfall_mm * motion_mm, axis=1)[steps] / length_mm[steps]
+            bias_mm = along_mm.mean()
+            noise_mm = _BIAS_STANDARD_ERRORS * along_mm.std() / np.sqrt(len(steps))
+            if abs(bias_mm) > max(noise_mm, 3 * self.fidelity.bar(channel).persistent):
+                first = steps[np.argmax(along_mm / bias_mm > 0.5)]
+                yield Finding(
+                    int(first) + 1,
+                    f"The actions do not explain the log: from step {first + 1} on, {channel} moves "
+                    f"{channel.amount(abs(bias_mm))} a step {'less' if bias_mm > 0 else 'more'} "
+                    "than logged.",
+                )
+
+    def _skips(self) -> Iterator[Finding]:
+        """A missing row shows even in contact: the log makes the predicted move, and one more."""
+        for channel, motion_mm, shortfall_mm in self._tool_motions_mm():
+            before, here, after = motion_mm[:-2], motion_mm[1:-1], motion_mm[2:]
+            usual, extra = (before + after) / 2, shortfall_mm[1:-1]
+            size = np.linalg.norm(extra, axis=1)
+            neighbours = np.linalg.norm(shortfall_mm, axis=1)
+            is_skip = (
+                (size > max(_SMALLEST_SKIP_MM, self.fidelity.bar(channel).free))
+                & (size > 3 * np.maximum(neighbours[:-2], neighbours[2:]))
+                & (np.linalg.norm(extra - usual, axis=1) < 0.4 * size)
+                & (np.linalg.norm(here - extra - usual, axis=1) < 0.4 * size)
+            )
+            for index in np.flatnonzero(is_skip)[:1]:
+                yield Finding(
+                    int(index) + 2,
+                    f"A row seems to be missing before step {index + 2}: there {channel} moves "
+                    f"{channel.amount(size[index])} further than its action takes it.",
+                )
+
+    def _jumps(self, scatter: Errors) -> Iterator[Finding]:
+        for channel, touch in self.touch.items():
+            errors = self.errors[channel]
+            bars = single_step_bars(self.fidelity.bar(channel), errors, touch)
+            bars = bars + _SCATTER_FACTOR * scatter.get(channel, 0.0)
+            rows = np.flatnonzero(errors[1:] > bars[1:]) + 1
+            if len(rows):
+                row = int(rows[0])
+                more = f", and {len(rows) - 1} later steps miss too" if len(rows) > 1 else ""
+                yield Finding(
+                    row,
+                    f"No action explains step {row}: {channel} is {channel.amount(errors[row])} "
+                    f"from where one step leads, against a bar of {channel.amount(bars[row])}{more}.",
+                )

@@ -1,0 +1,114 @@
+"""The report: what `report.json` holds and `replay.verify` returns."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Literal, get_args
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from replay.compare.channels import KINDS, Errors
+from replay.compare.verdict import Verdict
+from replay.files import atomic_path
+
+_WORST_FIRST = ("unreadable", "mismatched", "unverifiable", "drifted", "reproduced")
+
+
+class Spread(BaseModel):
+    median: float
+    max: float
+
+
+class ChannelErrors(Spread):
+    """The worst of one kind of channel, with each arm's or object's own beside it."""
+
+    parts: dict[str, Spread]
+
+
+class Contact(BaseModel):
+    step: int
+    between: tuple[str, str]
+
+
+class Success(BaseModel):
+    logged: bool | None = None
+    replayed: bool | None = None
+
+
+class EpisodeResult(BaseModel):
+    id: str
+    position: int
+    steps: int = 0
+    verdict: Verdict
+    reason: str
+    first_divergence: int | None = None
+    contact: Contact | None = None
+    simulator: str | None = None
+    open_loop: dict[str, ChannelErrors] = {}
+    one_step: dict[str, ChannelErrors] = {}
+    success: Success = Success()
+    unchecked: list[str] = []
+    assumed: list[str] = []
+    video: str | None = None
+
+
+class Cause(BaseModel):
+    kind: str
+    message: str
+
+
+class Report(BaseModel):
+    model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
+
+    schema_version: Literal[1] = Field(default=1, alias="schema")
+    path: str
+    versions: dict[str, str]
+    tolerances: dict[str, float]
+    episodes: list[EpisodeResult]
+    causes: list[Cause] = []
+    notes: list[str] = []
+
+    @property
+    def counts(self) -> dict[str, int]:
+        counts = Counter(episode.verdict for episode in self.episodes)
+        return {verdict: counts[verdict] for verdict in get_args(Verdict)}
+
+    @property
+    def exit_code(self) -> int:
+        counts = self.counts
+        if counts["unreadable"]:
+            return 2
+        if counts["mismatched"]:
+            return 1
+        return 0 if counts["reproduced"] or counts["drifted"] else 3
+
+
+def worst_first(episodes: list[EpisodeResult]) -> list[EpisodeResult]:
+    def badness(episode: EpisodeResult) -> tuple[int, float]:
+        worst_mm = [e.max for kind, e in episode.open_loop.items() if kind.endswith("position_mm")]
+        return _WORST_FIRST.index(episode.verdict), -max(worst_mm, default=0)
+
+    return sorted(episodes, key=badness)
+
+
+def write_report(report: Report, file: Path) -> None:
+    with atomic_path(file) as partial:
+        partial.write_text(report.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+
+def summarise(errors: Errors) -> dict[str, ChannelErrors]:
+    """Row 0 is left out: a replay starts there, so it could only dilute the median."""
+    summary = {}
+    for kind in KINDS:
+        parts = {
+            channel.part: Spread(median=np.median(compared), max=compared.max())
+            for channel, rows in errors.items()
+            if channel.kind == kind and len(compared := rows[1:][~np.isnan(rows[1:])])
+        }
+        if parts:
+            summary[kind] = ChannelErrors(
+                median=max(part.median for part in parts.values()),
+                max=max(part.max for part in parts.values()),
+                parts=parts,
+            )
+    return summary
