@@ -53,7 +53,9 @@ def assess(episode: Episode, open_loop_only: bool = False, position: int = 0) ->
         predicted = _measure(replayer, stepped)
         steps = Steps(log.measurements, predicted, contacts, fidelity, _maybe_contact(replayer))
         findings = steps.findings(lambda: _variants(replayer))
-        unchecked += [f"small faults of {arm}: it is hardly ever free" for arm in steps.arms_hardly_free()]
+        unchecked += [
+            f"small faults of {arm}: it is hardly ever free" for arm in steps.arms_hardly_free()
+        ]
     findings += _contradictions(replayer, unchecked)
 
     judgement = judge(run, findings, steps_were_checked=steps is not None)
@@ -108,7 +110,9 @@ def _cast(replayer: Replayer) -> Cast:
 def _fidelity(replayer: Replayer) -> Fidelity:
     layout = replayer.simulator.layout
     linkages = {arm.name for arm in layout.arms if not all(map(layout.is_slide, arm.fingers))}
-    return Fidelity(replayer.episode.precision, replayer.fit.posture_is_estimated, frozenset(linkages))
+    return Fidelity(
+        replayer.episode.precision, replayer.fit.posture_is_estimated, frozenset(linkages)
+    )
 
 
 def _maybe_contact(replayer: Replayer) -> Flags:
@@ -117,7 +121,9 @@ def _maybe_contact(replayer: Replayer) -> Flags:
     if setup.model_xml is None and setup.environment.randomised:
         for arm in replayer.simulator.layout.arms:
             for item in log.objects:
-                apart_m = log.states.position_m(f"{arm.name}_eef") - log.states.position_m(item.name)
+                apart_m = log.states.position_m(f"{arm.name}_eef") - log.states.position_m(
+                    item.name
+                )
                 is_near |= np.linalg.norm(apart_m, axis=1) < _WITHIN_REACH_M
     return is_near
 

@@ -38,7 +38,7 @@ class Setup:
     asset_dirs: tuple[Path, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Episode:
     """One recorded episode. It has as many rows as actions, or one more.
 

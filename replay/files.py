@@ -22,6 +22,13 @@ def cache_dir() -> Path:
     return user_cache_path("replay-harness")
 
 
+def check_writable(folder: Path) -> None:
+    """Before a long run, and without creating anything."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise ReplayError(f"Cannot write to {folder}: {existing} is not a writable folder.")
+
+
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a path to write to, which takes the name `path` only once it is whole."""

@@ -68,12 +68,16 @@ def osc_action(env, index, phase, wobble):
     else:
         move = np.array([0, 0, 0.35 if phase < 0.75 else 0]) + 0.25 * wobble[:3]
     turn = 0.04 * wobble[3:] * (phase % 0.2 < 0.12)  # exact zeros, on which the eras differ
-    grip = [1.0 if 0.45 < phase < 0.88 else -1.0] if robot.action_dim > controller.control_dim else []
+    grip = (
+        [1.0 if 0.45 < phase < 0.88 else -1.0] if robot.action_dim > controller.control_dim else []
+    )
 
     origin, to_world = np.zeros(3), np.eye(3)
     if getattr(controller, "input_ref_frame", "world") == "base":
         origin, to_world = controller.origin_pos, controller.origin_ori
-    if getattr(controller, "input_type", "") == "absolute" or not getattr(controller, "use_delta", 1):
+    if getattr(controller, "input_type", "") == "absolute" or not getattr(
+        controller, "use_delta", 1
+    ):
         goal = Rotation.from_rotvec(0.5 * turn) * Rotation.from_matrix(axes)
         move = tool + 0.05 * move - origin
         turn = (Rotation.from_matrix(to_world.T) * goal).as_rotvec()
@@ -134,7 +138,9 @@ def record(path, task, robots=("Panda",), steps=70, episodes=1, start="xml", see
             phases, rows = rng.uniform(0, 6, 40), []
             for step in range(steps):
                 action = choose_action(env, step / steps, phases)
-                row = {f"obs/{k.replace('object-state', 'object')}": v for k, v in observation.items()}
+                row = {
+                    f"obs/{k.replace('object-state', 'object')}": v for k, v in observation.items()
+                }
                 row |= {"states": env.sim.get_state().flatten(), "actions": action}
                 observation, row["rewards"], *_ = env.step(action.copy())
                 rows.append(row)

@@ -35,7 +35,9 @@ BARS = {
 # Fingers that are linkages of light parts and tendons move differently in each MuJoCo release.
 LINKAGE_BAR = Bar(12.0, 30.0, 30.0, 30.0)
 _INEXACT_FACTOR = 5.0
-_ROUGHNESS_FACTOR = 30.0  # times the upper quartile of the errors in contact
+# Rough contact shows in many steps, or at least in several; a local fault in one or two.
+_TIMES_UPPER_QUARTILE = 30.0
+_TIMES_THIRD_WORST = 10.0
 _ROUNDING_PER_PRECISION = {"mm": 4e3, "deg": 400.0, "rad": 8.0}
 
 
@@ -61,6 +63,11 @@ class Fidelity:
 
 def single_step_bars(bar: Bar, errors: Floats, touch: Ints) -> Floats:
     in_contact = touch != Touch.FREE
-    roughness = np.percentile(errors[in_contact], 75) if in_contact.any() else 0.0
-    contact = np.clip(_ROUGHNESS_FACTOR * roughness, bar.contact, bar.rough_contact)
+    worst = np.sort(errors[in_contact])[::-1]
+    roughness = 0.0
+    if len(worst) >= 3:
+        roughness = max(
+            _TIMES_UPPER_QUARTILE * worst[len(worst) // 4], _TIMES_THIRD_WORST * worst[2]
+        )
+    contact = np.clip(roughness, bar.contact, bar.rough_contact)
     return np.where(in_contact, contact, bar.free)

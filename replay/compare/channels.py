@@ -18,24 +18,32 @@ class Channel(NamedTuple):
         return self.kind.rpartition("_")[2]
 
     def __str__(self) -> str:
-        return KINDS[self.kind].format(self.part)
+        return KINDS[self.kind].phrase.format(self.part)
+
+    @property
+    def value_name(self) -> str:
+        return KINDS[self.kind].value_name.format(self.part)
 
     def amount(self, error: float) -> str:
         return f"{np.format_float_positional(error, 3, fractional=False, trim='-')} {self.unit}"
 
 
-# How each kind is named in a sentence.
+class Names(NamedTuple):
+    phrase: str  # in a sentence
+    value_name: str  # in the gymnasium wrapper's `info`
+
+
 KINDS = {
-    "eef_position_mm": "{}'s end effector",
-    "eef_rotation_deg": "{}'s end-effector rotation",
-    "joint_rad": "a joint of {}",
-    "gripper_mm": "{}'s gripper",
-    "object_position_mm": "{}'s position",
-    "object_rotation_deg": "{}'s rotation",
-    "object_joint_mm": "the joint {}",
-    "object_joint_deg": "the joint {}",
-    "derived_position_mm": "the observation {}",
-    "derived_rotation_deg": "the observation {}",
+    "eef_position_mm": Names("{}'s end effector", "{}_eef_position_m"),
+    "eef_rotation_deg": Names("{}'s end-effector rotation", "{}_eef_rotation_wxyz"),
+    "joint_rad": Names("a joint of {}", "{}_joints_rad"),
+    "gripper_mm": Names("{}'s gripper", "{}_fingers_m"),
+    "object_position_mm": Names("{}'s position", "{}_position_m"),
+    "object_rotation_deg": Names("{}'s rotation", "{}_rotation_wxyz"),
+    "object_joint_mm": Names("the joint {}", "{}_m"),
+    "object_joint_deg": Names("the joint {}", "{}_rad"),
+    "derived_position_mm": Names("the observation {}", "{}_m"),
+    "derived_rotation_deg": Names("the observation {}", "{}_wxyz"),
 }
 ARM_KINDS = ("eef_position_mm", "eef_rotation_deg", "joint_rad")
 _PER_SI_UNIT = {"mm": 1000.0, "deg": 180 / np.pi, "rad": 1.0}

@@ -15,7 +15,9 @@ from replay.compare.finding import Finding
 FEWEST_STEPS = 4  # that make an error persistent
 _PERSISTENT_SHARE = 0.05
 _SCATTER_FACTOR = 3.0
-_FEWEST_BIASED_STEPS = 10
+_SLIP_FACTOR = 4.0  # millimetres or degrees of an object for each millimetre of a finger
+_FEWEST_CONTACT_STEPS = 10
+_BIAS_SHARE = 0.009  # of the motion; actions times 0.97 give 0.013 or more
 _BIAS_STANDARD_ERRORS = 6.0
 _SMALLEST_SKIP_MM = 0.2
 
@@ -61,16 +63,24 @@ class Steps:
 
     def _persistent(self) -> Iterator[Finding]:
         for channel, touch in self.touch.items():
-            errors, is_free = self.errors[channel], touch == Touch.FREE
-            is_free[0] = False
-            rows = np.flatnonzero(is_free & (errors > self.fidelity.bar(channel).persistent))
-            if len(rows) >= max(FEWEST_STEPS, _PERSISTENT_SHARE * is_free.sum()):
-                yield Finding(
-                    int(rows[0]),
-                    f"The actions do not explain the log: from step {rows[0]} on, {channel} misses "
-                    f"it by {channel.amount(np.median(errors[rows]))} a step (median), on "
-                    f"{len(rows)} of the {is_free.sum()} steps without contact.",
-                )
+            errors, bar = self.errors[channel], self.fidelity.bar(channel)
+            free, touching = (
+                np.flatnonzero(touch == Touch.FREE),
+                np.flatnonzero(touch != Touch.FREE),
+            )
+            for where, rows, limit, fewest, share in (
+                ("without", free, bar.persistent, FEWEST_STEPS, _PERSISTENT_SHARE),
+                ("in", touching, bar.contact, _FEWEST_CONTACT_STEPS, 0.5),
+            ):
+                rows = rows[rows > 0]
+                off = rows[errors[rows] > limit]
+                if len(off) >= max(fewest, share * len(rows)):
+                    yield Finding(
+                        int(off[0]),
+                        f"The actions do not explain the log: from step {off[0]} on, {channel} "
+                        f"misses it by {channel.amount(np.median(errors[off]))} a step (median), "
+                        f"on {len(off)} of the {len(rows)} steps {where} contact.",
+                    )
 
     def _tool_motions_mm(self) -> Iterator[tuple[Channel, Floats, Floats]]:
         """By step: how each tool moved in the log, and by how much the prediction fell short."""
@@ -84,18 +94,19 @@ class Steps:
         for channel, motion_mm, shortfall_mm in self._tool_motions_mm():
             length_mm = np.linalg.norm(motion_mm, axis=1)
             steps = np.flatnonzero((self.touch[channel][1:] == Touch.LIGHT) & (length_mm > 0))
-            if len(steps) < _FEWEST_BIASED_STEPS:
+            if len(steps) < _FEWEST_CONTACT_STEPS:
                 continue
             along_mm = np.sum(shortfall_mm * motion_mm, axis=1)[steps] / length_mm[steps]
             bias_mm = along_mm.mean()
             noise_mm = _BIAS_STANDARD_ERRORS * along_mm.std() / np.sqrt(len(steps))
-            if abs(bias_mm) > max(noise_mm, 3 * self.fidelity.bar(channel).persistent):
+            least_mm = _BIAS_SHARE * length_mm[steps].mean()
+            if abs(bias_mm) > max(noise_mm, least_mm, self.fidelity.bar(channel).persistent):
                 first = steps[np.argmax(along_mm / bias_mm > 0.5)]
                 yield Finding(
                     int(first) + 1,
-                    f"The actions do not explain the log: from step {first + 1} on, {channel} moves "
-                    f"{channel.amount(abs(bias_mm))} a step {'less' if bias_mm > 0 else 'more'} "
-                    "than logged.",
+                    f"The actions do not explain the log: from step {first + 1} on, {channel} "
+                    f"moves {channel.amount(abs(bias_mm))} a step "
+                    f"{'less' if bias_mm > 0 else 'more'} than logged.",
                 )
 
     def _skips(self) -> Iterator[Finding]:
@@ -118,11 +129,19 @@ class Steps:
                     f"{channel.amount(size[index])} further than its action takes it.",
                 )
 
+    @cached_property
+    def _slip_allowance(self) -> Floats:
+        """An object that slips in a grasp moves the fingers too. One moved in the log does not."""
+        fingers_mm = [e for channel, e in self.errors.items() if channel.kind == "gripper_mm"]
+        return _SLIP_FACTOR * np.max(fingers_mm, axis=0) if fingers_mm else np.zeros(1)
+
     def _jumps(self, scatter: Errors) -> Iterator[Finding]:
         for channel, touch in self.touch.items():
             errors = self.errors[channel]
             bars = single_step_bars(self.fidelity.bar(channel), errors, touch)
             bars = bars + _SCATTER_FACTOR * scatter.get(channel, 0.0)
+            if channel.kind.startswith("object"):
+                bars = bars + (touch != Touch.FREE) * self._slip_allowance
             rows = np.flatnonzero(errors[1:] > bars[1:]) + 1
             if len(rows):
                 row = int(rows[0])
@@ -130,5 +149,5 @@ class Steps:
                 yield Finding(
                     row,
                     f"No action explains step {row}: {channel} is {channel.amount(errors[row])} "
-                    f"from where one step leads, against a bar of {channel.amount(bars[row])}{more}.",
+                    f"from where one step leads (the bar is {channel.amount(bars[row])}){more}.",
                 )

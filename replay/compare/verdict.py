@@ -82,7 +82,9 @@ class OpenLoop:
                 bar = _ACCUMULATION_FACTOR * fidelity.bar(channel).free
                 for row in np.flatnonzero(errors[:end] > bar)[:1]:
                     worst = channel.amount(errors[:end].max())
-                    reason = f"From step {row}, before any contact, {channel} strays by up to {worst}."
+                    reason = (
+                        f"From step {row}, before any contact, {channel} strays by up to {worst}."
+                    )
                     findings.append(Finding(int(row), reason))
         return findings
 
@@ -105,7 +107,9 @@ def judge(run: OpenLoop, findings: Sequence[Finding], steps_were_checked: bool) 
 
     for row, channel in departures:
         if run.cause_of(row, channel) is None:
-            reason = f"In open loop {describe(row, channel)}, with no contact or limit to explain it."
+            reason = (
+                f"In open loop {describe(row, channel)}, with no contact or limit to explain it."
+            )
             return Judgement("mismatched", reason, row)
     row, channel = departures[0]
     cause = run.cause_of(row, channel)

@@ -28,11 +28,11 @@ def decode_episode(record: Record, convention: Convention, assets: Path | None =
 
     states = _table(record, columns.states) if columns.states in record.columns else None
     if states is not None:
-        states = _finite(record, str(columns.states), states) if states.size else None
+        states = _finite(record, columns.states, states) if states.size else None
     observations = _group(record, columns.observations, _named(columns))
     lengths = {name: len(values) for name, values in observations.items()}
     if states is not None:
-        lengths[str(columns.states)] = len(states)
+        lengths[columns.states] = len(states)
     rows = _common_rows(record, lengths, stored_steps)
     if states is not None:
         # robomimic as RLDS pads the states too. The observation on that row was simulated later,
@@ -99,7 +99,7 @@ def _finite(record: Record, name: str, values: Floats) -> Floats:
     bad_rows = np.flatnonzero(~(np.abs(values) < _LARGEST_VALUE).all(axis=1))
     if len(bad_rows):
         raise Unreadable(
-            f"{record.file}: '{name}' of {record.id} is NaN or out of all range at row {bad_rows[0]}."
+            f"{record.file}: '{name}' of {record.id} is NaN or huge at row {bad_rows[0]}."
         )
     return values
 
@@ -134,7 +134,7 @@ def _next_signals(
 
     Its last row is left out: robomimic makes that one by stepping a fresh controller.
     """
-    if columns.next_observations is None:
+    if not columns.next_observations:
         return []
     following = _group(record, columns.next_observations, set())
     if following:

@@ -54,7 +54,10 @@ class Evidence:
 
 def read_metadata(record: Record) -> Metadata:
     attributes = record.attributes
-    fields = {"env_name": attributes.get("env"), "env_version": attributes.get("repository_version")}
+    fields = {
+        "env_name": attributes.get("env"),
+        "env_version": attributes.get("repository_version"),
+    }
     key = next((key for key in ("env_args", "env_info") if key in attributes), "env_args")
     try:
         stated = dict(json.loads(attributes.get(key, "{}")))
@@ -82,6 +85,7 @@ def find_setup(
         asset_dirs.append(Path(environment.model).parent)
 
     era, basis = _file_era(metadata, model_xml, evidence)
+    action_eras: tuple[Era, ...]
     if stated.robosuite is not None:
         action_eras = (era_named(stated.robosuite),)
         era = era if basis else action_eras[0]
@@ -101,7 +105,9 @@ def find_setup(
             assumed.append(f"robosuite's default {recorded['type']} controller")
     per_robot = recorded if isinstance(recorded, list) else [recorded] * len(robots)
     if len(per_robot) != len(robots):
-        raise Unreadable(f"{record.file} has {len(per_robot)} controllers for {len(robots)} robots.")
+        raise Unreadable(
+            f"{record.file} has {len(per_robot)} controllers for {len(robots)} robots."
+        )
 
     return Setup(
         environment=environment,

@@ -13,12 +13,12 @@ class Columns(Table):
     """Where things are. A name that the dataset lacks is simply absent, except `actions`."""
 
     actions: str = "actions"
-    states: str | None = None
-    observations: str = ""  # the group that holds them
-    next_observations: str | None = None
-    rewards: str | None = None
-    success: str | None = None
-    padding: str | None = None  # true on a last row whose action was never played
+    states: str = ""
+    observations: str = ""  # the group that holds them; empty for the top level
+    next_observations: str = ""
+    rewards: str = ""
+    success: str = ""
+    padding: str = ""  # true on a last row whose action was never played
     quaternion_order: Literal["xyzw", "wxyz"] = "wxyz"
     object_state: tuple[str, ...] = ()  # observations that pack the task's own into one vector
 

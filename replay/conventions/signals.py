@@ -54,7 +54,9 @@ class SignalDecoder:
                 continue
             width = _POSE_WIDTHS.get(quantity.kind, values.shape[1])
             if width != values.shape[1]:
-                raise Unreadable(f"'{label}' is {values.shape[1]} wide; a {quantity.kind} is {width}.")
+                raise Unreadable(
+                    f"'{label}' is {values.shape[1]} wide; a {quantity.kind} is {width}."
+                )
             if quantity.kind == "rotation" and self._columns.quaternion_order == "xyzw":
                 values = quaternions.from_xyzw(values)
             signals.append(Signal(label, quantity, values))

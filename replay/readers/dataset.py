@@ -57,7 +57,9 @@ class Dataset:
                 return self._named[name]
         if re.fullmatch(r"-?\d+", term):
             raise ReplayError(f"There is no episode at position {term}: there are {count}, from 0.")
-        raise ReplayError(f"No episode or mask is named '{term}'. {choices_hint(term, self._named)}")
+        raise ReplayError(
+            f"No episode or mask is named '{term}'. {choices_hint(term, self._named)}"
+        )
 
     @cached_property
     def _named(self) -> dict[str, list[int]]:

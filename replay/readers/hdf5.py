@@ -81,6 +81,7 @@ class Hdf5Source:
                 raise Unreadable(f"{self.path}: data/{name} is an array, not an episode.")
             group.visititems(collect)
             attributes = {
-                key: _text(value) for key, value in (*group.parent.attrs.items(), *group.attrs.items())
+                key: _text(value)
+                for key, value in (*group.parent.attrs.items(), *group.attrs.items())
             }
         return Record(name, self.path, columns, image_loaders, attributes)

@@ -72,7 +72,7 @@ class RldsSource:
             raise Unreadable(f"{path}: the TFDS metadata cannot be read: {error!r}") from error
         if self._container not in SHARD_READERS:
             raise Unreadable(
-                f"{path} is stored as {self._container}; only {' and '.join(SHARD_READERS)} are read."
+                f"{path} is stored as {self._container}, not {' or '.join(SHARD_READERS)}."
             )
         self.format = f"RLDS ({self._container})"
         self._decoder: tuple[Any, dict[str, Any]] | None = None

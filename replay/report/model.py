@@ -11,6 +11,7 @@ from replay.compare.channels import KINDS, Errors
 from replay.compare.verdict import Verdict
 from replay.files import atomic_path
 
+REPORT_FILE = "report.json"
 _WORST_FIRST = ("unreadable", "mismatched", "unverifiable", "drifted", "reproduced")
 
 

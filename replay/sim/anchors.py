@@ -24,7 +24,9 @@ def logged_anchors(episode: Episode, simulator: Simulator) -> Anchors:
         cause = f"The states are {width} wide, and the model's are {1 + model.nq + model.nv}"
         if episode.setup.model_xml is not None:
             raise Unreadable(f"{cause}.")
-        raise Unverifiable(f"{cause}. Name the task with --env and the robots in a convention file.")
+        raise Unverifiable(
+            f"{cause}. Name the task with --env and the robots in a convention file."
+        )
     qpos, qvel = np.split(episode.states[:, 1 : 1 + model.nq + model.nv], [model.nq], axis=1)
     everything = np.ones(model.nq, bool), np.ones(model.nv, bool)
     return Anchors(qpos.copy(), qvel.copy(), *everything, np.zeros(model.nv))
@@ -36,7 +38,10 @@ def parked_objects(layout: Layout, anchors: Anchors) -> list[FreeObject]:
     for item in layout.objects:
         start = layout.model.jnt_qposadr[item.joint]
         distance_m = np.abs(anchors.qpos[:, start : start + 2])
-        if layout.is_free(item.joint) and (np.abs(distance_m[0] - _PARKED_AT_M) < PARKED_BEYOND_M).all():
+        if (
+            layout.is_free(item.joint)
+            and (np.abs(distance_m[0] - _PARKED_AT_M) < PARKED_BEYOND_M).all()
+        ):
             parked.append(item)
     return parked
 

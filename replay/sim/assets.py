@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from importlib.util import find_spec
-from os.path import commonprefix
+from itertools import takewhile
 from pathlib import Path
 
 # Installed packages whose assets recordings refer to. None of them is imported.
@@ -31,7 +31,7 @@ def find_asset(recorded: str, asset_dirs: Sequence[Path]) -> Path | None:
     parts = posixpath.normpath(recorded.replace("\\", "/")).split("/")
     installed, installed_depth = _in_packages(parts)
     shared = {
-        file: len(commonprefix([parts[::-1], list(file.parts[::-1])]))
+        file: _shared_tail(parts, file.parts)
         for folder in asset_dirs
         for file in _files_by_name(folder).get(parts[-1], [])
     }
@@ -41,6 +41,11 @@ def find_asset(recorded: str, asset_dirs: Sequence[Path]) -> Path | None:
     if len({file.read_bytes() for file in best}) == 1 and depth >= installed_depth:
         return best[0]
     return installed
+
+
+def _shared_tail(first: Sequence[str], second: Sequence[str]) -> int:
+    pairs = zip(reversed(first), reversed(second), strict=False)
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
 
 def _in_packages(parts: list[str]) -> tuple[Path | None, int]:

@@ -87,7 +87,7 @@ class CompiledSimulator:
         self._watch = loop.Watch.of(layout)
         self._no_anchors = Anchors.none(model)
         self._grippers = [known_gripper(model, arm) for arm in layout.arms]
-        self._arms = np.zeros(len(layout.arms), osc.ARM)
+        self._arms: Any = np.zeros(len(layout.arms), osc.ARM)
         self._moving_base_sites: list[int] = []
 
         mujoco.mj_kinematics(model, self.data)
@@ -213,5 +213,7 @@ class CompiledSimulator:
         out = Trajectory.starting_at(self.layout, self.data, len(actions))
         anchors = anchors or self._no_anchors
         with no_warning_log():
-            loop.play(self._arms, self._physics, self._watch, self.physics_steps, actions, anchors, out)
+            loop.play(
+                self._arms, self._physics, self._watch, self.physics_steps, actions, anchors, out
+            )
         return out

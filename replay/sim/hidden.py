@@ -75,7 +75,9 @@ class _Search:
         self._choose([other], lambda misfit: misfit.worst_arm_rad, _ARM_FLOOR_RAD)
         self._choose([other], lambda misfit: misfit.objects_m, _OBJECT_FLOOR_M)
         is_estimated = any(self._estimate_start(is_cached) for is_cached in (False, True))
-        return Fit(self._hidden, self._describe(is_estimated), is_estimated, self._misfit.worst_arm_rad)
+        return Fit(
+            self._hidden, self._describe(is_estimated), is_estimated, self._misfit.worst_arm_rad
+        )
 
     def _measure(self, hidden: HiddenState) -> Misfit:
         layout, anchors = self._layout, self._anchors
@@ -167,15 +169,20 @@ class _Search:
         indices = self._layout.qpos_of(self._layout.arm_joints)
         fits_goal = not is_cached and not self._hidden.era.composite
         bounds = np.repeat(
-            [_POSE_NOISE_RAD, _GOAL_TURN_RAD], [len(indices), 3 * len(self._layout.arms) * fits_goal]
+            [_POSE_NOISE_RAD, _GOAL_TURN_RAD],
+            [len(indices), 3 * len(self._layout.arms) * fits_goal],
         )
 
         def guess(offsets_rad: Floats) -> HiddenState:
             qpos = self._nominal.copy()
             qpos[indices] += offsets_rad[: len(indices)]
             turns = offsets_rad[len(indices) :].reshape(-1, 3) if fits_goal else None
-            changes = {"starts_from_built_pose": is_cached, "goal_turns_rad": turns}
-            return replace(self._hidden, built_at_qpos=qpos, **changes)
+            return replace(
+                self._hidden,
+                built_at_qpos=qpos,
+                starts_from_built_pose=is_cached,
+                goal_turns_rad=turns,
+            )
 
         offsets_rad = _solve(lambda x: self._measure(guess(x)).arm_rad.ravel(), bounds)
         if offsets_rad is None:
@@ -186,7 +193,9 @@ class _Search:
 
     def _describe(self, is_estimated: bool) -> list[str]:
         hidden = self._hidden
-        pose = "the first logged pose" if hidden.built_at_qpos is self._start else "the nominal pose"
+        pose = (
+            "the first logged pose" if hidden.built_at_qpos is self._start else "the nominal pose"
+        )
         notes = [f"the controller was built in {'a fitted pose' if is_estimated else pose}"]
         if hidden.era != self._eras[0]:
             notes.append(
@@ -210,7 +219,9 @@ def _solve(residual: Callable[[Floats], Floats], bounds: Floats) -> Floats | Non
         if np.abs(off).max() <= _ARM_FLOOR_RAD:
             return x
         nudges = _DERIVATIVE_STEP_RAD * np.eye(len(x))
-        jacobian = np.array([residual(x + nudge) - off for nudge in nudges]).T / _DERIVATIVE_STEP_RAD
+        jacobian = (
+            np.array([residual(x + nudge) - off for nudge in nudges]).T / _DERIVATIVE_STEP_RAD
+        )
         damping = _ARM_FLOOR_RAD * np.diag(1 / bounds)  # what these steps cannot show stays at zero
         system, wanted = np.vstack([jacobian, damping]), np.concatenate([-off, -damping @ x])
         target = np.clip(x + np.linalg.lstsq(system, wanted, rcond=None)[0], -bounds, bounds)

@@ -39,8 +39,7 @@ class Kinematics:
 
     @cached_property
     def _bodies(self) -> tuple[Floats, Floats]:
-        model = self.layout.model
-        data = mujoco.MjData(model)
+        model, data = self.layout.model, self.layout.scratch
         positions_m = np.empty((len(self.qpos), model.nbody, 3))
         rotations_wxyz = np.empty((len(self.qpos), model.nbody, 4))
         for row, qpos in enumerate(self.qpos):
@@ -74,8 +73,9 @@ class Kinematics:
             if quantity.kind == "joint_velocities":
                 return self.qvel[:, self.layout.dofs_of(joints)]
             angles = self.qpos[:, self.layout.qpos_of(joints)]
-            trigonometry = {"joints_sin": np.sin, "joints_cos": np.cos}.get(quantity.kind)
-            return trigonometry(angles) if trigonometry else angles
+            if quantity.kind == "joints":
+                return angles
+            return np.sin(angles) if quantity.kind == "joints_sin" else np.cos(angles)
 
         is_position = quantity.kind == "position"
         own = self.position_m(quantity.of) if is_position else self.rotation_wxyz(quantity.of)

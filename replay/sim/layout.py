@@ -52,6 +52,7 @@ class Layout:
     def __init__(self, model: mujoco.MjModel, environment: Environment) -> None:
         self.model = model
         self.environment = environment
+        self.scratch = mujoco.MjData(model)  # for kinematics, apart from any simulation
         # Contacts are recorded between groups: each top-level body, and each gripper on its own.
         roots, self.body_group = np.unique(model.body_rootid, return_inverse=True)
         self.group_names = ["floor", *(self._short_name(int(root)) for root in roots[1:])]
@@ -108,7 +109,7 @@ class Layout:
                 "The model has no site named like gripper0_grip_site, so it is not a robosuite "
                 "scene of release 1.0 or later."
             )
-        data = mujoco.MjData(model)
+        data = self.scratch
         mujoco.mj_kinematics(model, data)
         is_scalar = np.isin(model.jnt_type, (_SLIDE, _HINGE))
         arms = []
@@ -135,9 +136,12 @@ class Layout:
                     gripper_prefix=prefix,
                     site=site,
                     hand_body=hand,
-                    joints=np.flatnonzero(np.isin(model.jnt_bodyid, self._ancestry(hand)) & is_scalar),
+                    joints=np.flatnonzero(
+                        np.isin(model.jnt_bodyid, self._ancestry(hand)) & is_scalar
+                    ),
                     fingers=fingers,
-                    finger_mm_per_unit=1000 * np.where(model.jnt_type[fingers] == _SLIDE, 1, lever_m),
+                    finger_mm_per_unit=1000
+                    * np.where(model.jnt_type[fingers] == _SLIDE, 1, lever_m),
                     group=group,
                     gripper_group=len(self.group_names) - 1,
                 )

@@ -15,6 +15,7 @@ from replay.sim.log import Log
 _EXACT_RAD = 1e-7
 _NUDGE_RAD = 2e-5
 
+
 class Replayer:
     def __init__(self, episode: Episode, simulator: Simulator | None = None) -> None:
         notes: list[str] = []

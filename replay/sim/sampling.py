@@ -36,7 +36,9 @@ def _best_on_first_rows(options: Sequence[Option], errors: Callable[[Option], Fl
     """Judged on the first rows that tell the options apart: at rest they all agree."""
     table = np.array([errors(option) for option in options])[:, 1:]
     telling = np.flatnonzero(np.ptp(table, axis=0) > _TELLING_DIFFERENCE)[:_FIT_ROWS]
-    return options[int(np.median(table[:, telling], axis=1).argmin())] if len(telling) else options[0]
+    return (
+        options[int(np.median(table[:, telling], axis=1).argmin())] if len(telling) else options[0]
+    )
 
 
 def fit_lag(states: Kinematics, signals: Sequence[Signal], options: Sequence[Lag]) -> Lag:
@@ -46,7 +48,9 @@ def fit_lag(states: Kinematics, signals: Sequence[Signal], options: Sequence[Lag
     def errors(lag: Lag) -> Floats:
         total = np.zeros(len(states.qpos))
         for quantity, values in direct.items():
-            total += distance(quantity.kind, values, states.earlier(lag.of(quantity)).value(quantity))
+            total += distance(
+                quantity.kind, values, states.earlier(lag.of(quantity)).value(quantity)
+            )
         return total
 
     return _best_on_first_rows(options, errors)

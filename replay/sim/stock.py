@@ -1,6 +1,5 @@
 """The simulator for whatever is not compiled: a stock robosuite environment."""
 
-from collections.abc import Callable
 from typing import Any
 from unittest.mock import patch
 
@@ -43,9 +42,7 @@ class StockSimulator:
         self._watch = loop.Watch.of(self.layout)
         self._grippers = [known_gripper(model, arm) for arm in self.layout.arms]
         self._old_gripper_commands: list[float] | None = None
-        # How actions reach the environment, and what it last answered.
-        self.step: Callable[[Floats], Any] = env.step
-        self.answer: Any = None
+        self.answer: Any = None  # what `env.step` last returned
 
     def nominal_qpos(self, start_qpos: Floats) -> Floats:
         indices = self.layout.qpos_of(self.layout.arm_joints)
@@ -95,7 +92,7 @@ class StockSimulator:
             for step, action in enumerate(actions):
                 if anchors is not None and step < len(anchors.qpos):
                     loop.set_anchor(physics, anchors, step)
-                self.answer = self.step(np.array(action))
+                self.answer = env.step(np.array(action))
                 loop.note_state(physics, out, step)
         return out
 

@@ -16,7 +16,9 @@ _HIDDEN_GROUP = 5
 def xml_for_stock(env: Any, setup: Setup, visuals: bool) -> str:
     xml = scene_xml(setup)
     if setup.model_xml is not None and not setup.era.composite:
-        xml = re.sub(r'(?<=["\s])gripper(\d+)_(?!(?:right|left)_grip_site)', r"gripper\1_right_", xml)
+        xml = re.sub(
+            r'(?<=["\s])gripper(\d+)_(?!(?:right|left)_grip_site)', r"gripper\1_right_", xml
+        )
         xml = re.sub(r'(?<=["\s])mount(\d+)_', r"fixed_mount\1_", xml)
     spec = load_spec(xml, setup.asset_dirs, visuals)
     _add_missing_names(spec, ElementTree.fromstring(env.model.get_xml()))
@@ -33,10 +35,16 @@ def _add_missing_names(spec: mujoco.MjSpec, expected: ElementTree.Element) -> No
             spec.worldbody.add_body(name=name)
         for site in parent.iterfind("site[@name]"):
             if site.get("name") not in sites:
-                pose = {k: [*map(float, v.split())] for k, v in site.items() if k in ("pos", "quat")}
+                pose = {
+                    k: [*map(float, v.split())] for k, v in site.items() if k in ("pos", "quat")
+                }
                 spec.body(name).add_site(name=site.get("name"), group=_HIDDEN_GROUP, **pose)
         for geom in parent.iterfind("geom[@name]"):
             if geom.get("name") not in geoms:
                 spec.worldbody.add_geom(
-                    name=geom.get("name"), size=[1e-6] * 3, contype=0, conaffinity=0, group=_HIDDEN_GROUP
+                    name=geom.get("name"),
+                    size=[1e-6] * 3,
+                    contype=0,
+                    conaffinity=0,
+                    group=_HIDDEN_GROUP,
                 )

@@ -48,7 +48,7 @@ def _stacked(states: Kinematics, rule: Stacked) -> Flags:
     """Off the table, touching the other object, and not pinched between two finger pads."""
     layout, model = states.layout, states.layout.model
     top, bottom = (layout.frames[name].origin_body for name in (rule.object, rule.on))
-    data = mujoco.MjData(model)
+    data = layout.scratch
     is_stacked = _height_m(states, rule.object) > rule.height_m
     for row in np.flatnonzero(is_stacked):
         data.qpos[:] = states.qpos[row]

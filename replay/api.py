@@ -1,0 +1,83 @@
+"""The public functions."""
+
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+from typing import get_args
+
+from rich.console import Console
+from rich.progress import track
+
+from replay import __version__
+from replay.episode import Episode
+from replay.errors import ReplayError, choices_hint
+from replay.files import check_writable
+from replay.inputs import AnyPath, Reading
+from replay.readers.dataset import Dataset
+from replay.report.model import REPORT_FILE, Report, write_report
+from replay.runner import Job, Videos, run_all
+
+
+def read_episodes(
+    path: AnyPath,
+    *,
+    config: AnyPath | None = None,
+    env: AnyPath | None = None,
+    assets: AnyPath | None = None,
+    episodes: str | None = None,
+) -> Iterator[Episode]:
+    """Yield the episodes under `path`, one at a time. The options are those of `verify`."""
+    reading = Reading.of(config, env, assets)
+    entries = Dataset(Path(path)).select(episodes)
+    return (reading.episode(entry, entry.source.read(entry.index)) for entry in entries)
+
+
+def verify(
+    path: AnyPath,
+    *,
+    config: AnyPath | None = None,
+    env: AnyPath | None = None,
+    assets: AnyPath | None = None,
+    episodes: str | None = None,
+    out: AnyPath | None = None,
+    videos: Videos = "none",
+    jobs: int = 1,
+    open_loop_only: bool = False,
+    progress: bool = False,
+) -> Report:
+    """Replay the episodes under `path` and judge each, as `replay verify` does.
+
+    With `out`, the report goes to `out/report.json` and videos to `out/videos`. Without it no
+    report is written, and videos go to `videos`. A damaged episode is reported, not raised;
+    `ReplayError` is for wrong options and for a path that holds no dataset.
+    """
+    if videos not in get_args(Videos):
+        raise ReplayError(f"videos cannot be '{videos}'. {choices_hint(videos, get_args(Videos))}")
+    if jobs < 1:
+        raise ReplayError("jobs must be 1 or more.")
+    reading = Reading.of(config, env, assets)
+    entries = Dataset(Path(path)).select(episodes)
+    if out is not None:
+        check_writable(Path(out))
+    job = Job(reading, open_loop_only, videos, Path(out or ".") / "videos")
+
+    outcomes = run_all(job, entries, jobs)
+    console = Console(stderr=True)
+    if progress and console.is_terminal:
+        outcomes = iter(track(outcomes, "Replaying", len(entries), console=console, transient=True))
+    done = list(outcomes)
+
+    notes = [outcome.note for outcome in done if outcome.note]
+    report = Report(
+        path=str(path),
+        versions={
+            "replay-harness": __version__,
+            **{name: version(name) for name in ("mujoco", "robosuite")},
+        },
+        tolerances=reading.changes.tolerances.model_dump(),
+        episodes=[outcome.result for outcome in done],
+        notes=list(dict.fromkeys(notes)) if entries else [f"{path} holds no episodes."],
+    )
+    if out is not None:
+        write_report(report, Path(out) / REPORT_FILE)
+    return report

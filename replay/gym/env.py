@@ -1,0 +1,147 @@
+"""The registered environments: the simulator, an action per call."""
+
+from typing import Any
+
+import gymnasium
+import mujoco
+import numpy as np
+from gymnasium.spaces import Box, Dict, Space
+
+from replay.arrays import Floats, Image
+from replay.conventions.controllers import composite_config
+from replay.conventions.recorder import DEFAULT_RATE_HZ
+from replay.conventions.schema import Controller
+from replay.environments.catalog import find_environment, stock
+from replay.episode import Episode, Setup
+from replay.errors import ReplayError
+from replay.sim.base import HiddenState, Simulator
+from replay.sim.build import build_simulator
+from replay.sim.kinematics import Kinematics
+from replay.sim.replayer import Replayer, make_replayer
+from replay.sim.stock_scene import stock_scene
+from replay.sim.success import solved
+from replay.video.renderer import Renderer, points_of_interest_m
+
+Observation = dict[str, Floats]
+
+
+def action_space_of(simulator: Simulator) -> Space[Any]:
+    return Box(simulator.action_low, simulator.action_high, dtype=np.float64)
+
+
+def checked_action(action: Any, simulator: Simulator) -> Floats:
+    """As one row. Its range is not checked: recorded actions exceed it, and controllers clip."""
+    row, width = np.asarray(action, dtype=np.float64), len(simulator.action_low)
+    if row.shape != (width,) or not np.isfinite(row).all():
+        raise ReplayError(f"An action here is {width} finite numbers, and {action!r} is not.")
+    return row[None]
+
+
+def current_state(simulator: Simulator) -> Kinematics:
+    data = simulator.data
+    return Kinematics(simulator.layout, data.qpos[None].copy(), data.qvel[None].copy())
+
+
+def _default_setup(name: str) -> Setup:
+    environment, era = find_environment(name), stock().eras[-1]
+    controller = composite_config({"type": "OSC_POSE"}, era, Controller())
+    robots, controllers = ("Panda",) * environment.arms, (controller,) * environment.arms
+    return Setup(environment, era, (era,), DEFAULT_RATE_HZ, robots, controllers)
+
+
+class TaskEnv(gymnasium.Env[Observation, Floats]):
+    """A task with robosuite's default Panda and controller, or one episode's own scene.
+
+    `reset(options={"episode": episode})` takes on that episode's model, controller and start.
+    The reward is 1 while the task is solved. The environment never ends by itself.
+    """
+
+    metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": DEFAULT_RATE_HZ}
+
+    def __init__(self, env: str | Episode, render_mode: str | None = None) -> None:
+        if render_mode not in (None, "rgb_array"):
+            raise ReplayError(f"render_mode can be 'rgb_array' or None, not {render_mode!r}.")
+        self.render_mode = render_mode
+        self._renderer: Renderer | None = None
+        self._replayer: Replayer | None = None
+        self._own_episode = self._replayer_episode = env if isinstance(env, Episode) else None
+        if isinstance(env, Episode):
+            self._replayer = make_replayer(env)
+            self._own = env.setup, self._replayer.simulator
+        else:
+            setup = _default_setup(env)
+            self._own = setup, build_simulator(setup)[0]
+        self._setup, self._simulator = self._own
+        self.metadata = self.metadata | {"render_fps": self._setup.rate_hz}
+        self.action_space = action_space_of(self._simulator)
+        self.observation_space = _observation_space(self._simulator)
+
+    def replayer_for(self, episode: Episode) -> Replayer:
+        if self._replayer is None or self._replayer_episode is not episode:
+            replayer = make_replayer(episode)
+            if _observation_space(replayer.simulator) != self.observation_space:
+                raise ReplayError(
+                    f"{episode.id} has other robots or objects than this environment. "
+                    "Use replay.make_env(episode)."
+                )
+            self._replayer, self._replayer_episode = replayer, episode
+        return self._replayer
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        super().reset(seed=seed)
+        episode = (options or {}).get("episode", self._own_episode)
+        replayer = None if episode is None else self.replayer_for(episode)
+        setup, self._simulator = (
+            (replayer.episode.setup, replayer.simulator) if replayer else self._own
+        )
+        if setup is not self._setup:
+            self.close()
+            self._setup = setup
+        if replayer:
+            replayer.reset()
+        else:
+            layout = self._simulator.layout
+            qpos = self.np_random.choice(stock_scene(setup).start_qpos)
+            hidden = HiddenState(setup.era, True, qpos, False, (0.0,) * len(layout.arms))
+            self._simulator.reset(qpos, np.zeros(layout.model.nv), hidden)
+        return _observe(current_state(self._simulator)), {}
+
+    def step(self, action: Floats) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        self._simulator.play(checked_action(action, self._simulator))
+        state = current_state(self._simulator)
+        is_solved = solved(state)
+        return _observe(state), float(is_solved is not None and is_solved[0]), False, False, {}
+
+    def render(self) -> Image | None:
+        if self.render_mode is None:
+            return None
+        if self._renderer is None:
+            in_view_m = points_of_interest_m(current_state(self._simulator))
+            self._renderer = Renderer(self._setup, in_view_m)
+        return self._renderer.draw(self._simulator.data.qpos)
+
+    def close(self) -> None:
+        if self._renderer is not None:
+            self._renderer.close()
+            self._renderer = None
+
+
+def _observe(state: Kinematics) -> Observation:
+    observation = {"qpos": state.qpos[0], "qvel": state.qvel[0]}
+    layout = state.layout
+    for name in [*(f"{arm.name}_eef" for arm in layout.arms), *(o.name for o in layout.objects)]:
+        observation[f"{name}_position_m"] = state.position_m(name)[0].copy()
+        observation[f"{name}_rotation_wxyz"] = state.rotation_wxyz(name)[0].copy()
+    return observation
+
+
+def _observation_space(simulator: Simulator) -> Space[Any]:
+    sample, limit = _observe(current_state(simulator)), mujoco.mjMAXVAL
+    return Dict({name: Box(-limit, limit, v.shape, np.float64) for name, v in sample.items()})
+
+
+def make_env(episode: Episode, *, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
+    """An environment with the episode's own model and controller, which resets to its start."""
+    return TaskEnv(episode, render_mode)

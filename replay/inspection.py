@@ -1,0 +1,114 @@
+"""`replay inspect`: what a dataset holds and how it is understood, without simulating it."""
+
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from replay.conventions.controllers import arm_configs
+from replay.conventions.presets import convention_for
+from replay.conventions.schema import Columns
+from replay.episode import Episode
+from replay.errors import Unreadable, Unverifiable
+from replay.inputs import Reading
+from replay.quantity import Quantity
+from replay.readers.base import Record
+from replay.readers.dataset import Dataset, Entry
+from replay.report.text import printable
+
+_LABELS_READ = 200  # for the masks; RLDS has to read an episode to learn them
+_CONTROLLER_KEYS = ("input_type", "input_ref_frame", "kp", "damping_ratio", "output_max")
+
+
+def print_inspection(path: Path, reading: Reading, console: Console) -> bool:
+    """Describe each dataset by its first episode. False if one could not be read."""
+    dataset = Dataset(path)
+    is_readable = True
+    for source in dataset.sources:
+        console.print(Text(printable(str(source.path)), "bold"))
+        facts = {"format": source.format, "episodes": str(len(source))}
+        columns = None
+        entry = next((entry for entry in dataset.entries if entry.source is source), None)
+        try:
+            if entry is not None:
+                record = source.read(entry.index)
+                facts |= _contents(entry, record)
+                convention = convention_for(record, reading.changes)
+                facts["convention"] = str(convention.preset)
+                columns = _columns(record, convention.columns, None)
+                episode = reading.episode(entry, record)
+                facts |= _recorder(episode)
+                columns = _columns(record, convention.columns, episode)
+        except (Unreadable, Unverifiable) as error:
+            facts["problem"] = str(error)
+            is_readable &= isinstance(error, Unverifiable)
+        grid = Table.grid(padding=(0, 2))
+        grid.add_column(style="cyan")
+        grid.add_column(overflow="fold")
+        for name, value in facts.items():
+            if value:
+                grid.add_row(name, Text(printable(value)))
+        console.print(grid, "")
+        if columns is not None:
+            console.print(columns, "")
+    return is_readable
+
+
+def _contents(entry: Entry, record: Record) -> dict[str, str]:
+    labels = [entry.source.label(index) for index in range(min(len(entry.source), _LABELS_READ))]
+    masks = sorted({mask for label in labels for mask in label.masks})
+    return {"masks": ", ".join(masks), "first episode": record.id}
+
+
+def _recorder(episode: Episode) -> dict[str, str]:
+    setup = episode.setup
+    arm = next(iter(arm_configs(setup.controllers[0]).values()), {}) if setup.controllers else {}
+    settings = [f"{key} {arm[key]}" for key in _CONTROLLER_KEYS if key in arm]
+    return {
+        "task": setup.environment.robosuite_task,
+        "robots": ", ".join(setup.robots),
+        "robosuite": setup.action_eras[0].name,
+        "controller": ", ".join([str(arm.get("type")), *settings]),
+        "actions": f"{len(episode.actions)} at {setup.rate_hz:g} Hz, "
+        f"from {episode.actions.min():.3g} to {episode.actions.max():.3g}",
+        "model": "its own XML" if setup.model_xml else "robosuite's scene",
+        "start": "the first observation" if episode.states is None else "the first stored state",
+        "assumed": "; ".join(episode.assumed),
+    }
+
+
+def _describe(quantity: Quantity) -> str:
+    relative = f" minus {quantity.minus}" if quantity.minus else ""
+    relative += f" in {quantity.in_frame}" if quantity.in_frame else ""
+    return f"{quantity.kind.replace('_', ' ')} of {quantity.of}{relative}"
+
+
+def _columns(record: Record, columns: Columns, episode: Episode | None) -> Table:
+    meanings = {name: role for role, name in columns.model_dump().items() if isinstance(name, str)}
+    packed: dict[str, list[str]] = {}
+    for signal in episode.signals if episode else ():
+        column, _, part = f"{columns.observations}/{signal.name}".lstrip("/").partition("[")
+        if part:
+            packed.setdefault(column, []).append(part[:-1])
+        meanings[column] = ", ".join(packed[column]) if part else _describe(signal.quantity)
+
+    table = Table(box=None, pad_edge=False)
+    table.add_column("column", no_wrap=True, max_width=40)
+    table.add_column("shape", no_wrap=True)
+    table.add_column("read as", overflow="fold")
+    repeats = f"{columns.next_observations}/"
+    for name, values in sorted(record.columns.items()):
+        if not name.startswith(repeats):
+            cells = (
+                name,
+                f"{'x'.join(map(str, values.shape))} {values.dtype}",
+                meanings.get(name, "-"),
+            )
+            table.add_row(*(Text(printable(cell)) for cell in cells))
+    if any(name.startswith(repeats) for name in record.columns):
+        table.add_row(Text(printable(f"{repeats}*")), "", "the next row's observations")
+    for name in record.image_loaders:
+        if not name.startswith(repeats):
+            table.add_row(Text(printable(name)), "", "images")
+    return table

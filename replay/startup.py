@@ -1,0 +1,14 @@
+"""Preparing a process that is ours alone: the command, or a worker."""
+
+import os
+from unittest.mock import patch
+
+
+def import_mujoco_without_opengl() -> None:
+    """mujoco loads whatever MUJOCO_GL names on import, and fails where that library is absent.
+
+    Videos load it later, for themselves. A user's own program is left alone, since this also
+    turns off `mujoco.Renderer`.
+    """
+    with patch.dict(os.environ, MUJOCO_GL="disable"):
+        import mujoco  # noqa: F401
