@@ -15,7 +15,7 @@ from replay.compare.steps import Steps
 from replay.compare.verdict import Judgement, OpenLoop, judge
 from replay.episode import Episode
 from replay.report.model import Contact, EpisodeResult, Success, summarise
-from replay.sim.base import Trajectory
+from replay.sim.base import Trajectory, known_gripper
 from replay.sim.kinematics import Kinematics
 from replay.sim.replayer import Replayer, make_replayer
 from replay.sim.success import solved
@@ -109,7 +109,10 @@ def _cast(replayer: Replayer) -> Cast:
 
 def _fidelity(replayer: Replayer) -> Fidelity:
     layout = replayer.simulator.layout
-    linkages = {arm.name for arm in layout.arms if not all(map(layout.is_slide, arm.fingers))}
+    grippers = {arm.name: known_gripper(layout.model, arm) for arm in layout.arms}
+    linkages = {
+        name for name, gripper in grippers.items() if gripper and gripper.varies_with_mujoco
+    }
     return Fidelity(
         replayer.episode.precision, replayer.fit.posture_is_estimated, frozenset(linkages)
     )

@@ -1,5 +1,6 @@
 """Reading the TOML files that users type: conventions and environments."""
 
+import re
 import sys
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +14,8 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
+_UNION_MEMBER = re.compile(r"(constrained-)?(float|str)$|.*\[")
+
 
 class Table(BaseModel):
     """A TOML table that refuses keys it does not know."""
@@ -21,10 +24,12 @@ class Table(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, data: Any) -> Any:
-        for key in data if isinstance(data, dict) else ():
+    def _refuse_mistakes(cls, data: Any) -> Any:
+        for key, value in data.items() if isinstance(data, dict) else ():
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key '{key}'. {choices_hint(key, cls.model_fields)}")
+            if isinstance(value, bool) and "bool" not in str(cls.model_fields[key].annotation):
+                raise ValueError(f"{key} cannot be {str(value).lower()}")  # it would pass as 1 or 0
         return data
 
 
@@ -52,6 +57,7 @@ def validate(
         return schema.model_validate(data)
     except ValidationError as error:
         first = error.errors()[0]
-        key = ".".join(str(part) for part in first["loc"])
+        # The location also names each member of a union that was tried.
+        key = ".".join(str(part) for part in first["loc"] if not _UNION_MEMBER.match(str(part)))
         cause = first["msg"].removeprefix("Value error, ")
         raise failure(f"{origin}: {key + ': ' if key else ''}{cause}") from error

@@ -120,7 +120,10 @@ def start_episode(env, start):
     return xml, env._get_observations(force_update=True)
 
 
-def record(path, task, robots=("Panda",), steps=70, episodes=1, start="xml", seed=0, **kwargs):
+def record(
+    path, task, robots=("Panda",), steps=70, episodes=1, start="xml", seed=0, rough=False, **kwargs
+):
+    """`rough` adds a strong tremor, and in half the episodes presses down after the grasp."""
     env = make(task, robots, seed, **kwargs)
     rng = np.random.default_rng(seed)
     with h5py.File(path, "w") as file:
@@ -136,8 +139,13 @@ def record(path, task, robots=("Panda",), steps=70, episodes=1, start="xml", see
         for number in range(episodes):
             xml, observation = start_episode(env, start)
             phases, rows = rng.uniform(0, 6, 40), []
+            tremor = 0
             for step in range(steps):
                 action = choose_action(env, step / steps, phases)
+                if rough:
+                    tremor = 0.7 * tremor + rng.normal(0, 0.09 * phases[0], len(action))
+                    action[2] -= 0.7 * (phases[1] > 3 and step > 0.55 * steps)
+                    action = np.clip(action + tremor, -1, 1)
                 row = {
                     f"obs/{k.replace('object-state', 'object')}": v for k, v in observation.items()
                 }

@@ -27,17 +27,19 @@ BARS = {
     "joint_rad": Bar(np.inf, 1e-3, 0.005, 0.015),
     "gripper_mm": Bar(0.1, 0.5, 2.0, 5.0),
     # An object rests or tumbles on something even when no robot touches it.
-    "object_position_mm": Bar(np.inf, 5.0, 10.0, 15.0),
+    "object_position_mm": Bar(np.inf, 5.0, 15.0, 15.0),
     "object_rotation_deg": Bar(np.inf, 8.0, 20.0, 30.0),
     "object_joint_mm": Bar(np.inf, 1.0, 3.0, 10.0),
     "object_joint_deg": Bar(np.inf, 1.0, 3.0, 10.0),
 }
-# Fingers that are linkages of light parts and tendons move differently in each MuJoCo release.
+# For grippers whose sprung linkage moves differently in each MuJoCo release.
 LINKAGE_BAR = Bar(12.0, 30.0, 30.0, 30.0)
 _INEXACT_FACTOR = 5.0
 # Rough contact shows in many steps, or at least in several; a local fault in one or two.
 _TIMES_UPPER_QUARTILE = 30.0
 _TIMES_THIRD_WORST = 10.0
+_FEWEST_EXACT_CONTACTS = 10
+_EXACT_SHARE = 1e-3  # of the bar without contact
 _ROUNDING_PER_PRECISION = {"mm": 4e3, "deg": 400.0, "rad": 8.0}
 
 
@@ -64,10 +66,11 @@ class Fidelity:
 def single_step_bars(bar: Bar, errors: Floats, touch: Ints) -> Floats:
     in_contact = touch != Touch.FREE
     worst = np.sort(errors[in_contact])[::-1]
-    roughness = 0.0
-    if len(worst) >= 3:
-        roughness = max(
-            _TIMES_UPPER_QUARTILE * worst[len(worst) // 4], _TIMES_THIRD_WORST * worst[2]
-        )
-    contact = np.clip(roughness, bar.contact, bar.rough_contact)
+    contact = bar.contact
+    if len(worst) >= _FEWEST_EXACT_CONTACTS and worst[2] < bar.free * _EXACT_SHARE:
+        contact = bar.contact / 3  # the recorder evidently solved contacts as we do
+    elif len(worst) >= 3:
+        quartile, third = worst[len(worst) // 4], worst[2]
+        roughness = max(_TIMES_UPPER_QUARTILE * quartile, _TIMES_THIRD_WORST * third)
+        contact = min(max(roughness, bar.contact), bar.rough_contact)
     return np.where(in_contact, contact, bar.free)

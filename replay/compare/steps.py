@@ -14,7 +14,7 @@ from replay.compare.finding import Finding
 
 FEWEST_STEPS = 4  # that make an error persistent
 _PERSISTENT_SHARE = 0.05
-_SCATTER_FACTOR = 3.0
+_SCATTER_FACTOR = 2.0
 _SLIP_FACTOR = 4.0  # millimetres or degrees of an object for each millimetre of a finger
 _FEWEST_CONTACT_STEPS = 10
 _BIAS_SHARE = 0.009  # of the motion; actions times 0.97 give 0.013 or more
@@ -139,9 +139,9 @@ class Steps:
         for channel, touch in self.touch.items():
             errors = self.errors[channel]
             bars = single_step_bars(self.fidelity.bar(channel), errors, touch)
-            bars = bars + _SCATTER_FACTOR * scatter.get(channel, 0.0)
+            bars = np.maximum(bars, _SCATTER_FACTOR * scatter.get(channel, 0.0))
             if channel.kind.startswith("object"):
-                bars = bars + (touch != Touch.FREE) * self._slip_allowance
+                bars = np.maximum(bars, (touch != Touch.FREE) * self._slip_allowance)
             rows = np.flatnonzero(errors[1:] > bars[1:]) + 1
             if len(rows):
                 row = int(rows[0])

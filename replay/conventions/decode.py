@@ -45,7 +45,8 @@ def decode_episode(record: Record, convention: Convention, assets: Path | None =
 
     assumed: list[str] = []
     metadata = read_metadata(record)
-    evidence = Evidence(actions.shape[1], states, observations.keys())
+    packed = [observations[name].shape[1] for name in columns.object_state if name in observations]
+    evidence = Evidence(actions.shape[1], states, observations.keys(), next(iter(packed), None))
     setup = find_setup(record, metadata, evidence, convention, assets, assumed)
     decoder = SignalDecoder(convention, setup)
     signals, unknown = decoder.decode({name: v[:rows] for name, v in observations.items()})

@@ -50,6 +50,7 @@ class Evidence:
     action_width: int
     states: Floats | None
     observations: Collection[str]
+    object_state_width: int | None
 
 
 def read_metadata(record: Record) -> Metadata:
@@ -151,7 +152,8 @@ def _environment(
     if metadata.env_name:
         return environment_for_task(metadata.env_name)
     first_state = None if evidence.states is None else evidence.states[0]
-    if environment := infer_environment(model_xml, first_state, evidence.observations):
+    width = evidence.object_state_width
+    if environment := infer_environment(model_xml, first_state, evidence.observations, width):
         assumed.append(f"the task is {environment.robosuite_task}, judging by its objects")
         return environment
     if model_xml is None:
@@ -207,7 +209,8 @@ def _robots_in(model_xml: str) -> Mapping[str, str]:
 
 def _rate_hz(states: Floats | None, assumed: list[str]) -> float:
     period_s = np.median(np.diff(states[:6, 0])) if states is not None and len(states) > 1 else 0
-    rate_hz = round(1 / float(period_s), 4) if period_s > 0 else DEFAULT_RATE_HZ
+    period_s = round(float(period_s), 4)
+    rate_hz = round(1 / period_s, 4) if period_s > 0 else DEFAULT_RATE_HZ
     basis = "from the states' clock" if period_s > 0 else "robosuite's default"
     assumed.append(f"{rate_hz:g} Hz, {basis}")
     return rate_hz

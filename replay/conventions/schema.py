@@ -1,8 +1,8 @@
 """The schema that presets and users' convention files share."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import NonNegativeFloat, PositiveFloat
+from pydantic import NonNegativeFloat, PositiveFloat, field_validator
 
 from replay.environments.schema import EraName
 from replay.quantity import Quantity
@@ -30,6 +30,16 @@ class Recorder(Table):
     robots: tuple[str, ...] | None = None
     robosuite: EraName | None = None
     rate_hz: PositiveFloat | None = None
+
+    @field_validator("robots", mode="before")
+    @classmethod
+    def _allow_one_name(cls, robots: Any) -> Any:
+        return [robots] if isinstance(robots, str) else robots
+
+    @field_validator("robosuite", mode="before")
+    @classmethod
+    def _major_and_minor(cls, release: Any) -> str:
+        return ".".join(str(release).split(".")[:2])
 
 
 class Controller(Table):

@@ -6,7 +6,7 @@ from collections.abc import Collection
 import numpy as np
 
 from replay.arrays import Floats
-from replay.environments.catalog import builtin_environments
+from replay.environments.catalog import builtin_environments, stock
 from replay.environments.schema import Environment
 
 PARKED_BEYOND_M = 5.0  # robosuite puts unused objects at (10, 10, 10)
@@ -15,7 +15,10 @@ _JOINT_NAME = re.compile(r'<(?:free)?joint\b[^>]*?\bname="(?!robot\d|gripper\d)(
 
 
 def infer_environment(
-    model_xml: str | None, first_state: Floats | None, observations: Collection[str]
+    model_xml: str | None,
+    first_state: Floats | None,
+    observations: Collection[str],
+    object_state_width: int | None,
 ) -> Environment | None:
     """The one shipped environment that fits all the evidence there is."""
     candidates = list(builtin_environments())
@@ -24,7 +27,9 @@ def infer_environment(
         candidates = [env for env in candidates if _joint_names(env) == joints]
     if first_state is not None:
         candidates = [env for env in candidates if _fits(env, first_state, model_xml is None)]
-    if len(candidates) > 1 or (model_xml is None and first_state is None):
+    if len(candidates) > 1 and object_state_width is not None:
+        candidates = [env for env in candidates if _packed_width(env) == object_state_width]
+    if len(candidates) > 1:
         logged = {name.removesuffix("_quat") for name in observations if name.endswith("_quat")}
         known = {name for env in candidates for name in env.objects}
         candidates = [env for env in candidates if _active(env) == logged & known != set()]
@@ -33,6 +38,16 @@ def infer_environment(
 
 def _active(environment: Environment) -> set[str]:
     return set(environment.objects) - set(environment.parked)
+
+
+def _packed_width(environment: Environment) -> int:
+    layout = environment.layout(stock().eras[0])  # later releases reorder it, and no more
+    width = 0
+    for name in layout.object_state:
+        quantity = layout.observations.get(name)
+        is_position = quantity.kind == "position" if quantity else name.endswith("_pos")
+        width += 3 if is_position else 4 if name.endswith("_quat") else 1
+    return width
 
 
 def _joint_names(environment: Environment) -> set[str]:

@@ -32,6 +32,7 @@ class Gripper(Table):
     closing_direction: tuple[float, ...]
     change_per_physics_step: float  # up to 1.4
     change_per_action: float  # from 1.5
+    varies_with_mujoco: bool = False  # its sprung linkage settles elsewhere in other releases
 
 
 class Stock(Table):

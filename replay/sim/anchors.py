@@ -70,7 +70,8 @@ class _Rebuilder:
         if missing:
             raise Unverifiable(
                 "No state is stored, and the observations do not give the start of "
-                f"{', '.join(missing)}. Supply the states, or the joint positions and object poses."
+                f"{', '.join(missing)}. Supply the states, "
+                "the joint positions and object poses, or the task with --env."
             )
 
     def _fill_joints(self, name: str, joints: Ints) -> None:

@@ -23,15 +23,32 @@ _GOAL_TURN_RAD = 0.9  # the most that one action can leave
 _DERIVATIVE_STEP_RAD = 1e-4
 
 
+def _score(per_step: Floats, floor: float) -> float:
+    """1 if every step is at the floor. A geometric mean, so that one bad step does not decide."""
+    return float(np.exp(np.log(np.maximum(per_step / floor, 1)).mean()))
+
+
 @dataclass(frozen=True)
 class Misfit:
     arm_rad: Floats  # (steps, joints)
-    fingers_mm: tuple[float, ...]  # by arm
-    objects_m: float
+    fingers_mm: Floats  # (arms, steps)
+    objects_m: Floats  # (steps,)
 
     @property
     def worst_arm_rad(self) -> float:
         return float(np.abs(self.arm_rad).max())
+
+    def arms(self) -> float:
+        return _score(np.abs(self.arm_rad).max(axis=1), _ARM_FLOOR_RAD)
+
+    def each_gripper(self) -> list[float]:
+        return [_score(steps_mm, _FINGER_FLOOR_MM) for steps_mm in self.fingers_mm]
+
+    def grippers(self) -> float:
+        return max(self.each_gripper())
+
+    def objects(self) -> float:
+        return _score(self.objects_m, _OBJECT_FLOOR_M)
 
 
 @dataclass(frozen=True)
@@ -72,8 +89,8 @@ class _Search:
         self._choose_start()
         self._choose_era_and_grippers()
         other = replace(self._hidden, native_collisions=not self._hidden.native_collisions)
-        self._choose([other], lambda misfit: misfit.worst_arm_rad, _ARM_FLOOR_RAD)
-        self._choose([other], lambda misfit: misfit.objects_m, _OBJECT_FLOOR_M)
+        self._choose([other], Misfit.arms)
+        self._choose([other], Misfit.objects)
         is_estimated = any(self._estimate_start(is_cached) for is_cached in (False, True))
         return Fit(
             self._hidden, self._describe(is_estimated), is_estimated, self._misfit.worst_arm_rad
@@ -84,27 +101,30 @@ class _Search:
         self._simulator.reset(anchors.qpos[0], anchors.qvel[0], hidden)
         played = self._simulator.play(self._actions, anchors)
         off = played.qpos[1:] - anchors.qpos[1 : len(played.qpos)]
-        fingers_mm = tuple(
-            float(np.abs(off[:, layout.qpos_of(a.fingers)] * a.finger_mm_per_unit).max(initial=0))
-            for a in layout.arms
+        fingers_mm = np.array(
+            [
+                np.abs(off[:, layout.qpos_of(arm.fingers)] * arm.finger_mm_per_unit).max(
+                    1, initial=0
+                )
+                for arm in layout.arms
+            ]
         )
-        objects_m = 0.0
+        objects_m = np.zeros(len(off))
         for item in self._objects:
             qpos, dof = layout.model.jnt_qposadr[item.joint], layout.model.jnt_dofadr[item.joint]
             late_m = anchors.qpos_lag_s[dof] * played.qvel[1:, dof : dof + 3]
-            objects_m = max(objects_m, float(np.abs(off[:, qpos : qpos + 3] - late_m).max()))
+            objects_m = np.maximum(objects_m, np.abs(off[:, qpos : qpos + 3] - late_m).max(axis=1))
         return Misfit(off[:, layout.qpos_of(layout.arm_joints)], fingers_mm, objects_m)
 
     def _choose(
         self,
         guesses: Iterable[HiddenState],
         score: Callable[[Misfit], float],
-        floor: float,
         margin: float = _CLEARLY_BETTER,
     ) -> None:
         to_beat = score(self._misfit) / margin
         for guess in guesses:
-            if score(self._misfit) <= floor:
+            if score(self._misfit) == 1:
                 return
             misfit = self._measure(guess)
             if score(misfit) < to_beat:
@@ -115,9 +135,7 @@ class _Search:
             replace(self._hidden, built_at_qpos=qpos, starts_from_built_pose=is_cached)
             for qpos, is_cached in self._starts[1:]
         ]
-        # All three are common, so the best simply wins. The sum keeps one bad step from deciding.
-        floor = _ARM_FLOOR_RAD * len(self._actions)
-        self._choose(guesses, lambda m: np.abs(m.arm_rad).max(axis=1).sum(), floor, margin=1)
+        self._choose(guesses, Misfit.arms, margin=1)  # all three are common: the best simply wins
 
     def _choose_era_and_grippers(self) -> None:
         first = self._hidden
@@ -125,11 +143,11 @@ class _Search:
         bases = [first]
         if across is not None:
             bases.append(replace(first, era=across, native_collisions=across.native_collisions))
-        self._choose(bases[1:], lambda misfit: max(misfit.fingers_mm), _FINGER_FLOOR_MM)
+        self._choose(bases[1:], Misfit.grippers)
         for base in bases:
-            if max(self._misfit.fingers_mm) > _FINGER_FLOOR_MM:
+            if self._misfit.grippers() > 1:
                 guess = replace(base, gripper_commands=self._gripper_commands(base))
-                self._choose([guess], lambda misfit: max(misfit.fingers_mm), _FINGER_FLOOR_MM)
+                self._choose([guess], Misfit.grippers)
         # With position-only control, the releases also hold different rotations.
         guesses = [
             replace(self._hidden, era=era)
@@ -137,7 +155,7 @@ class _Search:
             if era.composite == self._hidden.era.composite
             and era.position_only_rotation != self._hidden.era.position_only_rotation
         ]
-        self._choose(guesses[:1], lambda misfit: misfit.worst_arm_rad, _ARM_FLOOR_RAD)
+        self._choose(guesses[:1], Misfit.arms)
 
     def _gripper_commands(self, base: HiddenState) -> tuple[float, ...]:
         """A command moves in whole actions from 0 or a limit, so only a few values can occur."""
@@ -154,8 +172,12 @@ class _Search:
         best = [(np.inf, 0.0)] * len(grippers)
         for value in sorted(set(values[np.abs(values) <= 1]), key=lambda v: (abs(v) < 1, abs(v))):
             misfit = self._measure(replace(base, gripper_commands=(value,) * len(grippers)))
-            best = [min(old, (mm, value)) for old, mm in zip(best, misfit.fingers_mm, strict=True)]
-            if max(best)[0] <= _FINGER_FLOOR_MM:
+            scores = misfit.each_gripper()
+            best = [
+                (score, value) if score < old[0] else old
+                for old, score in zip(best, scores, strict=True)
+            ]
+            if max(best)[0] == 1:
                 break
         return tuple(float(value) for _, value in best)
 
@@ -165,6 +187,12 @@ class _Search:
         It is kept only if it makes the first steps exact, which faulty actions do not allow.
         """
         if self._misfit.worst_arm_rad <= _ARM_FLOOR_RAD or len(self._actions) < FIT_STEPS:
+            return False
+        # Another cached pose looks just like another first action. Only a redundant arm can tell
+        # them apart: that pose would be its null-space target too, and show in the later steps.
+        is_redundant = all(len(arm.joints) > 6 for arm in self._layout.arms)
+        later_rad = np.abs(self._misfit.arm_rad[1:]).max()
+        if is_cached and is_redundant and later_rad < _ARM_FLOOR_RAD / 10:
             return False
         indices = self._layout.qpos_of(self._layout.arm_joints)
         fits_goal = not is_cached and not self._hidden.era.composite

@@ -28,6 +28,8 @@ class Replayer:
         self.fit = fit_hidden_state(episode, simulator, self.log)
         self.assumed = [*episode.assumed, *notes, *self.log.assumed, *self.fit.assumed]
         self.unchecked = [*episode.unchecked, *self.log.unchecked]
+        if self.fit.posture_is_estimated and self.fit.hidden.starts_from_built_pose:
+            self.unchecked.append("the first action: the fitted pose could stand in for it")
 
     def _check_action_width(self) -> None:
         width, expected = self.episode.actions.shape[1], len(self.simulator.action_low)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import mujoco
+from PIL import Image
 
 from replay.errors import Unreadable, Unverifiable
 from replay.sim.assets import find_asset
@@ -106,6 +107,9 @@ def _link_textures(spec: mujoco.MjSpec, asset_dirs: tuple[Path, ...], visuals: b
         file = find_asset(texture.file, asset_dirs) if visuals and texture.file else None
         if file:
             texture.file = str(file)
+            with Image.open(file) as image:  # a cube's must be square, and some no longer are
+                if image.width != image.height and max(texture.gridsize) == 1:
+                    texture.type = mujoco.mjtTexture.mjTEXTURE_2D
         elif not visuals or texture.file or any(texture.cubefiles):
             dropped.add(texture.name)
             spec.delete(texture)

@@ -1,5 +1,9 @@
 """Drawing a state, with another laid over it as a ghost."""
 
+import atexit
+import weakref
+from typing import Any
+
 import mujoco
 import numpy as np
 
@@ -29,7 +33,6 @@ def points_of_interest_m(*runs: Kinematics) -> Floats:
 
 class Renderer:
     def __init__(self, setup: Setup, in_view_m: Floats) -> None:
-        self._gl = make_context(WIDTH, HEIGHT)
         spec = load_spec(scene_xml(setup), setup.asset_dirs, visuals=True)
         model = self._model = compile_spec(spec)
         model.geom_group[model.geom_type == int(mujoco.mjtGeom.mjGEOM_PLANE)] = VISUAL_GROUP
@@ -43,7 +46,10 @@ class Renderer:
         self._options = mujoco.MjvOption()
         self._options.geomgroup[:] = [group in (VISUAL_GROUP, 2) for group in range(6)]
         self._options.sitegroup[:] = self._options.tendongroup[:] = 0
+        self._gl = make_context(WIDTH, HEIGHT)
         self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
+        self.close = weakref.finalize(self, _free, self._gl, self._context)
+        atexit.register(self.close)  # before mujoco's own handler takes the display away
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
 
         low_m, high_m = in_view_m.min(axis=0), in_view_m.max(axis=0)
@@ -89,7 +95,8 @@ class Renderer:
         mujoco.mjr_readPixels(image, depth if is_ghost else None, viewport, self._context)
         return image[::-1].copy(), depth[::-1].astype(np.float64)
 
-    def close(self) -> None:
-        self._gl.make_current()
-        self._context.free()
-        self._gl.free()
+
+def _free(gl: Any, context: mujoco.MjrContext) -> None:
+    gl.make_current()
+    context.free()
+    gl.free()

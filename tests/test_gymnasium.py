@@ -1,0 +1,139 @@
+import gymnasium
+import h5py
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+
+import replay
+from replay.assessment import assess
+from replay.environments.catalog import builtin_environments
+from tests import recorder
+from tests.helpers import HUMAN, first_episode, run_python
+
+
+def play(wrapper):
+    observations, infos = ([value] for value in wrapper.reset())
+    truncated = False
+    while not truncated:
+        observation, _, _, truncated, info = wrapper.step()
+        observations.append(observation)
+        infos.append(info)
+    return observations, infos
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("task", [env.robosuite_task for env in builtin_environments()])
+def test_registered_environments_pass_the_checker(task):
+    with gymnasium.make(f"replay/{task}-v0", render_mode="rgb_array") as env:
+        check_env(env.unwrapped, skip_render_check=task != "Lift")
+        starts = [env.reset(seed=seed)[0]["qpos"] for seed in (1, 2)]
+    assert not np.array_equal(*starts)
+
+
+@pytest.mark.parametrize("imports", ["replay, gymnasium", "gymnasium, replay"])
+def test_registration_in_either_order(imports):
+    done = run_python("-c", f"import {imports}; print(gymnasium.spec('replay/Lift-v0').id)")
+    assert done.stdout.strip() == "replay/Lift-v0", done.stderr
+
+
+def test_a_registered_environment_moves_as_robosuites_does():
+    theirs, ours = recorder.make("Stack"), gymnasium.make("replay/Stack-v0")
+    start = ours.reset(seed=0)[0]["qpos"]
+    theirs.reset()
+    theirs.sim.data.qpos[:] = start
+    theirs.robots[0].part_controllers["right"].update_initial_joints(start[:7])
+    for action in np.random.default_rng(0).uniform(-1, 1, (10, 7)):
+        theirs.step(action)
+        qpos = ours.step(action)[0]["qpos"]
+    np.testing.assert_allclose(qpos, theirs.sim.data.qpos, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("path", "task"),
+    [("robosuite/can-mg.hdf5", None), (HUMAN, "PickPlaceCan"), ("robosuite/lift-ph.hdf5", "Lift")],
+)
+def test_stepping_is_the_whole_episode_call(data, path, task):
+    episode = first_episode(data / path)
+    env = gymnasium.make(f"replay/{task}-v0") if task else replay.make_env(episode)
+    wrapper, whole = replay.ReplayWrapper(env, episode), assess(episode)
+    for _ in range(2):
+        observations, infos = play(wrapper)
+        np.testing.assert_array_equal([o["qpos"] for o in observations], whole.trajectory.qpos)
+    for kind, errors in whole.result.open_loop.items():
+        assert max(info["error"].get(kind, 0) for info in infos[1:]) == pytest.approx(errors.max)
+
+
+def test_info_holds_the_log_and_a_callers_action_leaves_it(data):
+    path = data / "robosuite/lift-ph.hdf5"
+    episode = first_episode(path)
+    wrapper = replay.ReplayWrapper(replay.make_env(episode), episode)
+    wrapper.reset()
+    assert wrapper.step()[-1]["error"]["eef_position_mm"] < 1e-3
+    info = wrapper.step(np.array([-1, 0, 0, 0, 0, 0, -1]))[-1]
+    with h5py.File(path) as file:
+        logged_m = file["data/demo_0/obs/robot0_eef_pos"][2]
+    np.testing.assert_allclose(info["logged"]["robot0_eef_position_m"], logged_m)
+    apart_mm = 1000 * np.linalg.norm(info["reproduced"]["robot0_eef_position_m"] - logged_m)
+    assert apart_mm > 3
+    assert (info["step"], info["error"]["eef_position_mm"]) == (2, pytest.approx(apart_mm))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # that it is a wrapper, and has no spec
+def test_the_wrapper_passes_the_checker(stock):
+    episode = first_episode(stock())
+    with replay.ReplayWrapper(replay.make_env(episode), episode) as wrapper:
+        check_env(wrapper)
+        assert wrapper.render().shape == (480, 640, 3)
+
+
+def test_misuse_is_named(stock):
+    episode = first_episode(stock())
+    wrapper = replay.ReplayWrapper(replay.make_env(episode), episode)
+    with pytest.raises(gymnasium.error.ResetNeeded):
+        wrapper.step()
+    wrapper.reset()
+    with pytest.raises(replay.ReplayError, match="7 finite numbers"):
+        wrapper.step(np.zeros(6))
+    play(wrapper)
+    with pytest.raises(gymnasium.error.ResetNeeded):
+        wrapper.step()
+    with pytest.raises(replay.ReplayError, match="other robots or objects"):
+        replay.ReplayWrapper(gymnasium.make("replay/Stack-v0"), episode)
+    with pytest.raises(replay.ReplayError, match="ReplayWrapper takes"):
+        replay.ReplayWrapper(gymnasium.make("CartPole-v1"), episode)
+
+
+def test_a_users_robosuite_environment(stock):
+    episode, env = first_episode(stock()), recorder.make("Lift", seed=5)
+    wrapper = replay.ReplayWrapper(env, episode)
+    with h5py.File(stock()) as file:
+        logged_m = file["data/demo_0/obs/robot0_eef_pos"][()]
+    for _ in range(2):
+        observations, infos = play(wrapper)
+        np.testing.assert_allclose(
+            [o["robot0_eef_pos"] for o in observations[:-1]], logged_m, atol=1e-6
+        )
+        np.testing.assert_allclose(
+            env.sim.data.qpos, assess(episode).trajectory.qpos[-1], atol=1e-5
+        )
+        assert wrapper.render().std() > 10
+        env.reset()
+    assert wrapper.observation_space.contains(observations[3])
+    assert infos[-2]["error"]["object_position_mm"] < 0.01
+
+
+def test_a_users_environment_keeps_its_own_controller(stock):
+    env = recorder.make("Lift", controller_configs=recorder.controller_config(kp=100))
+    _, infos = play(replay.ReplayWrapper(env, first_episode(stock())))
+    assert infos[10]["error"]["eef_position_mm"] > 5
+
+
+def test_an_old_recording_in_a_users_gym_wrapper(data):
+    from robosuite.wrappers import GymWrapper
+
+    env = GymWrapper(recorder.make("Lift"), keys=["robot0_eef_pos", "cube_pos"])
+    observations, infos = play(
+        replay.ReplayWrapper(env, first_episode(data / "robosuite/lift-ph.hdf5"))
+    )
+    assert {observation.shape for observation in observations} == {(6,)}
+    assert infos[30]["error"]["eef_position_mm"] < 0.1

@@ -1,0 +1,213 @@
+"""Every check has to catch its fault."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import replay
+from tests.faults import (
+    copy_hdf5,
+    copy_rlds,
+    first_rows,
+    gripper_flipped,
+    late,
+    object_moved,
+    row_removed,
+    scaled,
+    without,
+)
+from tests.helpers import HUMAN, ROBOMIMIC_RLDS, SAC, TWO_PANDAS, convention, first, mentions
+
+# For each recording: a row in mid-motion, and where the object's position starts in qpos.
+REAL = {
+    HUMAN: (17, None),
+    SAC: (10, None),
+    ROBOMIMIC_RLDS: (75, 30),
+    "robosuite/can-mg.hdf5": (75, 30),
+    "robosuite/lift-ph.hdf5": (25, 9),
+    "robosuite/lift-mh-images.hdf5": (20, 9),
+    "robosuite/lift-1.4.hdf5": (150, 9),
+    "robosuite/two-arm-handover.hdf5": (60, 18),
+}
+STOCK = {
+    "lift": ({}, 9),
+    "can": ({"task": "PickPlaceCan"}, 30),
+    "square": ({"task": "NutAssemblySquare"}, 9),
+    "two arms": ({"task": "TwoArmLift", "robots": TWO_PANDAS}, 18),
+    "absolute": ({"controller": {"input_type": "absolute"}}, 9),
+    "Sawyer, whose base always rubs": ({"robots": ["Sawyer"]}, 9),
+    "UR5e": ({"robots": ["UR5e"]}, 12),
+    "Jaco": ({"robots": ["Jaco"]}, 13),
+}
+THROUGHOUT = {"scaled": scaled(0.97), "late": late, "gripper flipped": gripper_flipped}
+
+
+def planted(source, *faults, **options):
+    if source.is_dir():
+        return first(copy_rlds(source, Path("faulty"), *faults), **options)
+    return first(copy_hdf5(source, "faulty.hdf5", first_rows(200), *faults), **options)
+
+
+@pytest.fixture(params=[*REAL, *STOCK])
+def recording(request):
+    if request.param in REAL:
+        return request.getfixturevalue("data") / request.param, *REAL[request.param]
+    options, object_qpos = STOCK[request.param]
+    return request.getfixturevalue("stock")(**options), 47, object_qpos  # 47 is during the carry
+
+
+def test_the_copy_alone_is_sound(recording):
+    assert planted(recording[0]).verdict in ("reproduced", "drifted")
+
+
+@pytest.mark.parametrize("fault", THROUGHOUT)
+def test_faults_throughout(recording, fault):
+    assert planted(recording[0], THROUGHOUT[fault]).verdict == "mismatched"
+
+
+def test_a_removed_row(recording):
+    source, row, _ = recording
+    episode = planted(source, row_removed(row))
+    assert (episode.verdict, episode.first_divergence) == ("mismatched", row)
+
+
+def test_a_moved_object(recording):
+    source, row, object_qpos = recording
+    episode = planted(source, object_moved(row, object_qpos))
+    assert (episode.verdict, episode.first_divergence) == ("mismatched", row)
+
+
+def test_an_object_moved_for_one_row_of_a_grasp(stock):
+    episode = planted(stock(), object_moved(50, 9, rows=1))
+    assert (episode.verdict, episode.first_divergence) == ("mismatched", 50)
+    assert episode.contact.between == ("robot0's gripper", "cube")
+
+
+def test_a_removed_row_among_those_that_hidden_state_is_fitted_on(data):
+    episode = planted(data / SAC, row_removed(3))
+    assert (episode.verdict, episode.first_divergence) == ("mismatched", 3)
+
+
+def test_a_row_removed_at_rest_shows_in_the_clock(data):
+    episode = planted(data / "robosuite/lift-1.4.hdf5", row_removed(9, hide_in_clock=False))
+    assert (episode.verdict, episode.first_divergence) == ("mismatched", 9)
+
+
+def add(column, amount, rows=slice(20, None), axis=0):
+    def fault(columns):
+        columns[column][rows, axis] += amount
+
+    return fault
+
+
+def test_a_wrong_first_action_is_not_absorbed_by_the_fit(stock):
+    episode = planted(stock(), add("actions", -0.3, rows=0))
+    assert (episode.verdict, episode.first_divergence) == ("mismatched", 1)
+
+
+def test_a_wrong_scale_only_while_carrying(stock):
+    def fault(columns):
+        columns["actions"][42:62, :3] *= 0.95
+
+    assert planted(stock(), fault).verdict == "mismatched"
+
+
+def test_an_object_that_creeps_untouched(stock):
+    creep = add("states", 0.0008 * np.arange(15), rows=slice(5, 20), axis=10)
+    episode = planted(stock(), first_rows(20), without("obs"), creep)
+    assert episode.verdict == "mismatched"
+    assert "no contact or limit" in episode.reason
+
+
+def test_a_door_that_jumps(stock):
+    episode = planted(stock("Door"), without("obs"), add("states", 0.3, axis=10))
+    assert (episode.verdict, episode.first_divergence) == ("mismatched", 20)
+    assert "Door_hinge" in episode.reason
+
+
+def test_a_fault_in_the_second_arm_alone(stock):
+    episode = planted(stock("TwoArmLift", robots=TWO_PANDAS), add("actions", 0.02, slice(None), 10))
+    assert episode.verdict == "mismatched"
+    assert "robot1" in episode.reason
+
+
+@pytest.mark.parametrize(
+    ("column", "axis"),
+    [
+        ("obs/robot0_eef_pos", 2),
+        ("obs/robot0_eef_quat", 1),
+        ("obs/robot0_joint_pos", 3),
+        ("obs/robot0_joint_pos_sin", 3),
+        ("obs/robot0_joint_vel", 3),
+        ("obs/robot0_gripper_qpos", 0),
+        ("obs/object", 0),
+        ("obs/object", 8),
+    ],
+)
+def test_an_observation_that_contradicts_the_states(data, column, axis):
+    episode = planted(data / "robosuite/lift-ph.hdf5", add(column, 0.003, axis=axis))
+    assert (episode.verdict, episode.first_divergence) == ("mismatched", 20)
+    assert f"contradicts itself: at step 20, '{column[4:]}" in episode.reason
+
+
+def test_next_observations_that_are_not_the_next(data):
+    episode = planted(data / "robosuite/lift-ph.hdf5", add("next_obs/robot0_eef_pos", 0.003))
+    assert (episode.verdict, episode.first_divergence) == ("mismatched", 21)
+
+
+@pytest.mark.parametrize(
+    "column",
+    ["Can_to_robot0_eef_pos", "Can_to_robot0_eef_quat", "object-state", "robot0_proprio-state"],
+)
+def test_a_derived_observation_that_contradicts_its_parts(data, column):
+    episode = planted(data / HUMAN, add(f"observation/{column}", 0.003, slice(7, None)))
+    assert (episode.verdict, episode.first_divergence) == ("mismatched", 7)
+    assert column in episode.reason
+
+
+def test_a_stale_relative_pose_is_still_checked(stock):
+    episode = planted(stock("PickPlaceCan"), add("obs/Can_to_robot0_eef_pos", 0.003))
+    assert (episode.verdict, episode.first_divergence) == ("mismatched", 20)
+
+
+@pytest.mark.parametrize("fault", THROUGHOUT)
+def test_open_loop_alone_catches_faults_before_contact(data, fault):
+    episode = planted(data / "robosuite/lift-ph.hdf5", THROUGHOUT[fault], open_loop_only=True)
+    assert episode.verdict == "mismatched"
+    assert mentions(episode.unchecked, "one-step")
+
+
+@pytest.mark.parametrize("fault", THROUGHOUT)
+def test_faults_through_stock_robosuite(stock, fault):
+    source = stock(steps=20, controller={"kind": "JOINT_POSITION"})
+    episode = planted(source, THROUGHOUT[fault])
+    assert (episode.verdict, episode.simulator) == ("mismatched", "robosuite")
+
+
+def test_a_pinned_era_is_not_refitted(data):
+    path = data / "robosuite/lift-1.4.hdf5"
+    assert first(path, config=convention('recorder.robosuite = "1.5"')).verdict == "mismatched"
+
+
+def test_one_faulty_episode_does_not_spoil_the_others(data):
+    def fault(columns):
+        if len(columns["actions"]) == 58:
+            late(columns)
+
+    report = replay.verify(copy_hdf5(data / "robosuite/lift-ph.hdf5", "a.hdf5", fault))
+    assert [episode.verdict for episode in report.episodes] == ["reproduced", "mismatched"]
+    assert report.exit_code == 1
+
+
+def test_success_is_reported_beside_the_logs(data):
+    episode = planted(data / "robosuite/lift-ph.hdf5", gripper_flipped)
+    assert (episode.success.logged, episode.success.replayed) == (True, False)
+
+
+def test_the_placed_tag_is_the_logs_success(data):
+    def tag(columns):
+        columns["tag:placed"][15] = 1
+
+    episode = planted(data / HUMAN, tag)
+    assert (episode.success.logged, episode.success.replayed) == (True, False)

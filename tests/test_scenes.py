@@ -1,0 +1,106 @@
+"""Recorded XML, its assets, and the cached stock scene."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from replay import quaternions
+from replay.sim.assets import find_asset
+from tests.faults import copy_hdf5
+from tests.helpers import HUMAN, first, run_python
+
+FINGER = "/x/robosuite/models/assets/grippers/meshes/panda_gripper/finger.stl"
+
+
+def with_mesh_at(source, mesh, recorded_path):
+    def move(xml):
+        moved, count = re.subn(rf'file="[^"]*/{mesh}"', lambda _: f'file="{recorded_path}"', xml)
+        assert count
+        return moved
+
+    return copy_hdf5(source, "a.hdf5", attributes={"model_file": move})
+
+
+@pytest.mark.parametrize("recorded", ["/lab/meshes/custom.stl", r"C:\lab\meshes\custom.stl"])
+def test_a_missing_collision_mesh_is_named_and_can_be_supplied(data, recorded):
+    file = with_mesh_at(data / "robosuite/lift-ph.hdf5", "finger.stl", recorded)
+    episode = first(file)
+    assert episode.verdict == "unverifiable"
+    assert "meshes/custom.stl" in episode.reason and "--assets" in episode.reason
+
+    Path("mine/deep").mkdir(parents=True)
+    shutil.copyfile(find_asset(FINGER, ()), "mine/deep/custom.stl")
+    assert first(file, assets="mine").verdict == "reproduced"
+
+
+def test_a_missing_visual_mesh_does_not_matter(data):
+    file = with_mesh_at(data / "robosuite/lift-ph.hdf5", "hand_vis.stl", "/lab/gone.stl")
+    assert first(file).verdict == "reproduced"
+
+
+def test_a_recorded_path_is_not_opened_even_where_it_exists(data, tmp_path):
+    shutil.copyfile(find_asset(FINGER, ()), tmp_path / "custom.stl")
+    file = with_mesh_at(data / "robosuite/lift-ph.hdf5", "finger.stl", tmp_path / "custom.stl")
+    assert first(file).verdict == "unverifiable"
+
+
+def test_a_users_mesh_replaces_a_stock_one_only_at_the_same_path(tmp_path):
+    for folder in ("namesake", "fork/grippers/meshes/panda_gripper"):
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "finger.stl").write_text("mine")
+    assert find_asset(FINGER, (tmp_path / "namesake",)) == find_asset(FINGER, ())
+    assert find_asset(FINGER, (tmp_path / "fork",)).read_text() == "mine"
+
+
+def test_a_model_cannot_include_other_files(data):
+    def include(xml):
+        return xml.replace("<asset>", '<include file="other.xml"/><asset>')
+
+    source = data / "robosuite/lift-ph.hdf5"
+    assert (
+        "<include>" in first(copy_hdf5(source, "a.hdf5", attributes={"model_file": include})).reason
+    )
+
+
+def heavy_imports(path, **environment):
+    script = (
+        "import sys, replay\n"
+        "assert replay.verify(sys.argv[1]).exit_code == 0\n"
+        "print(*(name for name in ('robosuite', 'tensorflow_datasets', 'tensorflow', 'OpenGL')"
+        " if name in sys.modules))"
+    )
+    done = run_python("-c", script, path, **environment)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+def test_a_file_with_its_own_xml_needs_neither_robosuite_nor_tfds(data):
+    assert heavy_imports(data / "robosuite/lift-ph.hdf5") == []
+
+
+def test_the_stock_scene_is_built_without_libgl_and_then_cached(data, tmp_path):
+    Path("broken").mkdir()
+    Path("broken/cv2.py").write_text("raise ImportError('libGL.so.1: cannot open')")
+    environment = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "PYTHONPATH": "broken"}
+    assert heavy_imports(data / HUMAN, **environment) == ["robosuite", "tensorflow_datasets"]
+    assert heavy_imports(data / HUMAN, **environment) == ["tensorflow_datasets"]
+
+    (scene,) = (tmp_path / "cache").glob("replay-harness/scenes/*")
+    os.truncate(scene, 100)
+    assert "robosuite" in heavy_imports(data / HUMAN, **environment)
+
+
+def test_quaternions_agree_with_scipy():
+    one, other = Rotation.random(200, 1), Rotation.random(200, 2)
+    vectors = np.random.default_rng(0).normal(size=(200, 3))
+    left, right = (quaternions.from_xyzw(rotation.as_quat()) for rotation in (one, other))
+    product = quaternions.multiply(quaternions.inverse(left), right)
+    expected = one.inv() * other
+    np.testing.assert_allclose(quaternions.rotate(product, vectors), expected.apply(vectors))
+    np.testing.assert_allclose(quaternions.angle_between_rad(left, -right), expected.magnitude())
+    assert quaternions.angle_between_rad(left, 1.1 * left).min() > 0.1
