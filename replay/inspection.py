@@ -14,10 +14,9 @@ from replay.errors import Unreadable, Unverifiable
 from replay.inputs import Reading
 from replay.quantity import Quantity
 from replay.readers.base import Record
-from replay.readers.dataset import Dataset, Entry
+from replay.readers.dataset import Dataset
 from replay.report.text import printable
 
-_LABELS_READ = 200  # for the masks; RLDS has to read an episode to learn them
 _CONTROLLER_KEYS = ("input_type", "input_ref_frame", "kp", "damping_ratio", "output_max")
 
 
@@ -33,7 +32,7 @@ def print_inspection(path: Path, reading: Reading, console: Console) -> bool:
         try:
             if entry is not None:
                 record = source.read(entry.index)
-                facts |= _contents(entry, record)
+                facts |= {"masks": ", ".join(source.mask_names()), "first episode": record.id}
                 convention = convention_for(record, reading.changes)
                 facts["convention"] = str(convention.preset)
                 columns = _columns(record, convention.columns, None)
@@ -53,12 +52,6 @@ def print_inspection(path: Path, reading: Reading, console: Console) -> bool:
         if columns is not None:
             console.print(columns, "")
     return is_readable
-
-
-def _contents(entry: Entry, record: Record) -> dict[str, str]:
-    labels = [entry.source.label(index) for index in range(min(len(entry.source), _LABELS_READ))]
-    masks = sorted({mask for label in labels for mask in label.masks})
-    return {"masks": ", ".join(masks), "first episode": record.id}
 
 
 def _recorder(episode: Episode) -> dict[str, str]:

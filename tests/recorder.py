@@ -121,11 +121,22 @@ def start_episode(env, start):
 
 
 def record(
-    path, task, robots=("Panda",), steps=70, episodes=1, start="xml", seed=0, rough=False, **kwargs
+    path,
+    task,
+    robots=("Panda",),
+    steps=70,
+    episodes=1,
+    start="xml",
+    seed=0,
+    rough=False,
+    nominal_rad=None,
+    **kwargs,
 ):
     """`rough` adds a strong tremor, and in half the episodes presses down after the grasp."""
     env = make(task, robots, seed, **kwargs)
     rng = np.random.default_rng(seed)
+    if nominal_rad:
+        env.hard_reset, env.robots[0].init_qpos = False, np.array(nominal_rad)
     with h5py.File(path, "w") as file:
         data = file.create_group("data")
         data.attrs["env_args"] = json.dumps(

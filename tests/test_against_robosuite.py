@@ -64,10 +64,17 @@ def test_joints_agree_until_the_first_contact(stock, case):
     assert np.abs(assessment.trajectory.qpos[:rows, joints] - logged).max() < 1e-5
 
 
-@pytest.mark.parametrize("start", ["other-reset", "settled"])
-def test_a_controller_built_in_a_pose_that_is_not_logged(stock, start):
-    episode = first(stock(start=start))
+OWN_POSE = [0, -0.16, 0, -2.44, 0, 2.23, 0.79]
+
+
+@pytest.mark.parametrize(
+    ("start", "nominal_rad"),
+    [("other-reset", None), ("settled", None), ("xml", OWN_POSE), ("settled", OWN_POSE)],
+)
+def test_a_controller_built_in_a_pose_that_is_not_logged(stock, start, nominal_rad):
+    episode = first(stock(start=start, nominal_rad=nominal_rad))
     assert episode.verdict == "reproduced"
+    assert mentions(episode.unchecked, "the first action") == (start != "settled")
     assert mentions(episode.assumed, "a fitted pose")
 
 

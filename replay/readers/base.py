@@ -37,6 +37,8 @@ class Source(Protocol):
 
     def __len__(self) -> int: ...
 
+    def mask_names(self) -> list[str]: ...
+
     def label(self, index: int) -> Label:
         """Never fails: a damaged episode still has a name."""
 

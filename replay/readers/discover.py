@@ -26,6 +26,9 @@ class DamagedSource:
     def __len__(self) -> int:
         return 1
 
+    def mask_names(self) -> list[str]:
+        return []
+
     def label(self, index: int) -> Label:
         return Label("")
 

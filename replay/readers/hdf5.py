@@ -59,6 +59,9 @@ class Hdf5Source:
     def __len__(self) -> int:
         return len(self._ids)
 
+    def mask_names(self) -> list[str]:
+        return list(self._masks)
+
     def label(self, index: int) -> Label:
         name = self._ids[index]
         return Label(name, frozenset(mask for mask, ids in self._masks.items() if name in ids))

@@ -101,6 +101,10 @@ class RldsSource:
     def __len__(self) -> int:
         return self._length
 
+    def mask_names(self) -> list[str]:
+        flags = [key for key, value in self.read(0).attributes.items() if isinstance(value, bool)]
+        return sorted({*flags, *(shard.split for shard in self._shards)})
+
     def label(self, index: int) -> Label:
         masks = {self._shard(index).split}
         try:

@@ -20,6 +20,7 @@ _OBJECT_FLOOR_M = 1e-6
 _CLEARLY_BETTER = 10.0
 _POSE_NOISE_RAD = 0.1  # five standard deviations of robosuite's start noise
 _GOAL_TURN_RAD = 0.9  # the most that one action can leave
+_SETTLING_S = 0.75  # recorders drop up to this much from the start of an episode
 _DERIVATIVE_STEP_RAD = 1e-4
 
 
@@ -74,6 +75,7 @@ class _Search:
             fingers = self._layout.qpos_of(arm.fingers)
             self._start[fingers] = self._layout.model.qpos0[fingers]
         self._nominal = simulator.nominal_qpos(self._start)
+        self._starts_late = episode.states is not None and episode.states[0, 0] > _SETTLING_S
         is_at_rest = not log.anchors.qvel[0].any()
         # Demonstration tools rebuild the scene from its XML, live recorders just reset it, and
         # some episodes are cut from longer ones.
@@ -91,7 +93,7 @@ class _Search:
         other = replace(self._hidden, native_collisions=not self._hidden.native_collisions)
         self._choose([other], Misfit.arms)
         self._choose([other], Misfit.objects)
-        is_estimated = any(self._estimate_start(is_cached) for is_cached in (False, True))
+        is_estimated = any(self._estimate_start(*guess) for guess in self._rough_starts())
         return Fit(
             self._hidden, self._describe(is_estimated), is_estimated, self._misfit.worst_arm_rad
         )
@@ -181,7 +183,16 @@ class _Search:
                 break
         return tuple(float(value) for _, value in best)
 
-    def _estimate_start(self, is_cached: bool) -> bool:
+    def _rough_starts(self) -> list[tuple[Floats, bool]]:
+        if np.abs(self._start - self._nominal).max() < _POSE_NOISE_RAD:
+            return [(self._nominal, False), (self._nominal, True)]
+        # Either the task has a nominal pose of its own, or the arm has long left robosuite's.
+        own = [(self._start, False), (self._start, True)]
+        return (
+            [(self._nominal, False), *own] if self._starts_late else [*own, (self._nominal, False)]
+        )
+
+    def _estimate_start(self, near_qpos: Floats, is_cached: bool) -> bool:
         """For a controller built in a pose that the log does not hold: another reset's.
 
         It is kept only if it makes the first steps exact, which faulty actions do not allow.
@@ -202,7 +213,7 @@ class _Search:
         )
 
         def guess(offsets_rad: Floats) -> HiddenState:
-            qpos = self._nominal.copy()
+            qpos = near_qpos.copy()
             qpos[indices] += offsets_rad[: len(indices)]
             turns = offsets_rad[len(indices) :].reshape(-1, 3) if fits_goal else None
             return replace(

@@ -73,7 +73,7 @@ ARM = np.dtype(
 )
 
 # Division by zero gives NaN, which MuJoCo reports as unstable physics.
-compiled = njit(error_model="numpy")
+compiled = njit(error_model="numpy", forceinline=True)
 
 
 @compiled
