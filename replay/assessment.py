@@ -1,7 +1,7 @@
 """Replaying one episode both ways and judging it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from replay.sim.kinematics import Kinematics
 from replay.sim.replayer import Replayer, make_replayer
 from replay.sim.success import solved
 
+_LOOSE_SAMPLING_ROWS = 2.0
 _WITHIN_REACH_M = 0.1  # of the tool, for an object whose true size is not known
 
 
@@ -54,7 +55,8 @@ def assess(episode: Episode, open_loop_only: bool = False, position: int = 0) ->
         steps = Steps(log.measurements, predicted, contacts, fidelity, _maybe_contact(replayer))
         findings = steps.findings(lambda: _variants(replayer))
         unchecked += [
-            f"small faults of {arm}: it is hardly ever free" for arm in steps.arms_hardly_free()
+            f"small faults of {arm}: it has too few steps without contact"
+            for arm in steps.arms_hardly_free()
         ]
     findings += _contradictions(replayer, unchecked)
 
@@ -113,9 +115,7 @@ def _fidelity(replayer: Replayer) -> Fidelity:
     linkages = {
         name for name, gripper in grippers.items() if gripper and gripper.varies_with_mujoco
     }
-    return Fidelity(
-        replayer.episode.precision, replayer.fit.posture_is_estimated, frozenset(linkages)
-    )
+    return Fidelity(replayer.log.precision, replayer.fit.posture_is_estimated, frozenset(linkages))
 
 
 def _maybe_contact(replayer: Replayer) -> Flags:
@@ -134,14 +134,19 @@ def _maybe_contact(replayer: Replayer) -> Flags:
 def _contradictions(replayer: Replayer, unchecked: list[str]) -> list[Finding]:
     episode, simulator = replayer.episode, replayer.simulator
     against = "the other observations" if episode.states is None else "the stored states"
-    found = [contradiction(copy, episode.precision, against) for copy in replayer.log.duplicates]
+    duplicates = replayer.log.duplicates
+    found = [contradiction(duplicate, against) for duplicate in duplicates]
     if any(found) and not _has_whole_period(replayer):
-        unchecked.append("the observations: at this rate robosuite samples them between actions")
-        found = []
+        unchecked.append("the observations' timing: at this rate robosuite samples between actions")
+        found = [
+            contradiction(replace(duplicate, slack_share=_LOOSE_SAMPLING_ROWS), against)
+            for duplicate in duplicates
+            if duplicate.kind != "joint_velocities"
+        ]
     if episode.states is not None:
         timestep_s = simulator.layout.model.opt.timestep
         times_s = episode.states[:, 0]
-        slack_s = timestep_s / 2 + 2 * episode.precision * np.abs(times_s).max()
+        slack_s = timestep_s / 2 + 2 * episode.states_precision * np.abs(times_s).max()
         found.append(clock_gap(times_s, simulator.physics_steps * timestep_s, slack_s))
     return [finding for finding in found if finding is not None]
 
@@ -173,7 +178,9 @@ def _success(replayer: Replayer, replayed: Kinematics, unchecked: list[str]) -> 
     is_solved = solved(replayed)
     logged = replayer.episode.success
     if is_solved is None:
-        unchecked.append("task success: no rule is known for this task")
+        has_rule = replayer.episode.setup.environment.success is not None
+        why = "the model lacks the task's objects" if has_rule else "no rule is known for this task"
+        unchecked.append(f"task success: {why}")
         return Success(logged=logged)
     if logged is None and (in_log := solved(replayer.log.states)) is not None:
         logged = bool(in_log.any())

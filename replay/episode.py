@@ -11,6 +11,9 @@ from replay.environments.schema import Environment, Era
 from replay.errors import ReplayError, choices_hint
 from replay.quantity import Quantity
 
+# Nothing counts as finer: TFDS stores its float64 features with this precision.
+FLOAT32_PRECISION = 2.0**-23
+
 
 @dataclass(frozen=True)
 class Signal:
@@ -19,6 +22,7 @@ class Signal:
     name: str
     quantity: Quantity
     values: Floats  # (rows, width)
+    precision: float = FLOAT32_PRECISION  # relative, of the stored numbers
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class Episode:
     signals: tuple[Signal, ...] = field(repr=False)
     states: Floats | None = field(repr=False)  # (rows, time + qpos + qvel)
     tolerances: Tolerances = field(repr=False)
-    precision: float = field(repr=False)  # relative, of the coarsest stored number type
+    states_precision: float = field(repr=False)
     success: bool | None = field(repr=False)  # as the log has it
     assumed: tuple[str, ...] = field(repr=False)
     unchecked: tuple[str, ...] = field(repr=False)

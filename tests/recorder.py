@@ -99,7 +99,7 @@ def start_episode(env, start):
     """The ways in which recorders begin, each of which leaves other hidden state behind."""
     observation = env.reset()
     xml, state = env.sim.model.get_xml(), env.sim.get_state().flatten()
-    if start == "reset":
+    if start in ("reset", "forced at each step"):
         return xml, observation
     if start == "settled":
         for _ in range(7):
@@ -153,6 +153,8 @@ def record(
             tremor = 0
             for step in range(steps):
                 action = choose_action(env, step / steps, phases)
+                if start == "forced at each step":
+                    observation = env._get_observations(force_update=True)
                 if rough:
                     tremor = 0.7 * tremor + rng.normal(0, 0.09 * phases[0], len(action))
                     action[2] -= 0.7 * (phases[1] > 3 and step > 0.55 * steps)

@@ -38,6 +38,9 @@ CASES = {
         },
     },
     "a rate that is no whole number of physics steps": {"control_freq": 30},
+    "the same with relative poses": {"task": "PickPlaceCan", "control_freq": 30},
+    "forced updates": {"task": "NutAssemblySquare", "start": "forced at each step"},
+    "forced updates, can": {"task": "PickPlaceCan", "start": "forced at each step"},
     "live": {"task": "PickPlaceCan", "start": "reset"},
     "live, with a gripper that weighs less": {"robots": ["IIWA"], "start": "reset"},
     "sampled a physics step early": {"task": "PickPlaceCan", "start": "forced"},
@@ -141,6 +144,11 @@ def test_observations_alone(stock, dropped):
     episode = first(file)
     assert episode.verdict in SOUND
     assert episode.one_step["eef_position_mm"].median < 1e-3
+
+
+def test_a_door_from_observations_alone(stock):
+    episode = first(copy_hdf5(stock("Door"), "a.hdf5", without("states")))
+    assert episode.verdict in SOUND
 
 
 def test_the_era_is_fitted_where_nothing_shows_it(stock):

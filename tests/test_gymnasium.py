@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import gymnasium
 import h5py
 import numpy as np
@@ -84,6 +87,26 @@ def test_the_wrapper_passes_the_checker(stock):
     with replay.ReplayWrapper(replay.make_env(episode), episode) as wrapper:
         check_env(wrapper)
         assert wrapper.render().shape == (480, 640, 3)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+def test_a_copy_goes_on_by_itself(clone):
+    env, action = gymnasium.make("replay/Lift-v0").unwrapped, np.full(7, 0.5)
+    env.reset(seed=0)
+    env.step(action)
+    other = clone(env)
+    expected = env.step(action)[0]["qpos"]
+    del env
+    np.testing.assert_allclose(other.step(action)[0]["qpos"], expected, atol=1e-12)
+
+
+def test_a_users_environment_is_neither_copied_nor_given_another_task(stock):
+    episode = first_episode(stock())
+    with pytest.raises(replay.ReplayError, match="other robots or objects"):
+        replay.ReplayWrapper(recorder.make("Stack"), episode)
+    wrapper = replay.ReplayWrapper(recorder.make("Lift"), episode)
+    with pytest.raises(replay.ReplayError, match="cannot be copied"):
+        copy.deepcopy(wrapper)
 
 
 def test_misuse_is_named(stock):

@@ -166,6 +166,27 @@ def test_a_derived_observation_that_contradicts_its_parts(data, column):
     assert column in episode.reason
 
 
+def test_loose_sampling_does_not_excuse_a_wrong_observation(stock):
+    episode = planted(stock(control_freq=30), add("obs/cube_pos", 0.02))
+    assert (episode.verdict, episode.first_divergence) == ("mismatched", 20)
+
+
+@pytest.mark.parametrize("column", ["actions", "obs/robot0_joint_vel", "obs/extra"])
+def test_one_coarse_column_does_not_widen_the_others_bars(data, column):
+    def coarsen(columns):
+        columns[column] = columns.get(column, columns["rewards"]).astype(np.float16)
+
+    source = data / "robosuite/lift-ph.hdf5"
+    assert planted(source, without("next_obs"), coarsen).verdict == "reproduced"
+    for fault in (scaled(0.97), add("obs/robot0_eef_pos", 0.003)):
+        assert planted(source, without("next_obs"), fault, coarsen).verdict == "mismatched"
+
+
+def test_a_wrong_scale_in_three_steps(data):
+    episode = planted(data / "robosuite/lift-ph.hdf5", first_rows(4), scaled(0.97))
+    assert episode.verdict == "mismatched"
+
+
 def test_a_stale_relative_pose_is_still_checked(stock):
     episode = planted(stock("PickPlaceCan"), add("obs/Can_to_robot0_eef_pos", 0.003))
     assert (episode.verdict, episode.first_divergence) == ("mismatched", 20)

@@ -146,7 +146,14 @@ def test_coarser_numbers_are_not_blamed(lift, dtype):
     def store(columns):
         columns.update({name: values.astype(dtype) for name, values in columns.items()})
 
-    assert first(copy_hdf5(lift, "a.hdf5", store)).verdict in ("reproduced", "drifted")
+    episode = first(copy_hdf5(lift, "a.hdf5", store))
+    assert episode.verdict in ("reproduced", "drifted")
+    assert mentions(episode.unchecked, "float16") == (dtype is np.float16)
+
+
+def test_a_constant_among_the_observations(lift):
+    episode = first(copy_hdf5(lift, "a.hdf5", lambda columns: columns.update({"obs/goal": [3]})))
+    assert (episode.verdict, mentions(episode.unchecked, "goal")) == ("reproduced", True)
 
 
 def test_a_state_after_the_last_action_is_used(lift):

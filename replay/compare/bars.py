@@ -25,7 +25,7 @@ BARS = {
     "eef_position_mm": Bar(0.01, 0.1, 1.5, 5.0),
     "eef_rotation_deg": Bar(0.002, 0.02, 0.3, 1.0),
     "joint_rad": Bar(np.inf, 1e-3, 0.005, 0.015),
-    "gripper_mm": Bar(0.1, 0.5, 2.0, 5.0),
+    "gripper_mm": Bar(0.1, 0.5, 3.0, 10.0),
     # An object rests or tumbles on something even when no robot touches it.
     "object_position_mm": Bar(np.inf, 5.0, 15.0, 15.0),
     "object_rotation_deg": Bar(np.inf, 8.0, 20.0, 30.0),

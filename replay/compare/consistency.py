@@ -13,6 +13,7 @@ _BARS_SI = {"position": 5e-5, "rotation": 1e-3, "joint_velocities": 1e-3}
 _JOINT_BAR_SI = 1e-4
 _LARGEST_VALUE_SI = 8.0  # of a joint angle or a scene's coordinate; it scales a relative precision
 _INEXACT_FACTOR = 10
+_DETOUR_FACTOR = 1.5  # between two readings an object need not go straight
 
 
 @dataclass(frozen=True)
@@ -23,18 +24,24 @@ class Duplicate:
     kind: str
     logged: Floats
     implied: Floats
+    precision: float  # relative, of the coarser of the two
     # The share of a row's motion by which `implied` may be off, where it had to be extrapolated.
     slack_share: float = 0.0
+    # If the column may have been sampled at any time up to another reading: that reading.
+    latest: Floats | None = None
 
 
-def contradiction(duplicate: Duplicate, precision: float, against: str) -> Finding | None:
+def contradiction(duplicate: Duplicate, against: str) -> Finding | None:
     kind, implied = duplicate.kind, duplicate.implied
     errors = distance(kind, duplicate.logged, implied)
-    bar = np.full(len(errors), _BARS_SI.get(kind, _JOINT_BAR_SI) + _LARGEST_VALUE_SI * precision)
-    if duplicate.slack_share:
+    bar = np.full(len(errors), _BARS_SI.get(kind, _JOINT_BAR_SI))
+    if duplicate.slack_share or duplicate.latest is not None:
         motion = np.pad(distance(kind, implied[1:], implied[:-1]), 2)
         nearby = np.maximum.reduce([motion[:-3], motion[1:-2], motion[2:-1]])
         bar = _INEXACT_FACTOR * bar + duplicate.slack_share * nearby
+    if duplicate.latest is not None:
+        bar += _DETOUR_FACTOR * distance(kind, implied, duplicate.latest)
+    bar += _LARGEST_VALUE_SI * duplicate.precision
     rows = np.flatnonzero(errors > bar)
     if not len(rows):
         return None

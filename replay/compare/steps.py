@@ -68,8 +68,9 @@ class Steps:
                 np.flatnonzero(touch == Touch.FREE),
                 np.flatnonzero(touch != Touch.FREE),
             )
+            fewest_free = np.clip((len(free) - 1) / 2, 2, FEWEST_STEPS)  # for very short episodes
             for where, rows, limit, fewest, share in (
-                ("without", free, bar.persistent, FEWEST_STEPS, _PERSISTENT_SHARE),
+                ("without", free, bar.persistent, fewest_free, _PERSISTENT_SHARE),
                 ("in", touching, bar.contact, _FEWEST_CONTACT_STEPS, 0.5),
             ):
                 rows = rows[rows > 0]

@@ -9,7 +9,7 @@ from replay.arrays import Floats
 from replay.conventions.recorder import Evidence, find_setup, read_metadata
 from replay.conventions.schema import Columns, Convention
 from replay.conventions.signals import SignalDecoder
-from replay.episode import Episode, Signal
+from replay.episode import FLOAT32_PRECISION, Episode, Signal
 from replay.errors import Unreadable, Unverifiable, choices_hint
 from replay.readers.base import Record
 
@@ -30,6 +30,8 @@ def decode_episode(record: Record, convention: Convention, assets: Path | None =
     if states is not None:
         states = _finite(record, columns.states, states) if states.size else None
     observations = _group(record, columns.observations, _named(columns))
+    constants = [name for name, values in observations.items() if len(values) == 1 < len(actions)]
+    observations = {name: v for name, v in observations.items() if name not in constants}
     lengths = {name: len(values) for name, values in observations.items()}
     if states is not None:
         lengths[columns.states] = len(states)
@@ -50,17 +52,21 @@ def decode_episode(record: Record, convention: Convention, assets: Path | None =
     setup = find_setup(record, metadata, evidence, convention, assets, assumed)
     decoder = SignalDecoder(convention, setup)
     signals, unknown = decoder.decode({name: v[:rows] for name, v in observations.items()})
+    prefix = f"{columns.observations}/" if columns.observations else ""
+    signals = [
+        replace(s, precision=_precision(record, prefix + s.name.partition("[")[0])) for s in signals
+    ]
     signals += _next_signals(record, columns, decoder, signals, rows)
     for signal in signals:
         _finite(record, signal.name, signal.values)
 
-    prefix = f"{columns.observations}/"
     image_loaders = {
         name.removeprefix(prefix): loader
         for name, loader in record.image_loaders.items()
         if not name.startswith(f"{columns.next_observations}/")
     }
     unchecked = [f"{name}: its meaning or layout is not known" for name in unknown]
+    unchecked += [f"{name}: it has one row for the whole episode" for name in constants]
     if image_loaders:
         unchecked.append(f"images ({', '.join(image_loaders)})")
     if rows == len(actions):
@@ -72,7 +78,7 @@ def decode_episode(record: Record, convention: Convention, assets: Path | None =
         signals=tuple(signals),
         states=states,
         tolerances=convention.tolerances,
-        precision=_precision(record, columns),
+        states_precision=_precision(record, columns.states),
         success=_logged_success(record, columns, metadata.reward_scale),
         assumed=tuple(assumed),
         unchecked=tuple(unchecked),
@@ -141,10 +147,12 @@ def _next_signals(
     if following:
         _common_rows(record, {name: len(v) for name, v in following.items()}, rows - 1)
     first_rows = {signal.name: signal.values[:1] for signal in signals}
+    precisions = {signal.name: signal.precision for signal in signals}
     return [
         replace(
             signal,
             name=f"{columns.next_observations}/{signal.name}",
+            precision=precisions[signal.name],
             values=np.concatenate([first_rows[signal.name], signal.values[: rows - 1]]),
         )
         for signal in decoder.decode(following)[0]
@@ -152,14 +160,9 @@ def _next_signals(
     ]
 
 
-def _precision(record: Record, columns: Columns) -> float:
-    """Never finer than float32: TFDS stores its float64 features with that precision."""
-    dtypes = {
-        values.dtype
-        for name, values in record.columns.items()
-        if name in (columns.actions, columns.states) or name.startswith(f"{columns.observations}/")
-    }
-    return float(np.finfo(np.float16 if np.dtype(np.float16) in dtypes else np.float32).eps)
+def _precision(record: Record, column: str) -> float:
+    is_half = column in record.columns and record.columns[column].dtype == np.float16
+    return float(np.finfo(np.float16).eps) if is_half else FLOAT32_PRECISION
 
 
 def _logged_success(record: Record, columns: Columns, reward_scale: float | None) -> bool | None:

@@ -76,6 +76,9 @@ class TaskEnv(gymnasium.Env[Observation, Floats]):
         self.action_space = action_space_of(self._simulator)
         self.observation_space = _observation_space(self._simulator)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_renderer": None}
+
     def replayer_for(self, episode: Episode) -> Replayer:
         if self._replayer is None or self._replayer_episode is not episode:
             replayer = make_replayer(episode)

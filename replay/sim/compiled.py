@@ -104,6 +104,17 @@ class CompiledSimulator:
         if len(layout.arm_joints) + self._arms["finger_count"].sum() != model.nu:
             raise NotCompiled("a robot with more than arms and grippers")
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_physics": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy needs views into its own data, and `bind` resets the data that it is given."""
+        self.__dict__.update(state)
+        copied, self.data = self.data, mujoco.MjData(self.layout.model)
+        self._physics = bind(self.layout.model, self.data)
+        for name in ("qpos", "qvel", "qacc_warmstart"):
+            getattr(self.data, name)[:] = getattr(copied, name)
+
     def _describe_arm(self, record: Any, arm: Arm) -> None:
         model, count = self.layout.model, len(arm.joints)
         motors = {

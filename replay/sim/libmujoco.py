@@ -2,7 +2,7 @@
 
 import ctypes
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import mujoco
 import numpy as np
@@ -11,6 +11,7 @@ from numba import types
 from numpy.typing import NDArray
 
 from replay.arrays import Floats
+from replay.errors import ReplayError
 
 _PACKAGE = Path(mujoco.__file__).parent
 _LIBRARY = next(path for pattern in ("libmujoco*", "mujoco.dll") for path in _PACKAGE.glob(pattern))
@@ -47,6 +48,10 @@ class Physics(NamedTuple):
     # Scratch space.
     jacobian: Floats  # (6, nv)
     inertia: Floats  # (nv, nv)
+
+    def __reduce_ex__(self, protocol: Any) -> NoReturn:
+        # A copy of the addresses would step the original, or freed memory.
+        raise ReplayError("A replay through stock robosuite cannot be copied or pickled.")
 
 
 def bind(model: mujoco.MjModel, data: mujoco.MjData) -> Physics:

@@ -7,7 +7,7 @@ import numpy as np
 from replay.arrays import Floats
 from replay.compare.channels import Channel, Measurements
 from replay.compare.consistency import Duplicate
-from replay.episode import Episode, Signal
+from replay.episode import FLOAT32_PRECISION, Episode, Signal
 from replay.quantity import Quantity
 from replay.sim.anchors import logged_anchors, parked_objects
 from replay.sim.base import Simulator
@@ -50,6 +50,13 @@ class Log:
             else:
                 self.unchecked.append(f"{signal.name}: the model has nothing that matches it")
 
+        precisions = (
+            [episode.states_precision] if self._has_states else [s.precision for s in self._signals]
+        )
+        self.precision = max(precisions)
+        if self.precision > FLOAT32_PRECISION:
+            self.unchecked.append("faults of less than about 4 mm a step: the log is in float16")
+
         self.states = Kinematics(layout, self.anchors.qpos, self._velocities())
         self._lag = fit_lag(self.states, self._signals, LAGS if self._has_states else LAGS[:2])
         if self._lag.poses:
@@ -72,10 +79,12 @@ class Log:
         return {channel: probe.read(states) for channel, probe in self._probes.items()}
 
     def _velocities(self) -> Floats:
-        """Logged where they are; the arms' others are estimated, to tell the sampling lag."""
+        """Logged where they are. Other joints' are estimated, to undo the sampling lag."""
         layout, anchors = self._layout, self.anchors
-        joints = layout.arm_joints[~anchors.has_qvel[layout.dofs_of(layout.arm_joints)]]
-        self._estimates_velocities = bool(len(joints))
+        joints = np.array([*layout.arm_joints, *layout.articulations.values()])
+        joints = joints[~anchors.has_qvel[layout.dofs_of(joints)]]
+        self._estimates_arms = bool(np.isin(joints, layout.arm_joints).any())
+        self._estimates_any = bool(len(joints))
         period_s = self._physics_steps * layout.model.opt.timestep
         qvel = anchors.qvel.copy()
         estimate = np.gradient(anchors.qpos[:, layout.qpos_of(joints)], period_s, axis=0)
@@ -115,18 +124,25 @@ class Log:
         if quantity.kind == "joint_velocities" and lag:
             self.unchecked.append(f"{signal.name}: sampled between two stored states")
             return
-        is_stale = False
+        is_stale, latest = False, None
         if quantity.in_frame and may_be_stale:
             is_stale = fit_staleness(self.states.earlier(lag), signal)
             values[0] = np.nan  # zeros, or left over from before the episode
-        probe = Probe(quantity, lag, is_stale)
-        implied = probe.read(self.states)
-        is_inexact = lag > 1 or (lag == 1 and self._estimates_velocities)
+            # After forced updates, the object's previous sample falls between two rows.
+            latest = Probe(quantity, lag).read(self.states)
+        implied = Probe(quantity, lag, is_stale=latest is not None).read(self.states)
         # An arm's speed changes little within a physics step, but an object's can on impact.
         is_robot = quantity.of.startswith("robot") and quantity.reference is None
+        is_inexact = (
+            lag > 1 or (lag == 1 and (self._estimates_arms if is_robot else self._estimates_any))
+        )
         slack_share = (lag / self._physics_steps if is_robot else 1.0) if is_inexact else 0.0
-        self.duplicates.append(Duplicate(signal.name, quantity.kind, values, implied, slack_share))
+        precision = max(self.precision, signal.precision)
+        self.duplicates.append(
+            Duplicate(signal.name, quantity.kind, values, implied, precision, slack_share, latest)
+        )
         if quantity.reference and not any(p.quantity == quantity for p in self._probes.values()):
             unit = "mm" if quantity.kind == "position" else "deg"
             channel = Channel(f"derived_{quantity.kind}_{unit}", signal.name)
-            self._probes[channel], self.measurements[channel] = probe, values
+            self._probes[channel] = Probe(quantity, lag, is_stale)
+            self.measurements[channel] = values

@@ -7,6 +7,7 @@ from typing import Any
 import mujoco
 
 from replay.episode import Setup
+from replay.errors import Unverifiable
 from replay.sim.scene import compile_spec, load_spec
 from replay.sim.stock_scene import scene_xml
 
@@ -21,7 +22,14 @@ def xml_for_stock(env: Any, setup: Setup, visuals: bool) -> str:
         )
         xml = re.sub(r'(?<=["\s])mount(\d+)_', r"fixed_mount\1_", xml)
     spec = load_spec(xml, setup.asset_dirs, visuals)
-    _add_missing_names(spec, ElementTree.fromstring(env.model.get_xml()))
+    expected = ElementTree.fromstring(env.model.get_xml())
+    joints = {joint.get("name", "") for joint in expected.iterfind("worldbody//joint[@name]")}
+    if missing := sorted(joints - {joint.name for joint in spec.joints}):
+        raise Unverifiable(
+            f"The episode has other robots or objects than robosuite's {type(env).__name__}: it "
+            f"lacks the joint {missing[0]}."
+        )
+    _add_missing_names(spec, expected)
     compile_spec(spec)
     return str(spec.to_xml())
 

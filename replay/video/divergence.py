@@ -3,6 +3,7 @@
 import re
 from contextlib import closing
 from pathlib import Path
+from typing import Any, cast
 
 import imageio.v2 as imageio
 import numpy as np
@@ -38,7 +39,7 @@ def write_divergence_video(assessment: Assessment, file: Path) -> None:
     ):
         for row, logged_qpos in enumerate(logged.qpos):
             scene = renderer.draw(trajectory.qpos[row], logged_qpos)
-            writer.append_data(caption.under(scene, row))
+            cast(Any, writer).append_data(caption.under(scene, row))
 
 
 class _Caption:
