@@ -34,7 +34,7 @@ TASKS = {
 EPISODES, STEPS, REPEATS = 4, 150, 3
 
 
-def median_seconds(*calls, repeats=REPEATS):
+def typical_seconds(*calls, repeats=REPEATS, pick=statistics.median):
     """The calls take turns, so that a busy spell of the machine hits them alike."""
     times = [[] for _ in calls]
     for _ in range(repeats):
@@ -42,7 +42,7 @@ def median_seconds(*calls, repeats=REPEATS):
             start = time.perf_counter()
             call()
             own.append(time.perf_counter() - start)
-    return [statistics.median(own) for own in times]
+    return [pick(own) for own in times]
 
 
 def stock_playback(env, path):
@@ -89,15 +89,18 @@ def stepping_against_rollout(path):
         wrapper.step()
     controls, bare_data = np.array(controls), mujoco.MjData(model)
 
-    ours, bare = median_seconds(
-        replayer.open_loop, lambda: rollout.rollout(model, bare_data, start, controls), repeats=9
+    ours, bare = typical_seconds(
+        replayer.open_loop,
+        lambda: rollout.rollout(model, bare_data, start, controls),
+        repeats=40,
+        pick=min,
     )
     return ours / bare, 1000 * ours / len(actions)
 
 
 def command_seconds(*arguments):
     command = [Path(sys.executable).with_name("replay"), *arguments]
-    return median_seconds(
+    return typical_seconds(
         lambda: subprocess.run(command, capture_output=True, check=True), repeats=5
     )[0]
 
@@ -106,7 +109,7 @@ def measure(task, robots, folder):
     path = recorder.record(folder / f"{task}.hdf5", task, robots, STEPS, EPISODES)
     env = recorder.make(task, robots)
     verify(path, False)  # compiles, if it has to
-    stock, open_loop, both = median_seconds(
+    stock, open_loop, both = typical_seconds(
         lambda: stock_playback(env, path), lambda: verify(path, True), lambda: verify(path, False)
     )
     overhead, ms_per_action = stepping_against_rollout(path)

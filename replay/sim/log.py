@@ -133,8 +133,8 @@ class Log:
         implied = Probe(quantity, lag, is_stale=latest is not None).read(self.states)
         # An arm's speed changes little within a physics step, but an object's can on impact.
         is_robot = quantity.of.startswith("robot") and quantity.reference is None
-        is_inexact = (
-            lag > 1 or (lag == 1 and (self._estimates_arms if is_robot else self._estimates_any))
+        is_inexact = lag > 1 or (
+            lag == 1 and (self._estimates_arms if is_robot else self._estimates_any)
         )
         slack_share = (lag / self._physics_steps if is_robot else 1.0) if is_inexact else 0.0
         precision = max(self.precision, signal.precision)
