@@ -1,7 +1,7 @@
 """Replaying one episode both ways and judging it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from replay.compare.consistency import clock_gap, contradiction
 from replay.compare.contacts import Cast, Contacts
 from replay.compare.finding import Finding
 from replay.compare.steps import Steps
-from replay.compare.verdict import Judgement, OpenLoop, judge
+from replay.compare.verdict import Judgement, OpenLoop, Verdict, judge
 from replay.episode import Episode
 from replay.report.model import Contact, EpisodeResult, Success, summarise
 from replay.sim.base import Trajectory, known_gripper
@@ -20,7 +20,6 @@ from replay.sim.kinematics import Kinematics
 from replay.sim.replayer import Replayer, make_replayer
 from replay.sim.success import solved
 
-_LOOSE_SAMPLING_ROWS = 2.0
 _WITHIN_REACH_M = 0.1  # of the tool, for an object whose true size is not known
 
 
@@ -64,7 +63,7 @@ def assess(episode: Episode, open_loop_only: bool = False, position: int = 0) ->
     if is_unstable.any() and not findings:
         step = int(is_unstable.argmax()) + 1
         judgement = Judgement("unverifiable", f"The physics went unstable at step {step}.", step)
-    if judgement.verdict == "mismatched" and (doubt := _doubt(replayer)):
+    if doubt := _doubt(replayer, judgement.verdict):
         judgement = judgement._replace(verdict="unverifiable", reason=f"{doubt} {judgement.reason}")
 
     event = judgement.preceded_by
@@ -139,7 +138,7 @@ def _contradictions(replayer: Replayer, unchecked: list[str]) -> list[Finding]:
     if any(found) and not _has_whole_period(replayer):
         unchecked.append("the observations' timing: at this rate robosuite samples between actions")
         found = [
-            contradiction(replace(duplicate, slack_share=_LOOSE_SAMPLING_ROWS), against)
+            contradiction(duplicate.sampled_between_actions(), against)
             for duplicate in duplicates
             if duplicate.kind != "joint_velocities"
         ]
@@ -157,19 +156,21 @@ def _has_whole_period(replayer: Replayer) -> bool:
     return bool(np.isclose(period_s * replayer.episode.setup.rate_hz, 1, atol=1e-4))
 
 
-def _doubt(replayer: Replayer) -> str | None:
-    """Why a mismatch could be our simulator's fault, if it could."""
+def _doubt(replayer: Replayer, verdict: Verdict) -> str | None:
+    """Why this verdict could be our simulator's doing, if it could."""
     episode, era = replayer.episode, replayer.fit.hidden.era
     setup, environment = episode.setup, episode.setup.environment
+    has_model = setup.model_xml is not None
+    lacks_shape = not has_model and environment.randomised and not environment.mean_geom_sizes_m
+    if lacks_shape and verdict in ("mismatched", "drifted"):
+        return f"Supply the episode's XML: only that holds {environment.randomised}."
+    if verdict != "mismatched":
+        return None
     if replayer.simulator.name != "compiled" and not era.composite:
         return f"This controller of robosuite {era.name} can only be run as 1.5 has it."
     if episode.states is None and not _has_whole_period(replayer):
         return "Supply the states: at this rate robosuite samples observations between actions."
-    if setup.model_xml is not None:
-        return None
-    if environment.randomised and not environment.mean_geom_sizes_m:
-        return f"Supply the episode's XML: only that holds {environment.randomised}."
-    if not era.composite and set(setup.robots) != {"Panda"}:
+    if not has_model and not era.composite and set(setup.robots) != {"Panda"}:
         return f"Supply the episode's XML: this robot may have changed since robosuite {era.name}."
     return None
 

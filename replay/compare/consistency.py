@@ -1,6 +1,6 @@
 """Checking the log against itself."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ _BARS_SI = {"position": 5e-5, "rotation": 1e-3, "joint_velocities": 1e-3}
 _JOINT_BAR_SI = 1e-4
 _LARGEST_VALUE_SI = 8.0  # of a joint angle or a scene's coordinate; it scales a relative precision
 _INEXACT_FACTOR = 10
+_LOOSE_SAMPLING_ROWS = 2.0
 _DETOUR_FACTOR = 1.5  # between two readings an object need not go straight
 
 
@@ -29,6 +30,11 @@ class Duplicate:
     slack_share: float = 0.0
     # If the column may have been sampled at any time up to another reading: that reading.
     latest: Floats | None = None
+
+    def sampled_between_actions(self) -> "Duplicate":
+        logged = self.logged.copy()
+        logged[1, np.isnan(logged[0])] = np.nan  # row 1 can repeat a first sample that is junk
+        return replace(self, logged=logged, slack_share=_LOOSE_SAMPLING_ROWS)
 
 
 def contradiction(duplicate: Duplicate, against: str) -> Finding | None:
