@@ -31,3 +31,4 @@ format: install
 
 benchmark: install
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.servo_speed

@@ -21,8 +21,8 @@ import numpy as np
 from mujoco import rollout
 
 import replay
-from replay.sim import build
-from replay.sim.replayer import make_replayer
+from replay.sim.families import make_replayer
+from replay.sim.robosuite import build
 from tests import recorder
 
 TASKS = {
@@ -120,9 +120,13 @@ def measure(task, robots, folder):
     )
 
 
-def main():
+def pin_to_one_core():
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+
+
+def main():
+    pin_to_one_core()
     recorder.logging.disable(recorder.logging.WARNING)
     print(f"MuJoCo {mujoco.__version__}, {EPISODES} episodes of {STEPS} actions a task\n")
     print("| task | open loop, times as fast | both measures | stepping / rollout | ms an action |")

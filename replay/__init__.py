@@ -43,14 +43,10 @@ def __getattr__(name: str) -> Any:
 
 
 def _register_environments(gymnasium: Any) -> None:
-    from replay.environments.catalog import builtin_environments
+    from replay.environments.catalog import gymnasium_ids
 
-    for environment in builtin_environments():
-        gymnasium.register(
-            f"replay/{environment.robosuite_task}-v0",
-            entry_point="replay.gym.env:TaskEnv",
-            kwargs={"env": environment.name},
-        )
+    for name, (env, task) in gymnasium_ids().items():
+        gymnasium.register(name, "replay.gym.env:TaskEnv", kwargs={"env": env, "task": task})
 
 
 # Registers whichever of the two is imported first, without the cost of importing gymnasium here.

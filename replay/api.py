@@ -68,13 +68,15 @@ def verify(
     done = list(outcomes)
 
     notes = [outcome.note for outcome in done if outcome.note]
+    used = [outcome.result.tolerances for outcome in done if outcome.result.tolerances]
+    is_shared = used and all(own == used[0] for own in used)
     report = Report(
         path=str(path),
         versions={
             "replay-harness": __version__,
             **{name: version(name) for name in ("mujoco", "robosuite")},
         },
-        tolerances=reading.changes.tolerances.model_dump(),
+        tolerances=used[0] if is_shared else reading.changes.tolerances.model_dump(),
         episodes=[outcome.result for outcome in done],
         notes=list(dict.fromkeys(notes)) if entries else [f"{path} holds no episodes."],
     )

@@ -137,7 +137,7 @@ def inspect(path: DatasetPath, config: Config = None, env: Env = None) -> None:
 
 @app.command()
 def demo() -> None:
-    """Record an episode, verify it, and catch a planted fault."""
+    """Record episodes, verify them, and catch a planted fault."""
     from replay.startup import import_mujoco_without_opengl
 
     import_mujoco_without_opengl()

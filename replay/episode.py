@@ -3,13 +3,15 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from replay.arrays import Floats, Image
-from replay.conventions.schema import Tolerances
-from replay.environments.schema import Environment, Era
+from replay.compare.finding import Finding
+from replay.environments.schema import Era, RobosuiteEnvironment
+from replay.environments.servo_schema import Placement, ServoEnvironment, Task
 from replay.errors import ReplayError, choices_hint
 from replay.quantity import Quantity
+from replay.tolerances import Tolerances
 
 # Nothing counts as finer: TFDS stores its float64 features with this precision.
 FLOAT32_PRECISION = 2.0**-23
@@ -26,10 +28,10 @@ class Signal:
 
 
 @dataclass(frozen=True)
-class Setup:
+class RobosuiteSetup:
     """What is known or assumed of the simulator that made a recording."""
 
-    environment: Environment
+    environment: RobosuiteEnvironment
     era: Era  # whose names and observation layout the file has
     action_eras: tuple[Era, ...]  # whose action semantics it may have, likeliest first
     rate_hz: float
@@ -42,8 +44,26 @@ class Setup:
     asset_dirs: tuple[Path, ...] = ()
 
 
+@dataclass(frozen=True)
+class ServoSetup:
+    """What is known or assumed of the robot and the scene behind a recording of joint targets."""
+
+    environment: ServoEnvironment
+    rate_hz: float
+    task: Task | None = None
+    objects: frozenset[str] = frozenset()  # whose start is known; the others leave the scene
+    object_starts: Mapping[str, Placement] = field(default_factory=dict)  # where not logged
+    arm_distance_m: float | None = None
+    robot_is_assumed: bool = False  # neither the user nor the file names it
+    is_real_robot: bool = False
+
+
+Setup = RobosuiteSetup | ServoSetup
+AnySetup = TypeVar("AnySetup", bound=Setup, covariant=True)
+
+
 @dataclass(frozen=True, eq=False)
-class Episode:
+class Episode(Generic[AnySetup]):
     """One recorded episode. It has as many rows as actions, or one more.
 
     `id`, `actions`, `cameras` and `image` are public; the other fields may change.
@@ -51,7 +71,7 @@ class Episode:
 
     id: str
     actions: Floats = field(repr=False)  # (steps, width)
-    setup: Setup = field(repr=False)
+    setup: AnySetup = field(repr=False)
     signals: tuple[Signal, ...] = field(repr=False)
     states: Floats | None = field(repr=False)  # (rows, time + qpos + qvel)
     tolerances: Tolerances = field(repr=False)
@@ -60,6 +80,7 @@ class Episode:
     assumed: tuple[str, ...] = field(repr=False)
     unchecked: tuple[str, ...] = field(repr=False)
     image_loaders: Mapping[str, Callable[[int], Image]] = field(repr=False)
+    flaws: tuple[Finding, ...] = field(default=(), repr=False)  # that show without a model
 
     @property
     def cameras(self) -> list[str]:

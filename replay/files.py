@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -16,6 +18,13 @@ def data_dir(name: str) -> Path:
     """`envs` or `configs`: beside the package in a checkout, inside it in a wheel."""
     in_wheel = _PACKAGE / "_data" / name
     return in_wheel if in_wheel.is_dir() else _PACKAGE.parent / name
+
+
+@cache
+def package_dir(name: str) -> Path | None:
+    """Where a package is installed. It is not imported."""
+    spec = find_spec(name)
+    return Path(spec.origin).parent if spec and spec.origin else None
 
 
 def cache_dir() -> Path:

@@ -7,9 +7,8 @@ from rich.table import Table
 from rich.text import Text
 
 from replay.conventions.controllers import arm_configs
-from replay.conventions.presets import convention_for
 from replay.conventions.schema import Columns
-from replay.episode import Episode
+from replay.episode import Episode, RobosuiteSetup, ServoSetup
 from replay.errors import Unreadable, Unverifiable
 from replay.inputs import Reading
 from replay.quantity import Quantity
@@ -24,16 +23,24 @@ def print_inspection(path: Path, reading: Reading, console: Console) -> bool:
     """Describe each dataset by its first episode. False if one could not be read."""
     dataset = Dataset(path)
     is_readable = True
+    shown = set()
     for source in dataset.sources:
-        console.print(Text(printable(str(source.path)), "bold"))
-        facts = {"format": source.format, "episodes": str(len(source))}
+        # Files of one episode each are described together, folder by folder.
+        if source.home in shown:
+            continue
+        shown.add(source.home)
+        console.print(
+            Text(printable(str(source.home if len(dataset.sources) > 1 else source.path)), "bold")
+        )
+        count = sum(len(other) for other in dataset.sources if other.home == source.home)
+        facts = {"format": source.format, "episodes": str(count)}
         columns = None
         entry = next((entry for entry in dataset.entries if entry.source is source), None)
         try:
             if entry is not None:
                 record = source.read(entry.index)
                 facts |= {"masks": ", ".join(source.mask_names()), "first episode": record.id}
-                convention = convention_for(record, reading.changes)
+                convention = reading.convention(record)
                 facts["convention"] = str(convention.preset)
                 columns = _columns(record, convention.columns, None)
                 episode = reading.episode(entry, record)
@@ -55,6 +62,30 @@ def print_inspection(path: Path, reading: Reading, console: Console) -> bool:
 
 
 def _recorder(episode: Episode) -> dict[str, str]:
+    setup, actions = episode.setup, episode.actions
+    facts = _servos(setup) if isinstance(setup, ServoSetup) else _robosuite(episode)
+    return facts | {
+        "actions": f"{len(actions)} at {setup.rate_hz:.4g} Hz, {actions.shape[1]} wide, "
+        f"from {actions.min():.3g} to {actions.max():.3g}",
+        "assumed": "; ".join(episode.assumed),
+    }
+
+
+def _servos(setup: ServoSetup) -> dict[str, str]:
+    environment = setup.environment
+    servo = environment.servo.model_dump(exclude_none=True)
+    return {
+        "environment": environment.name,
+        "arms": "; ".join(
+            f"{name}, {len(arm.joints)} joints{' and a gripper' * bool(arm.fingers)}"
+            for name, arm in environment.arms.items()
+        ),
+        "objects": ", ".join(setup.task.objects if setup.task else ()),
+        "servo": ", ".join(f"{key} {str(value).lower()}" for key, value in servo.items()),
+    }
+
+
+def _robosuite(episode: Episode[RobosuiteSetup]) -> dict[str, str]:
     setup = episode.setup
     arm = next(iter(arm_configs(setup.controllers[0]).values()), {}) if setup.controllers else {}
     settings = [f"{key} {arm[key]}" for key in _CONTROLLER_KEYS if key in arm]
@@ -63,28 +94,28 @@ def _recorder(episode: Episode) -> dict[str, str]:
         "robots": ", ".join(setup.robots),
         "robosuite": setup.action_eras[0].name,
         "controller": ", ".join([str(arm.get("type")), *settings]),
-        "actions": f"{len(episode.actions)} at {setup.rate_hz:g} Hz, "
-        f"from {episode.actions.min():.3g} to {episode.actions.max():.3g}",
         "model": "its own XML" if setup.model_xml else "robosuite's scene",
         "start": "the first observation" if episode.states is None else "the first stored state",
-        "assumed": "; ".join(episode.assumed),
     }
 
 
 def _describe(quantity: Quantity) -> str:
     relative = f" minus {quantity.minus}" if quantity.minus else ""
     relative += f" in {quantity.in_frame}" if quantity.in_frame else ""
+    relative += " on the next row" if quantity.of_next_row else ""
     return f"{quantity.kind.replace('_', ' ')} of {quantity.of}{relative}"
 
 
 def _columns(record: Record, columns: Columns, episode: Episode | None) -> Table:
     meanings = {name: role for role, name in columns.model_dump().items() if isinstance(name, str)}
-    packed: dict[str, list[str]] = {}
+    meanings |= dict.fromkeys(columns.action_parts, "a part of the actions")
+    parts: dict[str, list[str]] = {}
     for signal in episode.signals if episode else ():
-        column, _, part = f"{columns.observations}/{signal.name}".lstrip("/").partition("[")
-        if part:
-            packed.setdefault(column, []).append(part[:-1])
-        meanings[column] = ", ".join(packed[column]) if part else _describe(signal.quantity)
+        column, _, part = signal.name.partition("[")
+        column = column if column in record.columns else f"{columns.observations}/{column}"
+        is_named = part and ":" not in part
+        parts.setdefault(column, []).append(part[:-1] if is_named else _describe(signal.quantity))
+    meanings |= {column: ", ".join(dict.fromkeys(own)) for column, own in parts.items()}
 
     table = Table(box=None, pad_edge=False)
     table.add_column("column", no_wrap=True, max_width=40)

@@ -1,10 +1,28 @@
 """What a logged column measures."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Literal, get_args
+
+from pydantic import model_validator
 
 from replay.toml_files import Table
 
-JOINT_KINDS = ("joints", "joints_sin", "joints_cos", "joint_velocities")
+JointKind = Literal["joints", "joints_sin", "joints_cos", "joint_velocities"]
+# What was commanded, which is no evidence of what happened.
+TargetKind = Literal["joint_targets", "gripper_target"]
+# Ways to store the kinds above, which a convention unpacks. These are of one arm or frame,
+EncodedKind = Literal[
+    "gripper",
+    "gripper_velocity",
+    "pose",
+    "pose_euler",
+    "camera_to_world_gl",
+    "world_to_camera_cv",
+    "camera_matrix",
+    "intrinsics",
+]
+# and these of all arms, laid out as an action is, or of all objects.
+WholeKind = Literal["arms", "arm_velocities", "arm_targets", "object_poses"]
 
 
 class Quantity(Table):
@@ -14,14 +32,32 @@ class Quantity(Table):
     in the world, unless `minus` (world axes, another origin) or `in_frame` says otherwise.
     """
 
-    kind: Literal["position", "rotation", "joints", "joints_sin", "joints_cos", "joint_velocities"]
-    of: str
+    kind: Literal["position", "rotation", JointKind, TargetKind, EncodedKind, WholeKind]
+    of: str = ""
     minus: str | None = None
     in_frame: str | None = None
+    of_next_row: bool = False
+
+    @model_validator(mode="after")
+    def _names_its_subject(self) -> "Quantity":
+        if bool(self.of) == (self.kind in get_args(WholeKind)):
+            raise ValueError(f"the kind '{self.kind}' {'takes no' if self.of else 'needs'} 'of'")
+        return self
+
+    def filled(self, placeholders: Mapping[str, str]) -> "Quantity":
+        """With each `{name}` replaced."""
+        fields = self.model_dump(include={"of", "minus", "in_frame"}, exclude_none=True)
+        for key, text in placeholders.items():
+            fields = {field: value.replace(f"{{{key}}}", text) for field, value in fields.items()}
+        return self.model_copy(update=fields)
 
     @property
     def is_pose(self) -> bool:
-        return self.kind not in JOINT_KINDS
+        return self.kind in ("position", "rotation")
+
+    @property
+    def is_of_joints(self) -> bool:
+        return self.kind in get_args(JointKind)
 
     @property
     def reference(self) -> str | None:

@@ -9,6 +9,21 @@ def from_xyzw(xyzw: Floats) -> Floats:
     return xyzw[..., [3, 0, 1, 2]]
 
 
+def from_matrix(matrices: Floats) -> Floats:
+    from scipy.spatial.transform import Rotation
+
+    return (
+        from_xyzw(Rotation.from_matrix(matrices).as_quat()) if len(matrices) else np.empty((0, 4))
+    )
+
+
+def from_euler_xyz(angles_rad: Floats) -> Floats:
+    """Roll, pitch and yaw about fixed axes."""
+    halves = angles_rad[..., None] / 2
+    x, y, z = np.moveaxis(np.concatenate([np.cos(halves), np.sin(halves) * np.eye(3)], -1), -2, 0)
+    return multiply(z, multiply(y, x))
+
+
 def inverse(wxyz: Floats) -> Floats:
     return wxyz * np.array([1.0, -1.0, -1.0, -1.0])
 
@@ -37,3 +52,11 @@ def angle_between_rad(first_wxyz: Floats, second_wxyz: Floats) -> Floats:
         np.linalg.norm(first_wxyz + second_wxyz, axis=-1),
     )
     return 4 * np.arcsin(np.minimum(chord, np.sqrt(2)) / 2)
+
+
+def turn_between_rad(first_wxyz: Floats, second_wxyz: Floats) -> Floats:
+    """The rotation vector from the first to the second, in the axes that both are given in."""
+    turn = multiply(second_wxyz, inverse(first_wxyz))
+    sine = np.linalg.norm(turn[..., 1:], axis=-1, keepdims=True)
+    angle_rad = 2 * np.arctan2(sine, np.abs(turn[..., :1]))
+    return np.copysign(angle_rad, turn[..., :1]) * turn[..., 1:] / np.maximum(sine, 1e-300)

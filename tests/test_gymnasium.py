@@ -9,7 +9,7 @@ from gymnasium.utils.env_checker import check_env
 
 import replay
 from replay.assessment import assess
-from replay.environments.catalog import builtin_environments
+from replay.environments.catalog import gymnasium_ids
 from tests import recorder
 from tests.helpers import HUMAN, first_episode, run_python
 
@@ -24,11 +24,12 @@ def play(wrapper):
     return observations, infos
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize("task", [env.robosuite_task for env in builtin_environments()])
-def test_registered_environments_pass_the_checker(task):
-    with gymnasium.make(f"replay/{task}-v0", render_mode="rgb_array") as env:
-        check_env(env.unwrapped, skip_render_check=task != "Lift")
+# Joint targets are in radians, which the checker would like normalised.
+@pytest.mark.filterwarnings("error::UserWarning", "ignore:.*symmetric and normalized")
+@pytest.mark.parametrize("name", gymnasium_ids())
+def test_registered_environments_pass_the_checker(name):
+    with gymnasium.make(name, render_mode="rgb_array") as env:
+        check_env(env.unwrapped, skip_render_check=name != "replay/Lift-v0")
         starts = [env.reset(seed=seed)[0]["qpos"] for seed in (1, 2)]
     assert not np.array_equal(*starts)
 

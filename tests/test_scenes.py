@@ -10,7 +10,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from replay import quaternions
-from replay.sim.assets import find_asset
+from replay.sim.robosuite.assets import find_asset
 from tests.faults import copy_hdf5
 from tests.helpers import HUMAN, first, run_python
 

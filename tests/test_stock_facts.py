@@ -5,7 +5,7 @@ import pytest
 
 from replay.environments.catalog import find_environment, stock
 from replay.sim.kinematics import Kinematics
-from replay.sim.layout import Layout
+from replay.sim.robosuite.layout import RobosuiteLayout
 from replay.sim.success import solved
 from tests import recorder
 
@@ -47,6 +47,6 @@ def test_success_rules_agree_with_robosuite(task, joint, low_m, high_m):
         env.sim.forward()
         expected.append(bool(env._check_success()))
         qpos.append(data.qpos.copy())
-    layout = Layout(env.sim.model._model, find_environment(task))
+    layout = RobosuiteLayout(env.sim.model._model, find_environment(task))
     assert 20 < sum(expected) < 180
     assert solved(Kinematics(layout, np.array(qpos), None)).tolist() == expected

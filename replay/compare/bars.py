@@ -1,4 +1,4 @@
-"""How far one step may miss the log before it counts as evidence. docs/method.md has the data."""
+"""How far one step may miss the log before it counts as evidence. See docs/method.md."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -32,6 +32,13 @@ BARS = {
     "object_joint_mm": Bar(np.inf, 1.0, 3.0, 10.0),
     "object_joint_deg": Bar(np.inf, 1.0, 3.0, 10.0),
 }
+# For a single step on which an arm may hold, or press on, an object that the replay lacks.
+UNSEEN_CONTACT_BARS = {
+    "eef_position_mm": 10.0,
+    "eef_rotation_deg": 6.0,
+    "joint_rad": 0.1,
+    "gripper_mm": 10.0,
+}
 # For grippers whose sprung linkage moves differently in each MuJoCo release.
 LINKAGE_BAR = Bar(12.0, 30.0, 30.0, 30.0)
 _INEXACT_FACTOR = 5.0
@@ -50,6 +57,12 @@ class Fidelity:
     precision: float  # relative, of the stored numbers
     posture_is_estimated: bool = False
     linkage_arms: frozenset[str] = field(default_factory=frozenset)
+    # Otherwise no step of an arm can be exact, and `tracking` judges the arms.
+    has_our_dynamics: bool = True
+
+    def has_bar(self, channel: Channel) -> bool:
+        """Derived observations have none: they follow from the others."""
+        return channel.kind in BARS and (self.has_our_dynamics or channel.kind.startswith("object"))
 
     def bar(self, channel: Channel) -> Bar:
         bar, is_linkage = BARS[channel.kind], channel.part in self.linkage_arms

@@ -36,6 +36,8 @@ class Names(NamedTuple):
 KINDS = {
     "eef_position_mm": Names("{}'s end effector", "{}_eef_position_m"),
     "eef_rotation_deg": Names("{}'s end-effector rotation", "{}_eef_rotation_wxyz"),
+    "camera_position_mm": Names("{}'s wrist, by its camera,", "{}_eef_by_camera_position_m"),
+    "camera_rotation_deg": Names("{}'s wrist rotation, by its camera,", "{}_eef_by_camera_wxyz"),
     "joint_rad": Names("a joint of {}", "{}_joints_rad"),
     "gripper_mm": Names("{}'s gripper", "{}_fingers_m"),
     "object_position_mm": Names("{}'s position", "{}_position_m"),
@@ -59,6 +61,18 @@ def distance(kind: str, first: Floats, second: Floats) -> Floats:
     if "rotation" in kind:
         return quaternions.angle_between_rad(first, second)
     return np.abs(first - second).max(axis=1)
+
+
+def motion(channel: Channel, values: Floats) -> Floats:
+    """From the row before, in the channel's unit."""
+    moved = distance(channel.kind, values[1:], values[:-1])
+    return np.concatenate([[0.0], _PER_SI_UNIT[channel.unit] * moved])
+
+
+def largest_nearby(values: Floats) -> Floats:
+    """Of each row and the two beside it."""
+    padded = np.pad(values, 1)
+    return np.maximum.reduce([padded[:-2], padded[1:-1], padded[2:]])
 
 
 def errors_between(logged: Measurements, replayed: Measurements) -> Errors:

@@ -1,13 +1,14 @@
 """What the robot was touching at each step, which decides how closely that step can agree."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
 from replay.arrays import Flags, Ints
-from replay.compare.channels import ARM_KINDS, Channel
+from replay.compare.channels import ARM_KINDS, Channel, largest_nearby
 
 
 class Touch(IntEnum):
@@ -21,11 +22,19 @@ class Event(NamedTuple):
 
     step: int
     between: tuple[str, str]
-    is_limit: bool = False
+    verb: str = "touched"
+
+    @property
+    def is_limit(self) -> bool:
+        return self.verb == "reached"
+
+    @classmethod
+    def unlogged(cls, step: int, arm: str) -> "Event":
+        return cls(step, (f"{arm}'s gripper", "an object that is not logged"), "may have met")
 
     def __str__(self) -> str:
         first, second = self.between
-        return f"{first} {'reached' if self.is_limit else 'touched'} {second} at step {self.step}"
+        return f"{first} {self.verb} {second} at step {self.step}"
 
 
 @dataclass(frozen=True)
@@ -48,6 +57,14 @@ class Contacts:
     cast: Cast
     touches: Flags  # (steps, groups, groups)
     at_limit: Flags  # (steps, joints)
+    # By arm: from when on the recorder may have had a contact that the replay cannot have.
+    unseen: Mapping[str, Event] = field(default_factory=dict)
+
+    def is_unseen(self, channel: Channel) -> Flags:
+        """By row."""
+        rows = np.arange(len(self.touches) + 1)
+        event = self.unseen.get(channel.part) if channel.part in self.cast.arms else None
+        return rows >= (event.step if event else len(rows))
 
     def touch(self, channel: Channel) -> Ints:
         """By row. A contact counts for the steps beside it, where the recorder may have had it."""
@@ -58,8 +75,8 @@ class Contacts:
         else:
             group = (self.cast.objects | self.cast.articulations)[channel.part]
             levels = Touch.HARD * self._reached_by_robot()[:, group]
-        padded = np.pad(levels, (2, 1))
-        return np.maximum.reduce([padded[:-2], padded[1:-1], padded[2:]])
+        by_row = largest_nearby(np.pad(levels, (1, 0))).astype(np.int64)
+        return np.where(self.is_unseen(channel), Touch.HARD, by_row)
 
     def _arm_levels(self, arm: str) -> Ints:
         body, gripper = self.cast.arms[arm]
@@ -89,8 +106,8 @@ class Contacts:
         ]
         for joint, name in self.cast.joint_names.items():
             steps = _onsets(self.at_limit[:, joint, None])[0]
-            events += [Event(int(step), (name, "its limit"), is_limit=True) for step in steps]
-        return sorted(events)
+            events += [Event(int(step), (name, "its limit"), "reached") for step in steps]
+        return sorted([*events, *self.unseen.values()])
 
     def events_of(self, group: int, with_itself: bool = False) -> list[Event]:
         names = self.cast.group_names

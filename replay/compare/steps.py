@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from replay.arrays import Flags, Floats, Ints
-from replay.compare.bars import BARS, Fidelity, single_step_bars
-from replay.compare.channels import Channel, Errors, Measurements, errors_between
+from replay.compare.bars import UNSEEN_CONTACT_BARS, Fidelity, single_step_bars
+from replay.compare.channels import Channel, Errors, Measurements, errors_between, motion
 from replay.compare.contacts import Contacts, Touch
 from replay.compare.finding import Finding
 
@@ -37,11 +37,11 @@ class Steps:
 
     @cached_property
     def touch(self) -> dict[Channel, Ints]:
-        """For the channels that are judged: derived observations follow from the others."""
+        """For the channels that are judged."""
         return {
             channel: np.where(self.maybe_contact, Touch.HARD, self.contacts.touch(channel))
             for channel in self.logged
-            if channel.kind in BARS
+            if self.fidelity.has_bar(channel)
         }
 
     def arms_hardly_free(self) -> list[str]:
@@ -68,6 +68,8 @@ class Steps:
                 np.flatnonzero(touch == Touch.FREE),
                 np.flatnonzero(touch != Touch.FREE),
             )
+            if channel.kind != "eef_position_mm":  # an unseen load bends a wrist and stops fingers
+                touching = touching[~self.contacts.is_unseen(channel)[touching]]
             fewest_free = np.clip((len(free) - 1) / 2, 2, FEWEST_STEPS)  # for very short episodes
             for where, rows, limit, fewest, share in (
                 ("without", free, bar.persistent, fewest_free, _PERSISTENT_SHARE),
@@ -86,7 +88,7 @@ class Steps:
     def _tool_motions_mm(self) -> Iterator[tuple[Channel, Floats, Floats]]:
         """By step: how each tool moved in the log, and by how much the prediction fell short."""
         for channel, logged_m in self.logged.items():
-            if channel.kind == "eef_position_mm":
+            if channel.kind == "eef_position_mm" and channel in self.touch:
                 shortfall_m = (logged_m - self.predicted[channel])[1:]
                 yield channel, 1000 * np.diff(logged_m, axis=0), 1000 * shortfall_m
 
@@ -136,10 +138,18 @@ class Steps:
         fingers_mm = [e for channel, e in self.errors.items() if channel.kind == "gripper_mm"]
         return _SLIP_FACTOR * np.max(fingers_mm, axis=0) if fingers_mm else np.zeros(1)
 
+    def _unseen_bars(self, channel: Channel) -> Floats:
+        """An object that the replay lacks can deflect an arm a little, and stop it altogether."""
+        logged, bar = self.logged[channel], UNSEEN_CONTACT_BARS.get(channel.kind, 0.0)
+        meant = errors_between({channel: logged[:-1]}, {channel: self.predicted[channel][1:]})
+        undone = np.pad(meant[channel], (1, 0)) - motion(channel, logged)
+        return self.contacts.is_unseen(channel) * (bar + np.clip(undone, 0, 2 * bar))
+
     def _jumps(self, scatter: Errors) -> Iterator[Finding]:
         for channel, touch in self.touch.items():
             errors = self.errors[channel]
             bars = single_step_bars(self.fidelity.bar(channel), errors, touch)
+            bars = np.maximum(bars, self._unseen_bars(channel))
             bars = np.maximum(bars, _SCATTER_FACTOR * scatter.get(channel, 0.0))
             if channel.kind.startswith("object"):
                 bars = np.maximum(bars, (touch != Touch.FREE) * self._slip_allowance)

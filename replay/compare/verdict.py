@@ -78,7 +78,7 @@ class OpenLoop:
         end = self._events[0].step - 1 if self._events else None
         findings = []
         for channel, errors in self.errors.items():
-            if channel.kind in (*ARM_KINDS, "gripper_mm"):
+            if channel.kind in (*ARM_KINDS, "gripper_mm") and fidelity.has_bar(channel):
                 bar = _ACCUMULATION_FACTOR * fidelity.bar(channel).free
                 for row in np.flatnonzero(errors[:end] > bar)[:1]:
                     worst = channel.amount(errors[:end].max())

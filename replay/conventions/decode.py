@@ -1,4 +1,4 @@
-"""From a stored record and a convention to an `Episode`."""
+"""From a stored robosuite record and a convention to an `Episode`."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,36 +6,39 @@ from pathlib import Path
 import numpy as np
 
 from replay.arrays import Floats
+from replay.conventions.columns import (
+    as_table,
+    common_rows,
+    finite,
+    is_numeric,
+    precision_of,
+    required,
+)
 from replay.conventions.recorder import Evidence, find_setup, read_metadata
 from replay.conventions.schema import Columns, Convention
 from replay.conventions.signals import SignalDecoder
-from replay.episode import FLOAT32_PRECISION, Episode, Signal
-from replay.errors import Unreadable, Unverifiable, choices_hint
+from replay.episode import Episode, Signal
+from replay.errors import Unverifiable
 from replay.readers.base import Record
 
-_LARGEST_VALUE = 1e9  # MuJoCo itself gives up on a state at 1e10
 
-
-def decode_episode(record: Record, convention: Convention, assets: Path | None = None) -> Episode:
+def decode_robosuite(record: Record, convention: Convention, assets: Path | None = None) -> Episode:
     columns = convention.columns
-    if columns.actions not in record.columns:
-        hint = choices_hint(columns.actions, record.columns) if record.columns else "It is empty."
-        raise Unreadable(f"{record.file}: {record.id} has no column '{columns.actions}'. {hint}")
-    actions = _finite(record, columns.actions, _table(record, columns.actions))
+    actions = required(record, columns.actions)
     stored_steps = len(actions)
     if columns.padding in record.columns and record.columns[columns.padding][-1:].any():
         actions = actions[:-1]
 
-    states = _table(record, columns.states) if columns.states in record.columns else None
+    states = as_table(record, columns.states) if columns.states in record.columns else None
     if states is not None:
-        states = _finite(record, columns.states, states) if states.size else None
+        states = finite(record, columns.states, states) if states.size else None
     observations = _group(record, columns.observations, _named(columns))
     constants = [name for name, values in observations.items() if len(values) == 1 < len(actions)]
     observations = {name: v for name, v in observations.items() if name not in constants}
     lengths = {name: len(values) for name, values in observations.items()}
     if states is not None:
         lengths[columns.states] = len(states)
-    rows = _common_rows(record, lengths, stored_steps)
+    rows = common_rows(record, lengths, stored_steps)
     if states is not None:
         # robomimic as RLDS pads the states too. The observation on that row was simulated later,
         # by another controller, so it is no evidence either.
@@ -54,11 +57,12 @@ def decode_episode(record: Record, convention: Convention, assets: Path | None =
     signals, unknown = decoder.decode({name: v[:rows] for name, v in observations.items()})
     prefix = f"{columns.observations}/" if columns.observations else ""
     signals = [
-        replace(s, precision=_precision(record, prefix + s.name.partition("[")[0])) for s in signals
+        replace(s, precision=precision_of(record, prefix + s.name.partition("[")[0]))
+        for s in signals
     ]
     signals += _next_signals(record, columns, decoder, signals, rows)
     for signal in signals:
-        _finite(record, signal.name, signal.values)
+        finite(record, signal.name, signal.values)
 
     image_loaders = {
         name.removeprefix(prefix): loader
@@ -78,7 +82,7 @@ def decode_episode(record: Record, convention: Convention, assets: Path | None =
         signals=tuple(signals),
         states=states,
         tolerances=convention.tolerances,
-        states_precision=_precision(record, columns.states),
+        states_precision=precision_of(record, columns.states),
         success=_logged_success(record, columns, metadata.reward_scale),
         assumed=tuple(assumed),
         unchecked=tuple(unchecked),
@@ -90,48 +94,13 @@ def _named(columns: Columns) -> set[str]:
     return {name for name in columns.model_dump().values() if isinstance(name, str)}
 
 
-def _is_numeric(record: Record, name: str) -> bool:
-    return record.columns[name].dtype.kind in "fiub"
-
-
-def _table(record: Record, name: str) -> Floats:
-    if not _is_numeric(record, name):
-        raise Unreadable(f"{record.file}: '{name}' of {record.id} does not hold numbers.")
-    values = record.columns[name]
-    width = int(np.prod(values.shape[1:]))
-    return np.ascontiguousarray(values, dtype=np.float64).reshape(len(values), width)
-
-
-def _finite(record: Record, name: str, values: Floats) -> Floats:
-    bad_rows = np.flatnonzero(~(np.abs(values) < _LARGEST_VALUE).all(axis=1))
-    if len(bad_rows):
-        raise Unreadable(
-            f"{record.file}: '{name}' of {record.id} is NaN or huge at row {bad_rows[0]}."
-        )
-    return values
-
-
 def _group(record: Record, group: str, besides: set[str]) -> dict[str, Floats]:
     prefix = f"{group}/" if group else ""
     return {
-        name.removeprefix(prefix): _table(record, name)
+        name.removeprefix(prefix): as_table(record, name)
         for name in record.columns
-        if name.startswith(prefix) and name not in besides and _is_numeric(record, name)
+        if name.startswith(prefix) and name not in besides and is_numeric(record, name)
     }
-
-
-def _common_rows(record: Record, lengths: dict[str, int], steps: int) -> int:
-    if not lengths:
-        raise Unverifiable(
-            "The episode has neither states nor observations. If they are stored under other "
-            "names, give those in a convention file."
-        )
-    for name, length in lengths.items():
-        if length not in (steps, steps + 1):
-            raise Unreadable(
-                f"{record.file}: {record.id} has {steps} actions but {length} rows of '{name}'."
-            )
-    return min(lengths.values())
 
 
 def _next_signals(
@@ -145,7 +114,7 @@ def _next_signals(
         return []
     following = _group(record, columns.next_observations, set())
     if following:
-        _common_rows(record, {name: len(v) for name, v in following.items()}, rows - 1)
+        common_rows(record, {name: len(v) for name, v in following.items()}, rows - 1)
     first_rows = {signal.name: signal.values[:1] for signal in signals}
     precisions = {signal.name: signal.precision for signal in signals}
     return [
@@ -160,18 +129,13 @@ def _next_signals(
     ]
 
 
-def _precision(record: Record, column: str) -> float:
-    is_half = column in record.columns and record.columns[column].dtype == np.float16
-    return float(np.finfo(np.float16).eps) if is_half else FLOAT32_PRECISION
-
-
 def _logged_success(record: Record, columns: Columns, reward_scale: float | None) -> bool | None:
     if columns.success in record.columns:
-        return bool(_table(record, columns.success).any())
+        return bool(as_table(record, columns.success).any())
     if columns.rewards not in record.columns or not reward_scale:
         return None
     # robosuite scales its rewards, shaped or not, so that only success reaches `reward_scale`.
-    rewards = _table(record, columns.rewards) / reward_scale
+    rewards = as_table(record, columns.rewards) / reward_scale
     if not rewards.size or not ((rewards >= 0) & (rewards <= 1.001)).all():
         return None
     return bool(rewards.max() >= 0.999)

@@ -1,10 +1,13 @@
 """Choosing a preset for a dataset, and laying a user's file over it."""
 
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
 from replay.conventions.schema import Convention
-from replay.errors import ReplayError, choices_hint
+from replay.environments.catalog import Environment, shipped_servo_environment
+from replay.environments.servo_schema import ServoEnvironment
+from replay.errors import ReplayError, Unverifiable, choices_hint
 from replay.files import data_dir
 from replay.readers.base import Record
 from replay.toml_files import read_toml, validate
@@ -58,12 +61,39 @@ def load_convention(name_or_file: str | Path | None) -> Convention:
     raise ReplayError(f"'{name}' is neither a convention file nor a preset. {hint}")
 
 
-def convention_for(record: Record, changes: Convention) -> Convention:
-    name = changes.preset or max(_preset_files(), key=lambda name: _fit(_preset(name), record))
-    return _overlay(_preset(name), changes)
+def default_environment(convention: Convention) -> Environment | None:
+    """The one that its preset names."""
+    name = _preset(str(convention.preset)).recorder.env
+    return None if name is None else shipped_servo_environment(name)
+
+
+def convention_for(
+    record: Record, changes: Convention, environment: Environment | None
+) -> Convention:
+    if changes.preset:
+        return _overlay(_preset(changes.preset), changes)
+    presets = [_preset(name) for name in _preset_files()]
+    if environment is not None:
+        is_servo = isinstance(environment, ServoEnvironment)
+        presets = [p for p in presets if (default_environment(p) is not None) == is_servo]
+    # Of equals the first wins, which is a robosuite one if there is any.
+    presets.sort(key=lambda preset: preset.recorder.env is not None)
+    return _overlay(max(presets, key=lambda preset: _fit(preset, record)), changes)
 
 
 def _fit(preset: Convention, record: Record) -> int:
     """How many of the columns and groups that the preset names are there."""
     present = {*record.columns, *(name.partition("/")[0] for name in record.columns)}
-    return sum(name in present for name in preset.columns.model_dump().values())
+    names = {name for name in preset.columns.model_dump().values() if isinstance(name, str)}
+    if preset.recorder.env is not None:
+        names |= {*preset.observations, *(name.partition("/")[0] for name in preset.observations)}
+    return len(names & present)
+
+
+def refuse_unused(changes: Convention, keys: Iterable[str], family: str) -> None:
+    """A setting that is ignored in silence would pass for one that holds."""
+    stated = changes.model_dump(exclude_defaults=True)
+    for key in keys:
+        table, _, name = key.partition(".")
+        if name in stated.get(table, {}) if name else stated.get(table):
+            raise Unverifiable(f"The convention sets {key}, which does not apply to {family}.")

@@ -20,8 +20,8 @@ from replay.environments.catalog import (
     find_environment,
     stock,
 )
-from replay.environments.schema import Environment, Era
-from replay.episode import Setup
+from replay.environments.schema import Era, RobosuiteEnvironment
+from replay.episode import RobosuiteSetup
 from replay.errors import ReplayError, Unreadable, Unverifiable
 from replay.readers.base import Record
 from replay.toml_files import validate
@@ -75,7 +75,7 @@ def find_setup(
     convention: Convention,
     assets: Path | None,
     assumed: list[str],
-) -> Setup:
+) -> RobosuiteSetup:
     """Whatever is inferred on the way is added to `assumed`."""
     stated = convention.recorder
     model_xml = _recorded_xml(record)
@@ -110,7 +110,7 @@ def find_setup(
             f"{record.file} has {len(per_robot)} controllers for {len(robots)} robots."
         )
 
-    return Setup(
+    return RobosuiteSetup(
         environment=environment,
         era=era,
         action_eras=action_eras,
@@ -146,9 +146,11 @@ def _environment(
     model_xml: str | None,
     evidence: Evidence,
     assumed: list[str],
-) -> Environment:
+) -> RobosuiteEnvironment:
     if chosen is not None:
-        return find_environment(chosen)
+        named = find_environment(chosen)
+        assert isinstance(named, RobosuiteEnvironment)  # it is what chose this decoder
+        return named
     if metadata.env_name:
         return environment_for_task(metadata.env_name)
     first_state = None if evidence.states is None else evidence.states[0]
@@ -188,7 +190,7 @@ def _robots(
     chosen: tuple[str, ...] | None,
     metadata: Metadata,
     model_xml: str | None,
-    environment: Environment,
+    environment: RobosuiteEnvironment,
     assumed: list[str],
 ) -> tuple[str, ...]:
     if named := chosen or metadata.robots:

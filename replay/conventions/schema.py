@@ -5,7 +5,9 @@ from typing import Any, Literal
 from pydantic import NonNegativeFloat, PositiveFloat, field_validator
 
 from replay.environments.schema import EraName
+from replay.environments.servo_schema import Placement
 from replay.quantity import Quantity
+from replay.tolerances import Tolerances
 from replay.toml_files import Table
 
 
@@ -21,6 +23,11 @@ class Columns(Table):
     padding: str = ""  # true on a last row whose action was never played
     quaternion_order: Literal["xyzw", "wxyz"] = "wxyz"
     object_state: tuple[str, ...] = ()  # observations that pack the task's own into one vector
+    # For joint targets only.
+    action_parts: tuple[str, ...] = ()  # side by side, where there is no column `actions`
+    images: tuple[str, ...] = ()  # patterns with {camera}
+    stride: str = ""  # a number: the physics steps between two rows
+    is_simulated: str = ""  # an attribute that is false for a real robot
 
 
 class Recorder(Table):
@@ -30,6 +37,7 @@ class Recorder(Table):
     robots: tuple[str, ...] | None = None
     robosuite: EraName | None = None
     rate_hz: PositiveFloat | None = None
+    arm_distance_m: PositiveFloat | None = None
 
     @field_validator("robots", mode="before")
     @classmethod
@@ -57,19 +65,6 @@ class Controller(Table):
     uncouple_pos_ori: bool | None = None
 
 
-class Tolerances(Table):
-    """How far the open-loop replay may leave the log and still count as reproduced."""
-
-    eef_position_mm: PositiveFloat = 5.0
-    eef_rotation_deg: PositiveFloat = 2.0
-    joint_rad: PositiveFloat = 0.05
-    gripper_mm: PositiveFloat = 5.0
-    object_position_mm: PositiveFloat = 5.0
-    object_rotation_deg: PositiveFloat = 5.0
-    object_joint_mm: PositiveFloat = 5.0
-    object_joint_deg: PositiveFloat = 5.0
-
-
 class Convention(Table):
     version: Literal[1]
     preset: str | None = None  # what this file changes; by default the one that fits the dataset
@@ -78,3 +73,4 @@ class Convention(Table):
     recorder: Recorder = Recorder()
     controller: Controller = Controller()
     tolerances: Tolerances = Tolerances()
+    objects: dict[str, Placement] = {}  # where those that are not logged start

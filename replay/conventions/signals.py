@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from replay import quaternions
 from replay.arrays import Floats
 from replay.conventions.schema import Convention
-from replay.episode import Setup, Signal
+from replay.episode import RobosuiteSetup, Signal
 from replay.errors import Unreadable
 from replay.quantity import Quantity
 
@@ -21,7 +21,7 @@ _NEW_PROPRIO = (
 
 
 class SignalDecoder:
-    def __init__(self, convention: Convention, setup: Setup) -> None:
+    def __init__(self, convention: Convention, setup: RobosuiteSetup) -> None:
         self._columns = convention.columns
         self._is_composite = setup.era.composite
         layout = setup.environment.layout(setup.era)
@@ -38,10 +38,7 @@ class SignalDecoder:
             return self._exact[name]
         for regex, template in self._patterns:
             if match := regex.fullmatch(name):
-                fields = template.model_dump(exclude_none=True)
-                for key, text in match.groupdict().items():
-                    fields = {f: value.replace(f"{{{key}}}", text) for f, value in fields.items()}
-                return Quantity(**fields)
+                return template.filled(match.groupdict())
         return None
 
     def decode(self, observations: Mapping[str, Floats]) -> tuple[list[Signal], list[str]]:
@@ -49,7 +46,7 @@ class SignalDecoder:
         signals, unknown = [], []
         for label, name, values in sorted(self._parts(observations), key=lambda p: p[0] != p[1]):
             quantity = self.meaning(name)
-            if quantity is None:
+            if quantity is None or quantity.of_next_row:
                 unknown.append(label)
                 continue
             width = _POSE_WIDTHS.get(quantity.kind, values.shape[1])

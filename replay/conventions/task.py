@@ -6,8 +6,8 @@ from collections.abc import Collection
 import numpy as np
 
 from replay.arrays import Floats
-from replay.environments.catalog import builtin_environments, stock
-from replay.environments.schema import Environment
+from replay.environments.catalog import robosuite_environments, stock
+from replay.environments.schema import RobosuiteEnvironment
 
 PARKED_BEYOND_M = 5.0  # robosuite puts unused objects at (10, 10, 10)
 _PANDA_JOINTS = 9
@@ -19,9 +19,9 @@ def infer_environment(
     first_state: Floats | None,
     observations: Collection[str],
     object_state_width: int | None,
-) -> Environment | None:
+) -> RobosuiteEnvironment | None:
     """The one shipped environment that fits all the evidence there is."""
-    candidates = list(builtin_environments())
+    candidates = list(robosuite_environments())
     if model_xml is not None:
         joints = set(_JOINT_NAME.findall(model_xml))
         candidates = [env for env in candidates if _joint_names(env) == joints]
@@ -36,11 +36,11 @@ def infer_environment(
     return candidates[0] if len(candidates) == 1 else None
 
 
-def _active(environment: Environment) -> set[str]:
+def _active(environment: RobosuiteEnvironment) -> set[str]:
     return set(environment.objects) - set(environment.parked)
 
 
-def _packed_width(environment: Environment) -> int:
+def _packed_width(environment: RobosuiteEnvironment) -> int:
     layout = environment.layout(stock().eras[0])  # later releases reorder it, and no more
     width = 0
     for name in layout.object_state:
@@ -50,11 +50,11 @@ def _packed_width(environment: Environment) -> int:
     return width
 
 
-def _joint_names(environment: Environment) -> set[str]:
+def _joint_names(environment: RobosuiteEnvironment) -> set[str]:
     return {*(f"{name}_joint0" for name in environment.objects), *environment.joints}
 
 
-def _fits(environment: Environment, state: Floats, assume_panda: bool) -> bool:
+def _fits(environment: RobosuiteEnvironment, state: Floats, assume_panda: bool) -> bool:
     """Whether a state has the task's objects after the robots' joints, and the same ones parked."""
     count = len(environment.objects)
     robot_joints, odd = divmod(len(state) - 1 - 13 * count - 2 * len(environment.joints), 2)

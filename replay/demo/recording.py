@@ -9,7 +9,7 @@ import numpy as np
 
 from replay.arrays import Floats
 from replay.files import atomic_path
-from replay.sim.stock_env import import_robosuite, quietly
+from replay.sim.robosuite.stock_env import import_robosuite, quietly
 
 _TASK = "PickPlaceCan"
 _OPEN, _CLOSE = -1.0, 1.0

@@ -1,37 +1,57 @@
-"""The demo's three steps."""
+"""The demo's steps."""
 
 from pathlib import Path
+from typing import Any
 
+import h5py
+import numpy as np
 from rich.console import Console
 
 from replay.api import verify
+from replay.demo.handover import record_handover
 from replay.demo.recording import record_pick_and_place, write_episode
-from replay.report.model import REPORT_FILE, write_report
+from replay.demo.robotwin import record_robotwin
+from replay.files import atomic_path
+from replay.report.model import REPORT_FILE, Report, write_report
 from replay.report.summary import print_summary
+from replay.runner import Videos
 
 _WRONG_SCALE = 0.85
 
 
 def run_demo(folder: Path, console: Console) -> bool:
-    """Whether the sound recording passed and the faulty one was caught."""
-    sound_file, faulty_file = folder / "sound.hdf5", folder / "faulty.hdf5"
+    """Whether the sound recordings passed and the faulty one was caught."""
+
+    def show(file: Path, videos: Videos) -> Report:
+        console.print(f"replay verify {file}{f' --videos {videos}' * (videos != 'none')}\n")
+        report = verify(file, videos=videos, progress=True)
+        print_summary(report, console, with_notes=report.exit_code == 0)
+        console.print(f"Video: {video}\n" if (video := report.episodes[0].video) else "")
+        return report
+
     console.rule("1. Stock robosuite records a scripted pick and place", align="left")
     columns, attributes = record_pick_and_place()
-    write_episode(sound_file, "pick_and_place", columns, attributes)
-    console.print(f"{len(columns['actions'])} actions, saved as {sound_file}\n")
+    write_episode(folder / "sound.hdf5", "pick_and_place", columns, attributes)
+    sound = [show(folder / "sound.hdf5", "none")]
 
-    console.rule(f"2. replay verify {sound_file}", align="left")
-    sound = verify(sound_file, progress=True)
-    print_summary(sound, console)
+    console.rule("2. ALOHA's two arms hand over a cube, whose pose is logged", align="left")
+    _write_file(folder / "handover.hdf5", record_handover(), sim=True)
+    sound.append(show(folder / "handover.hdf5", "none"))
 
-    console.print()
-    console.rule(f"3. A converter scales the actions by {_WRONG_SCALE}", align="left")
+    console.rule("3. A file in RoboTwin's layout, with three cameras", align="left")
+    _write_file(folder / "robotwin.hdf5", record_robotwin())
+    sound.append(show(folder / "robotwin.hdf5", "none"))
+
+    console.rule(f"4. A converter scales the first one's actions by {_WRONG_SCALE}", align="left")
     faulty_columns = columns | {"actions": _WRONG_SCALE * columns["actions"]}
-    write_episode(faulty_file, "scaled_actions", faulty_columns, attributes)
-    console.print(f"replay verify {faulty_file} --videos failed\n")
-    faulty = verify(faulty_file, videos="failed", progress=True)
+    write_episode(folder / "faulty.hdf5", "scaled_actions", faulty_columns, attributes)
+    faulty = show(folder / "faulty.hdf5", "failed")
     write_report(faulty, folder / REPORT_FILE)
-    print_summary(faulty, console, with_notes=False)
-    if video := faulty.episodes[0].video:
-        console.print(f"Video: {video}")
-    return sound.exit_code == 0 and faulty.exit_code == 1
+    return all(report.exit_code == 0 for report in sound) and faulty.exit_code == 1
+
+
+def _write_file(file: Path, columns: dict[str, Any], **attributes: Any) -> None:
+    with atomic_path(file) as partial, h5py.File(partial, "w") as output:
+        output.attrs.update(attributes)
+        for name, values in columns.items():
+            output[name] = values.astype(np.float32) if values.dtype.kind == "f" else values

@@ -1,4 +1,4 @@
-"""The schemas of the files in `envs/`."""
+"""The schemas of robosuite's tasks in `envs/`, and of the rules for success."""
 
 from typing import Annotated, Literal
 
@@ -89,11 +89,17 @@ class Opened(Table):
     angle_rad: float
 
 
-SuccessRule = Annotated[Lifted | Stacked | Placed | Opened, Field(discriminator="rule")]
+class Touching(Table):
+    rule: Literal["touching"]
+    geoms: tuple[str, str]
+    clear_of: str | None = None  # a geom that the first of the two must not touch
 
 
-class Environment(Table):
-    """`envs/<name>/env.toml`."""
+SuccessRule = Annotated[Lifted | Stacked | Placed | Opened | Touching, Field(discriminator="rule")]
+
+
+class RobosuiteEnvironment(Table):
+    """An `env.toml` for a robosuite task."""
 
     version: Literal[1]
     name: str

@@ -8,17 +8,14 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Space
 
 from replay.arrays import Floats, Image
-from replay.conventions.controllers import composite_config
 from replay.conventions.recorder import DEFAULT_RATE_HZ
-from replay.conventions.schema import Controller
-from replay.environments.catalog import find_environment, stock
-from replay.episode import Episode, Setup
+from replay.environments.catalog import find_environment
+from replay.episode import Episode
 from replay.errors import ReplayError
-from replay.sim.base import HiddenState, Simulator
-from replay.sim.build import build_simulator
+from replay.sim.base import Simulator
+from replay.sim.families import make_free_play, make_replayer
 from replay.sim.kinematics import Kinematics
-from replay.sim.replayer import Replayer, make_replayer
-from replay.sim.stock_scene import stock_scene
+from replay.sim.replayer import Replayer
 from replay.sim.success import solved
 from replay.video.renderer import Renderer, points_of_interest_m
 
@@ -42,15 +39,8 @@ def current_state(simulator: Simulator) -> Kinematics:
     return Kinematics(simulator.layout, data.qpos[None].copy(), data.qvel[None].copy())
 
 
-def _default_setup(name: str) -> Setup:
-    environment, era = find_environment(name), stock().eras[-1]
-    controller = composite_config({"type": "OSC_POSE"}, era, Controller())
-    robots, controllers = ("Panda",) * environment.arms, (controller,) * environment.arms
-    return Setup(environment, era, (era,), DEFAULT_RATE_HZ, robots, controllers)
-
-
 class TaskEnv(gymnasium.Env[Observation, Floats]):
-    """A task with robosuite's default Panda and controller, or one episode's own scene.
+    """A task with its default robot and controller, or one episode's own scene.
 
     `reset(options={"episode": episode})` takes on that episode's model, controller and start.
     The reward is 1 while the task is solved. The environment never ends by itself.
@@ -58,7 +48,9 @@ class TaskEnv(gymnasium.Env[Observation, Floats]):
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": DEFAULT_RATE_HZ}
 
-    def __init__(self, env: str | Episode, render_mode: str | None = None) -> None:
+    def __init__(
+        self, env: str | Episode, render_mode: str | None = None, task: str | None = None
+    ) -> None:
         if render_mode not in (None, "rgb_array"):
             raise ReplayError(f"render_mode can be 'rgb_array' or None, not {render_mode!r}.")
         self.render_mode = render_mode
@@ -67,10 +59,10 @@ class TaskEnv(gymnasium.Env[Observation, Floats]):
         self._own_episode = self._replayer_episode = env if isinstance(env, Episode) else None
         if isinstance(env, Episode):
             self._replayer = make_replayer(env)
-            self._own = env.setup, self._replayer.simulator
+            self._own = self._replayer.episode.setup, self._replayer.simulator
         else:
-            setup = _default_setup(env)
-            self._own = setup, build_simulator(setup)[0]
+            self._free = make_free_play(find_environment(env), task)
+            self._own = self._free.setup, self._free.simulator
         self._setup, self._simulator = self._own
         self.metadata = self.metadata | {"render_fps": self._setup.rate_hz}
         self.action_space = action_space_of(self._simulator)
@@ -105,10 +97,7 @@ class TaskEnv(gymnasium.Env[Observation, Floats]):
         if replayer:
             replayer.reset()
         else:
-            layout = self._simulator.layout
-            qpos = self.np_random.choice(stock_scene(setup).start_qpos)
-            hidden = HiddenState(setup.era, True, qpos, False, (0.0,) * len(layout.arms))
-            self._simulator.reset(qpos, np.zeros(layout.model.nv), hidden)
+            self._free.reset(*self._own, self.np_random)
         return _observe(current_state(self._simulator)), {}
 
     def step(self, action: Floats) -> tuple[Observation, float, bool, bool, dict[str, Any]]:

@@ -9,10 +9,11 @@ from gymnasium.spaces import Box, Dict
 
 from replay.arrays import Floats
 from replay.environments.catalog import stock
-from replay.episode import Episode
+from replay.episode import Episode, RobosuiteSetup
+from replay.errors import ReplayError
 from replay.gym.env import action_space_of, checked_action
-from replay.sim.replayer import Replayer
-from replay.sim.stock import StockSimulator
+from replay.sim.robosuite.replayer import RobosuiteReplayer
+from replay.sim.robosuite.stock import StockSimulator
 
 
 def is_robosuite_env(env: Any) -> bool:
@@ -23,6 +24,8 @@ class StockAdapter(gymnasium.Env[Any, Floats]):
     """It keeps its controller, rate, observations and reward, and gets the episode's model."""
 
     def __init__(self, env: Any, episode: Episode) -> None:
+        if not isinstance(episode.setup, RobosuiteSetup):
+            raise ReplayError(f"{episode.id} was not recorded in robosuite. Use replay.make_env.")
         self._outer = env
         self._env = getattr(env, "unwrapped", env)
         setup = replace(episode.setup, action_eras=stock().eras[-1:], controller_is_stated=True)
@@ -36,9 +39,9 @@ class StockAdapter(gymnasium.Env[Any, Floats]):
 
     def _load(self) -> None:
         self._simulator = StockSimulator(self._env, self._episode.setup, is_users=True)
-        self._replayer = Replayer(self._episode, self._simulator)
+        self._replayer = RobosuiteReplayer(self._episode, self._simulator)
 
-    def replayer_for(self, episode: Episode) -> Replayer:
+    def replayer_for(self, episode: Episode) -> RobosuiteReplayer:
         sim = self._env.sim
         if sim is None or sim.data._data is not self._simulator.data:  # it was reset behind us
             self._load()

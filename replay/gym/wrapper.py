@@ -98,7 +98,7 @@ class ReplayWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
             raise gymnasium.error.ResetNeeded("Call reset() before render().")
         logged = self._replayer.log.states
         if self._renderer is None:
-            self._renderer = Renderer(self.episode.setup, points_of_interest_m(logged))
+            self._renderer = Renderer(self._replayer.episode.setup, points_of_interest_m(logged))
         ghost_qpos = logged.qpos[min(self._row, len(logged.qpos) - 1)]
         return self._renderer.draw(self._replayer.simulator.data.qpos, ghost_qpos)
 

@@ -33,6 +33,7 @@ class Source(Protocol):
     """One dataset. It holds no open file, so it can be sent to another process."""
 
     path: Path
+    home: Path  # within which its ids are unique
     format: str
 
     def __len__(self) -> int: ...

@@ -31,7 +31,7 @@ class Dataset:
         self.sources = find_sources(path)
         self.entries: list[Entry] = []
         for source in self.sources:
-            prefix = source.path.relative_to(path).as_posix() if len(self.sources) > 1 else ""
+            prefix = "/".join(source.home.relative_to(path).parts) if len(self.sources) > 1 else ""
             first = len(self.entries)
             self.entries += [Entry(first + i, source, i, prefix) for i in range(len(source))]
 

@@ -7,7 +7,7 @@ import h5py
 
 from replay.errors import ReplayError, Unreadable
 from replay.readers.base import Label, Record, Source
-from replay.readers.hdf5 import Hdf5Source, natural_key
+from replay.readers.hdf5 import natural_key, open_hdf5
 from replay.readers.rlds import INFO_FILE, RldsSource
 
 _HDF5_SUFFIXES = (".hdf5", ".h5")
@@ -20,7 +20,7 @@ class DamagedSource:
     format = "unreadable"
 
     def __init__(self, path: Path, reason: str) -> None:
-        self.path = path
+        self.path = self.home = path
         self._reason = reason
 
     def __len__(self) -> int:
@@ -84,7 +84,7 @@ def _open(place: Path) -> Source:
     if place.is_dir():
         return RldsSource(place)
     if _is_hdf5(place):
-        return Hdf5Source(place)
+        return open_hdf5(place)
     if not place.is_file() or not os.access(place, os.R_OK):
         raise Unreadable(f"{place} is not a file that can be opened.")
     with place.open("rb") as file:

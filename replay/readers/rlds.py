@@ -56,7 +56,7 @@ def _decode_image(feature: Any, encoded: Any, row: int) -> Image:
 
 class RldsSource:
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path = self.home = path
         self._shards: list[_Shard] = []
         self._length = 0
         try:

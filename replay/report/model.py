@@ -50,6 +50,7 @@ class EpisodeResult(BaseModel):
     success: Success = Success()
     unchecked: list[str] = []
     assumed: list[str] = []
+    tolerances: dict[str, float] = {}
     video: str | None = None
 
 

@@ -6,7 +6,8 @@ import mujoco
 import numpy as np
 
 from replay import quaternions
-from replay.arrays import Floats
+from replay.arrays import Floats, Ints
+from replay.poses import Poses
 from replay.quantity import Quantity
 from replay.sim.layout import Layout
 
@@ -14,7 +15,7 @@ from replay.sim.layout import Layout
 def can_evaluate(layout: Layout, quantity: Quantity, width: int) -> bool:
     if quantity.is_pose:
         return all(name in layout.frames for name in (quantity.of, quantity.reference) if name)
-    return quantity.of in layout.joint_groups and len(layout.joint_groups[quantity.of]) == width
+    return quantity.is_of_joints and len(layout.joint_groups.get(quantity.of, ())) == width
 
 
 class Kinematics:
@@ -38,15 +39,24 @@ class Kinematics:
         return self._earlier[physics_steps]
 
     @cached_property
-    def _bodies(self) -> tuple[Floats, Floats]:
+    def _bodies(self) -> tuple[Floats, Floats, Floats, Floats]:
         model, data = self.layout.model, self.layout.scratch
         positions_m = np.empty((len(self.qpos), model.nbody, 3))
         rotations_wxyz = np.empty((len(self.qpos), model.nbody, 4))
+        anchors_m, axes = np.empty((2, len(self.qpos), model.njnt, 3))
         for row, qpos in enumerate(self.qpos):
             data.qpos[:] = qpos
             mujoco.mj_kinematics(model, data)
             positions_m[row], rotations_wxyz[row] = data.xpos, data.xquat
-        return positions_m, rotations_wxyz
+            anchors_m[row], axes[row] = data.xanchor, data.xaxis
+        return positions_m, rotations_wxyz, anchors_m, axes
+
+    def jacobian(self, frame_name: str, joints: Ints) -> Floats:
+        """(2, rows, joints, 3): how each joint moves the frame, and how it turns it."""
+        anchors_m, axes = (values[:, joints] for values in self._bodies[2:])
+        is_slide = np.array([self.layout.is_slide(joint) for joint in joints])[:, None]
+        swing = np.cross(axes, self.position_m(frame_name)[:, None] - anchors_m)
+        return np.array([np.where(is_slide, axes, swing), axes * ~is_slide])
 
     def body_position_m(self, body: int) -> Floats:
         return self._bodies[0][:, body]
@@ -65,6 +75,9 @@ class Kinematics:
         if not frame.axes_in_body_wxyz[1:].any():
             return body_wxyz
         return quaternions.multiply(body_wxyz, frame.axes_in_body_wxyz)
+
+    def poses(self, frame_name: str) -> Poses:
+        return Poses(self.position_m(frame_name), self.rotation_wxyz(frame_name))
 
     def value(self, quantity: Quantity, is_stale: bool = False) -> Floats:
         """With `is_stale`, the frame `of` is taken from the row before and its reference is not."""

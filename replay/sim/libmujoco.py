@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 
 from replay.arrays import Floats
 from replay.errors import ReplayError
+from replay.sim.layout import Layout
 
 _PACKAGE = Path(mujoco.__file__).parent
 _LIBRARY = next(path for pattern in ("libmujoco*", "mujoco.dll") for path in _PACKAGE.glob(pattern))
 load_library_permanently(str(_LIBRARY))
 
 _POINTER = types.uintp
+mj_step = types.ExternalFunction("mj_step", types.void(_POINTER, _POINTER))
 mj_step1 = types.ExternalFunction("mj_step1", types.void(_POINTER, _POINTER))
 mj_step2 = types.ExternalFunction("mj_step2", types.void(_POINTER, _POINTER))
 mj_fullM = types.ExternalFunction("mj_fullM", types.void(*[_POINTER] * 3))
@@ -72,6 +74,26 @@ def bind(model: mujoco.MjModel, data: mujoco.MjData) -> Physics:
         np.zeros((6, model.nv)),
         np.zeros((model.nv, model.nv)),
     )
+
+
+class BoundSimulator:
+    """Owns the data that compiled code steps, and can be copied and pickled."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.data = mujoco.MjData(layout.model)
+        self._physics = bind(layout.model, self.data)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_physics": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy needs views into its own data, and `bind` resets the data that it is given."""
+        self.__dict__.update(state)
+        copied, self.data = self.data, mujoco.MjData(self.layout.model)
+        self._physics = bind(self.layout.model, self.data)
+        for name in ("qpos", "qvel", "act", "qacc_warmstart"):
+            getattr(self.data, name)[:] = getattr(copied, name)
 
 
 def _int32_view(address: int, count: int) -> NDArray[np.int32]:

@@ -1,55 +1,33 @@
-"""One episode, ready to be played."""
+"""One episode, ready to be played, and what its recorder lets us conclude."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from replay.episode import Episode
-from replay.errors import Unreadable, Unverifiable
-from replay.sim.base import Simulator, Trajectory
-from replay.sim.build import build_simulator, with_live_masses
-from replay.sim.hidden import fit_hidden_state
+from replay.arrays import Flags
+from replay.compare.bars import Fidelity
+from replay.compare.channels import Errors
+from replay.compare.contacts import Event
+from replay.compare.finding import Finding
+from replay.compare.verdict import Verdict
+from replay.episode import Episode, Setup
+from replay.sim.base import Anchors, Simulator, Trajectory
+from replay.sim.kinematics import Kinematics
 from replay.sim.log import Log
 
-_EXACT_RAD = 1e-7
 _NUDGE_RAD = 2e-5
 
 
-class Replayer:
-    def __init__(self, episode: Episode, simulator: Simulator | None = None) -> None:
-        notes: list[str] = []
-        if simulator is None:
-            simulator, notes = build_simulator(episode.setup)
-        self.episode, self.simulator = episode, simulator
-        self._check_action_width()
-        self.log = Log(episode, simulator)
-        self._ignore_parked_objects()
-        self.fit = fit_hidden_state(episode, simulator, self.log)
-        self.assumed = [*episode.assumed, *notes, *self.log.assumed, *self.fit.assumed]
-        self.unchecked = [*episode.unchecked, *self.log.unchecked]
-        if self.fit.posture_is_estimated and self.fit.hidden.starts_from_built_pose:
-            self.unchecked.append("the first action: the fitted pose could stand in for it")
+class Replayer(ABC):
+    episode: Episode[Setup]
+    simulator: Simulator
+    log: Log
+    assumed: list[str]
+    unchecked: list[str]
 
-    def _check_action_width(self) -> None:
-        width, expected = self.episode.actions.shape[1], len(self.simulator.action_low)
-        if width != expected:
-            cause = f"The actions are {width} wide, and the controller takes {expected}"
-            if self.episode.setup.controller_is_stated:
-                raise Unreadable(f"{cause}.")
-            raise Unverifiable(f"{cause}. Name the recording's controller in a convention file.")
-
-    def _ignore_parked_objects(self) -> None:
-        """They tumble through each other far away, and would take a third of the time."""
-        model = self.simulator.layout.model
-        bodies = np.isin(model.body_rootid, [item.body for item in self.log.parked])
-        geoms = bodies[model.geom_bodyid]
-        model.geom_contype[geoms] = model.geom_conaffinity[geoms] = 0
-        model.body_contype[bodies] = model.body_conaffinity[bodies] = 0
-
-    def reset(self) -> None:
-        anchors = self.log.anchors
-        self.simulator.reset(anchors.qpos[0], anchors.qvel[0], self.fit.hidden)
+    @abstractmethod
+    def reset(self) -> None: ...
 
     def open_loop(self) -> Trajectory:
         self.reset()
@@ -58,26 +36,37 @@ class Replayer:
     def one_step(self) -> Trajectory:
         """Row `t + 1` is where action `t` leads from logged row `t`."""
         self.reset()
-        return self.simulator.play(self.episode.actions[: self.log.rows - 1], self.log.anchors)
+        return self._play_from(self.log.anchors)
 
     def one_step_variants(self) -> Iterator[Trajectory]:
-        """The same with the other collision routine, and with the arms nudged either way."""
-        anchors, hidden = self.log.anchors, self.fit.hidden
-        layout = self.simulator.layout
+        """The same under changes too small to be a fault."""
+        anchors, layout = self.log.anchors, self.simulator.layout
         nudge_rad = np.zeros(layout.model.nq)
         nudge_rad[layout.qpos_of(layout.arm_joints)] = _NUDGE_RAD
-        other_routine = replace(hidden, native_collisions=not hidden.native_collisions)
-        for state, sign in ((other_routine, 0), (hidden, 1), (hidden, -1)):
-            self.simulator.reset(anchors.qpos[0], anchors.qvel[0], state)
-            nudged = anchors._replace(qpos=anchors.qpos + sign * nudge_rad)
-            yield self.simulator.play(self.episode.actions[: self.log.rows - 1], nudged)
+        for sign in (1, -1):
+            self.reset()
+            yield self._play_from(anchors._replace(qpos=anchors.qpos + sign * nudge_rad))
 
+    def _play_from(self, anchors: Anchors) -> Trajectory:
+        return self.simulator.play(self.episode.actions[: self.log.rows - 1], anchors)
 
-def make_replayer(episode: Episode) -> Replayer:
-    replayer = Replayer(episode)
-    if replayer.fit.misfit_rad > _EXACT_RAD and (setup := with_live_masses(episode.setup)):
-        live = Replayer(replace(episode, setup=setup))
-        if live.fit.misfit_rad < replayer.fit.misfit_rad:
-            live.assumed.append("visual geoms have no mass, as before the XML was saved")
-            return live
-    return replayer
+    @abstractmethod
+    def fidelity(self) -> Fidelity: ...
+
+    def maybe_contact(self) -> Flags:
+        """Rows on which an object of uncertain shape is within reach."""
+        return np.zeros(self.log.rows, bool)
+
+    def unseen_events(self, replayed: Kinematics) -> Mapping[str, Event]:
+        """By arm: from when on something that the replay lacks can move it."""
+        return {}
+
+    @abstractmethod
+    def findings(
+        self, replayed: Kinematics, step_errors: Errors | None, unchecked: list[str]
+    ) -> list[Finding]:
+        """Those that are particular to the recorder. It adds to `unchecked`."""
+
+    @abstractmethod
+    def doubt(self, verdict: Verdict) -> str | None:
+        """Why this verdict could be our simulator's doing, if it could."""

@@ -3,8 +3,8 @@
 import mujoco
 import numpy as np
 
-from replay.arrays import Flags, Floats
-from replay.environments.schema import Lifted, Opened, Placed, Stacked
+from replay.arrays import Flags, Floats, Ints
+from replay.environments.schema import Lifted, Opened, Placed, Stacked, Touching
 from replay.quantity import Quantity
 from replay.sim.kinematics import Kinematics
 
@@ -12,13 +12,15 @@ from replay.sim.kinematics import Kinematics
 def solved(states: Kinematics) -> Flags | None:
     """By row. None if there is no rule, or the model lacks a part that it names."""
     try:
-        match rule := states.layout.environment.success:
+        match rule := states.layout.success:
             case Lifted():
                 return _height_m(states, rule.object) > rule.height_m
             case Stacked():
                 return _stacked(states, rule)
             case Placed():
                 return _placed(states, rule)
+            case Touching():
+                return _touching(states, rule)
             case Opened():
                 return states.value(Quantity(kind="joints", of=rule.joint))[:, 0] > rule.angle_rad
     except KeyError:
@@ -44,17 +46,34 @@ def _placed(states: Kinematics, rule: Placed) -> Flags:
     return np.logical_and.reduce(conditions)
 
 
+def _contacts(states: Kinematics, row: int) -> Ints:
+    """(contacts, 2) geoms."""
+    model, data = states.layout.model, states.layout.scratch
+    data.qpos[:] = states.qpos[row]
+    mujoco.mj_kinematics(model, data)
+    mujoco.mj_collision(model, data)
+    return np.array(data.contact.geom)
+
+
+def _touching(states: Kinematics, rule: Touching) -> Flags:
+    model = states.layout.model
+    first, second = (model.geom(name).id for name in rule.geoms)
+    avoided = model.geom(rule.clear_of).id if rule.clear_of else None
+    is_touching = np.zeros(len(states.qpos), bool)
+    for row in range(len(is_touching)):
+        geoms = _contacts(states, row)
+        touched = set(geoms[:, ::-1][geoms == first])
+        is_touching[row] = second in touched and avoided not in touched
+    return is_touching
+
+
 def _stacked(states: Kinematics, rule: Stacked) -> Flags:
     """Off the table, touching the other object, and not pinched between two finger pads."""
     layout, model = states.layout, states.layout.model
     top, bottom = (layout.frames[name].origin_body for name in (rule.object, rule.on))
-    data = layout.scratch
     is_stacked = _height_m(states, rule.object) > rule.height_m
     for row in np.flatnonzero(is_stacked):
-        data.qpos[:] = states.qpos[row]
-        mujoco.mj_kinematics(model, data)
-        mujoco.mj_collision(model, data)
-        geoms = data.contact.geom
+        geoms = _contacts(states, row)
         touched = set(geoms[:, ::-1][model.geom_bodyid[geoms] == top])
         pads = sum("pad" in model.geom(geom).name for geom in touched)
         is_stacked[row] = pads < 2 and any(model.geom_bodyid[geom] == bottom for geom in touched)

@@ -9,13 +9,12 @@ import numpy as np
 
 from replay.arrays import Floats, Image
 from replay.episode import Setup
+from replay.sim.families import make_stage
 from replay.sim.kinematics import Kinematics
-from replay.sim.scene import VISUAL_GROUP, compile_spec, load_spec
-from replay.sim.stock_scene import scene_xml
 from replay.video.gl import make_context
 
 WIDTH, HEIGHT = 640, 480
-GHOST_RGB = (0, 170, 255)  # a blue that no robosuite scene has, safe for colour-blind viewers
+GHOST_RGB = (0, 170, 255)  # a blue that no stock scene has, safe for colour-blind viewers
 _GHOST_OPACITY = 0.4
 _OUTLINE_PIXELS = 2
 _SMALLEST_VIEW_RADIUS_M = 0.25
@@ -32,21 +31,23 @@ def points_of_interest_m(*runs: Kinematics) -> Floats:
 
 
 class Renderer:
-    def __init__(self, setup: Setup, in_view_m: Floats) -> None:
-        spec = load_spec(scene_xml(setup), setup.asset_dirs, visuals=True)
-        model = self._model = compile_spec(spec)
-        model.geom_group[model.geom_type == int(mujoco.mjtGeom.mjGEOM_PLANE)] = VISUAL_GROUP
-        model.vis.global_.offwidth, model.vis.global_.offheight = WIDTH, HEIGHT
-        model.vis.map.znear = 0.05 / model.stat.extent
+    def __init__(
+        self, setup: Setup, in_view_m: Floats, size: tuple[int, int] = (WIDTH, HEIGHT)
+    ) -> None:
+        self._size = size
+        stage = make_stage(setup)
+        model = self._model = stage.model
+        model.vis.global_.offwidth, model.vis.global_.offheight = size
+        model.vis.map.znear = 0.02 / model.stat.extent
         model.vis.headlight.ambient = 0.25
         self._data = mujoco.MjData(model)
         self._scene = mujoco.MjvScene(model, maxgeom=model.ngeom + 1)
         self._scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
         self._scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
         self._options = mujoco.MjvOption()
-        self._options.geomgroup[:] = [group in (VISUAL_GROUP, 2) for group in range(6)]
+        self._options.geomgroup[:] = [group in stage.geom_groups for group in range(6)]
         self._options.sitegroup[:] = self._options.tendongroup[:] = 0
-        self._gl = make_context(WIDTH, HEIGHT)
+        self._gl = make_context(*size)
         self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
         self.close = weakref.finalize(self, _free, self._gl, self._context)
         atexit.register(self.close)  # before mujoco's own handler takes the display away
@@ -57,7 +58,12 @@ class Renderer:
         self._camera = mujoco.MjvCamera()
         self._camera.lookat[:] = (low_m + high_m) / 2 + (0, 0, 0.06)
         self._camera.distance = radius_m / np.sin(np.radians(model.vis.global_.fovy / 2))
-        self._camera.azimuth, self._camera.elevation = 165, -28
+        self._camera.azimuth, self._camera.elevation = stage.azimuth_deg, -28
+
+    def look_through(self, camera: str) -> None:
+        """One of the model's own."""
+        self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
+        self._camera.fixedcamid = self._model.camera(camera).id
 
     def draw(self, qpos: Floats, ghost_qpos: Floats | None = None) -> Image:
         self._gl.make_current()
@@ -88,10 +94,10 @@ class Renderer:
                 geom.matid = -1
                 geom.rgba[:] = [*(np.array(GHOST_RGB) / 255), geom.rgba[3] > 0]
         scene.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = not is_ghost
-        viewport = mujoco.MjrRect(0, 0, WIDTH, HEIGHT)
+        viewport = mujoco.MjrRect(0, 0, *self._size)
         mujoco.mjr_render(viewport, scene, self._context)
-        image = np.empty((HEIGHT, WIDTH, 3), np.uint8)
-        depth = np.zeros((HEIGHT, WIDTH), np.float32)
+        image = np.empty((*self._size[::-1], 3), np.uint8)
+        depth = np.zeros(self._size[::-1], np.float32)
         mujoco.mjr_readPixels(image, depth if is_ghost else None, viewport, self._context)
         return image[::-1].copy(), depth[::-1].astype(np.float64)
 

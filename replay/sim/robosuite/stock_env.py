@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 from unittest.mock import patch
 
-from replay.episode import Setup
+from replay.episode import RobosuiteSetup
 from replay.errors import ReplayError, Unverifiable
 
 _RENAMED_CONFIGURATIONS = {
@@ -75,7 +75,7 @@ def import_robosuite() -> ModuleType:
     return robosuite
 
 
-def physical_kwargs(setup: Setup) -> dict[str, Any]:
+def physical_kwargs(setup: RobosuiteSetup) -> dict[str, Any]:
     kwargs = {k: v for k, v in setup.task_kwargs.items() if not k.startswith(_NOT_ABOUT_PHYSICS)}
     kwargs.pop("type", None)  # robomimic's code for the simulator
     if isinstance(configuration := kwargs.get("env_configuration"), str):
@@ -83,7 +83,7 @@ def physical_kwargs(setup: Setup) -> dict[str, Any]:
     return kwargs
 
 
-def make_stock_env(setup: Setup, with_controllers: bool) -> Any:
+def make_stock_env(setup: RobosuiteSetup, with_controllers: bool) -> Any:
     robosuite = import_robosuite()
     task = setup.environment.robosuite_task
     task_class = robosuite.environments.base.REGISTERED_ENVS.get(task)

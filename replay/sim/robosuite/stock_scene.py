@@ -9,10 +9,10 @@ from importlib.metadata import version
 from pydantic import BaseModel, ValidationError
 
 from replay import __version__
-from replay.episode import Setup
+from replay.episode import RobosuiteSetup
 from replay.errors import ReplayError
 from replay.files import atomic_path, cache_dir
-from replay.sim.stock_env import make_stock_env, physical_kwargs, stock_failures
+from replay.sim.robosuite.stock_env import make_stock_env, physical_kwargs, stock_failures
 
 _STARTS = 32
 
@@ -25,11 +25,11 @@ class StockScene(BaseModel):
 _loaded: dict[str, StockScene] = {}
 
 
-def scene_xml(setup: Setup) -> str:
+def scene_xml(setup: RobosuiteSetup) -> str:
     return setup.model_xml or stock_scene(setup).xml
 
 
-def stock_scene(setup: Setup) -> StockScene:
+def stock_scene(setup: RobosuiteSetup) -> StockScene:
     environment = setup.environment
     identity = [
         __version__,
@@ -51,7 +51,7 @@ def stock_scene(setup: Setup) -> StockScene:
     return _loaded[key]
 
 
-def _build(setup: Setup) -> StockScene:
+def _build(setup: RobosuiteSetup) -> StockScene:
     env = make_stock_env(setup, with_controllers=False)
     starts = []
     with stock_failures("reset the task"):

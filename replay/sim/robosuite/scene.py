@@ -9,7 +9,8 @@ import mujoco
 from PIL import Image
 
 from replay.errors import Unreadable, Unverifiable
-from replay.sim.assets import find_asset
+from replay.sim.robosuite.assets import find_asset
+from replay.sim.specs import one_line
 
 VISUAL_GROUP = 1
 _NEGLIGIBLE_MASS_KG = 1e-6
@@ -24,26 +25,13 @@ def load_spec(xml: str, asset_dirs: Sequence[Path], visuals: bool) -> mujoco.MjS
     try:
         spec = mujoco.MjSpec.from_string(xml)
     except ValueError as error:
-        raise Unreadable(f"The model's XML is malformed: {_one_line(error)}") from error
+        raise Unreadable(f"The model's XML is malformed: {one_line(error)}") from error
     # robosuite's fixed sizes reserve hundreds of megabytes.
     spec.njmax = spec.nconmax = -1
     spec.memory = _ARENA_BYTES
     _link_meshes(spec, tuple(asset_dirs), visuals)
     _link_textures(spec, tuple(asset_dirs), visuals)
     return spec
-
-
-def compile_spec(spec: mujoco.MjSpec) -> mujoco.MjModel:
-    try:
-        return spec.compile()
-    except ValueError as error:
-        raise Unverifiable(
-            f"The model does not compile on MuJoCo {mujoco.__version__}: {_one_line(error)}"
-        ) from error
-
-
-def _one_line(error: Exception) -> str:
-    return " ".join(str(error).split())
 
 
 def _collides(geom: Any) -> bool:

@@ -5,17 +5,19 @@ import numpy as np
 from replay import quaternions
 from replay.arrays import Floats, Ints
 from replay.conventions.task import PARKED_BEYOND_M
-from replay.episode import Episode
+from replay.episode import Episode, RobosuiteSetup
 from replay.errors import Unreadable, Unverifiable
 from replay.quantity import Quantity
-from replay.sim.base import Anchors, Simulator
+from replay.sim.base import Anchors
 from replay.sim.kinematics import can_evaluate
-from replay.sim.layout import FreeObject, Layout
+from replay.sim.layout import FreeObject
+from replay.sim.robosuite.base import RobosuiteSimulator
+from replay.sim.robosuite.layout import RobosuiteLayout
 
 _PARKED_AT_M = 10.0
 
 
-def logged_anchors(episode: Episode, simulator: Simulator) -> Anchors:
+def logged_anchors(episode: Episode[RobosuiteSetup], simulator: RobosuiteSimulator) -> Anchors:
     if episode.states is None:
         return _Rebuilder(episode, simulator).anchors
     model = simulator.layout.model
@@ -32,7 +34,7 @@ def logged_anchors(episode: Episode, simulator: Simulator) -> Anchors:
     return Anchors(qpos.copy(), qvel.copy(), *everything, np.zeros(model.nv))
 
 
-def parked_objects(layout: Layout, anchors: Anchors) -> list[FreeObject]:
+def parked_objects(layout: RobosuiteLayout, anchors: Anchors) -> list[FreeObject]:
     """Those that stay far outside the scene throughout."""
     parked = []
     for item in layout.objects:
@@ -47,7 +49,7 @@ def parked_objects(layout: Layout, anchors: Anchors) -> list[FreeObject]:
 
 
 class _Rebuilder:
-    def __init__(self, episode: Episode, simulator: Simulator) -> None:
+    def __init__(self, episode: Episode[RobosuiteSetup], simulator: RobosuiteSimulator) -> None:
         layout = self._layout = simulator.layout
         model = layout.model
         self._logged: dict[Quantity, Floats] = {}

@@ -2,19 +2,14 @@
 
 import posixpath
 from collections.abc import Sequence
-from functools import cache, lru_cache
-from importlib.util import find_spec
+from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
 
+from replay.files import package_dir
+
 # Installed packages whose assets recordings refer to. None of them is imported.
 _PACKAGES = ("robosuite", "robosuite_models", "mimicgen", "mimicgen_envs", "libero", "robocasa")
-
-
-@cache
-def _package_dir(name: str) -> Path | None:
-    spec = find_spec(name)
-    return Path(spec.origin).parent if spec and spec.origin else None
 
 
 @lru_cache(maxsize=4)
@@ -55,10 +50,10 @@ def _in_packages(parts: list[str]) -> tuple[Path | None, int]:
     head, tail = parts[:split], parts[split:]
     candidates = []
     for name in _PACKAGES:
-        if name in head and (package := _package_dir(name)):
+        if name in head and (package := package_dir(name)):
             starts = [index + 1 for index, part in enumerate(head) if part == name]
             candidates += [package.joinpath(*parts[start:]) for start in starts]
-    if head[-2:] == ["models", "assets"] and (robosuite := _package_dir("robosuite")):
+    if head[-2:] == ["models", "assets"] and (robosuite := package_dir("robosuite")):
         renamed = ["bases" if part == "mounts" else part for part in tail]
         candidates.append(robosuite.joinpath("models", "assets", *renamed))
     found = next((file for file in candidates if file.is_file()), None)

@@ -1,18 +1,23 @@
-"""The compiled loop over actions and physics steps."""
+"""What every compiled loop does around a physics step."""
 
 import zlib
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 
 from replay.arrays import Floats, Ints
-from replay.sim import osc
 from replay.sim.base import Anchors, Trajectory
 from replay.sim.layout import Layout
-from replay.sim.libmujoco import Physics, mj_integratePos, mj_step1, mj_step2
+from replay.sim.libmujoco import Physics, mj_integratePos
+
+
+def source_checksum(*others: ModuleType) -> int:
+    """numba's cache watches a loop's own file and its closure, but not the files that it calls."""
+    files = [__file__, *(str(module.__file__) for module in others)]
+    return zlib.crc32(b"".join(Path(file).read_bytes() for file in files))
 
 
 class Watch(NamedTuple):
@@ -70,48 +75,3 @@ def note_state(physics: Physics, out: Trajectory, step: int) -> None:
     for kind in range(len(physics.warning_counts)):
         out.unstable[step] |= physics.warning_counts[kind] > 0
         physics.warning_counts[kind] = 0
-
-
-def _entry_points(source_checksum: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    # numba's cache watches this file and the closure. The checksum makes it watch osc.py too.
-
-    @njit(cache=True)
-    def build_controllers(arms: Any, physics: Physics) -> int:
-        for arm in arms:
-            arm.is_sensed_already = False
-            osc.sense(arm, physics)
-        return source_checksum
-
-    @njit(cache=True, nogil=True)
-    def play(
-        arms: Any,
-        physics: Physics,
-        watch: Watch,
-        physics_steps: int,
-        actions: Floats,
-        anchors: Anchors,
-        out: Trajectory,
-    ) -> int:
-        for step in range(len(actions)):
-            action = actions[step]
-            if step < len(anchors.qpos):
-                set_anchor(physics, anchors, step)
-            for physics_step in range(physics_steps):
-                mj_step1(physics.model, physics.data)
-                note_events(physics, watch, out, step)
-                for arm in arms:
-                    osc.sense(arm, physics)
-                    gripper_change = arm.gripper_change_per_physics_step
-                    if physics_step == 0:
-                        osc.set_goal(arm, action)
-                        gripper_change += arm.gripper_change_per_action
-                    osc.drive_arm(arm, physics)
-                    osc.drive_gripper(arm, physics, action, gripper_change)
-                mj_step2(physics.model, physics.data)
-            note_state(physics, out, step)
-        return source_checksum
-
-    return build_controllers, play
-
-
-build_controllers, play = _entry_points(zlib.crc32(Path(osc.__file__).read_bytes()))

@@ -7,27 +7,25 @@ import mujoco
 import numpy as np
 
 from replay.arrays import Floats
-from replay.episode import Setup
-from replay.sim import loop
-from replay.sim.base import (
-    Anchors,
+from replay.episode import RobosuiteSetup
+from replay.sim.base import Anchors, Trajectory, no_warning_log
+from replay.sim.libmujoco import bind
+from replay.sim.robosuite.base import (
     HiddenState,
-    Trajectory,
     choose_collisions,
     gripper_actuators,
     known_gripper,
-    no_warning_log,
 )
-from replay.sim.layout import Layout
-from replay.sim.libmujoco import bind
-from replay.sim.stock_env import stock_failures
-from replay.sim.stock_xml import xml_for_stock
+from replay.sim.robosuite.layout import RobosuiteLayout
+from replay.sim.robosuite.stock_env import stock_failures
+from replay.sim.robosuite.stock_xml import xml_for_stock
+from replay.sim.stepping import Watch, note_events, note_state, set_anchor
 
 
 class StockSimulator:
     name = "robosuite"
 
-    def __init__(self, env: Any, setup: Setup, is_users: bool = False) -> None:
+    def __init__(self, env: Any, setup: RobosuiteSetup, is_users: bool = False) -> None:
         """A user's own environment keeps its looks and its action semantics."""
         self._env = env
         self._is_users = is_users
@@ -35,11 +33,11 @@ class StockSimulator:
             env.reset_from_xml_string(xml_for_stock(env, setup, visuals=is_users))
         model, self.data = env.sim.model._model, env.sim.data._data
         self._nominal_qpos = self.data.qpos.copy()
-        self.layout = Layout(model, setup.environment)
+        self.layout = RobosuiteLayout(model, setup.environment)
         self.physics_steps = int(env.control_timestep / env.model_timestep)
         self.action_low, self.action_high = (np.array(bound, float) for bound in env.action_spec)
         self._physics = bind(model, self.data)
-        self._watch = loop.Watch.of(self.layout)
+        self._watch = Watch.of(self.layout)
         self._grippers = [known_gripper(model, arm) for arm in self.layout.arms]
         self._old_gripper_commands: list[float] | None = None
         self.answer: Any = None  # what `env.step` last returned
@@ -80,7 +78,7 @@ class StockSimulator:
         control = env._pre_action
 
         def control_and_watch(action: Floats, policy_step: bool = False) -> None:
-            loop.note_events(physics, self._watch, out, step)
+            note_events(physics, self._watch, out, step)
             control(action, policy_step)
             self._drive_old_grippers(action)
 
@@ -91,9 +89,9 @@ class StockSimulator:
         ):
             for step, action in enumerate(actions):
                 if anchors is not None and step < len(anchors.qpos):
-                    loop.set_anchor(physics, anchors, step)
+                    set_anchor(physics, anchors, step)
                 self.answer = env.step(np.array(action))
-                loop.note_state(physics, out, step)
+                note_state(physics, out, step)
         return out
 
     def _drive_old_grippers(self, action: Floats) -> None:

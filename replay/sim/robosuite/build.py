@@ -8,15 +8,16 @@ from pathlib import Path
 import mujoco
 import numpy as np
 
-from replay.episode import Setup
+from replay.episode import RobosuiteSetup
 from replay.errors import Unverifiable
-from replay.sim.base import Simulator
-from replay.sim.compiled import CompiledSimulator, NotCompiled
-from replay.sim.layout import Layout
-from replay.sim.scene import compile_spec, load_spec
-from replay.sim.stock import StockSimulator
-from replay.sim.stock_env import make_stock_env
-from replay.sim.stock_scene import scene_xml
+from replay.sim.robosuite.base import RobosuiteSimulator
+from replay.sim.robosuite.compiled import CompiledSimulator, NotCompiled
+from replay.sim.robosuite.layout import RobosuiteLayout
+from replay.sim.robosuite.scene import load_spec
+from replay.sim.robosuite.stock import StockSimulator
+from replay.sim.robosuite.stock_env import make_stock_env
+from replay.sim.robosuite.stock_scene import scene_xml
+from replay.sim.specs import compile_spec
 
 
 @lru_cache(maxsize=2)
@@ -24,7 +25,7 @@ def _physics_model(xml: str, asset_dirs: tuple[Path, ...]) -> mujoco.MjModel:
     return compile_spec(load_spec(xml, asset_dirs, visuals=False))
 
 
-def with_live_masses(setup: Setup) -> Setup | None:
+def with_live_masses(setup: RobosuiteSetup) -> RobosuiteSetup | None:
     """The setup as it was before its XML was saved, if that moves differently.
 
     robosuite gives mass to collision geoms only, but MuJoCo does not save that setting. So some
@@ -44,7 +45,7 @@ def with_live_masses(setup: Setup) -> Setup | None:
     return replace(setup, model_xml=live_xml)
 
 
-def build_simulator(setup: Setup) -> tuple[Simulator, list[str]]:
+def build_simulator(setup: RobosuiteSetup) -> tuple[RobosuiteSimulator, list[str]]:
     """The simulator, and what the report should say of it."""
     # A copy, because simulators set the model's options.
     model = copy.copy(_physics_model(scene_xml(setup), setup.asset_dirs))
@@ -53,9 +54,9 @@ def build_simulator(setup: Setup) -> tuple[Simulator, list[str]]:
         environment = setup.environment
         unknown = f"; it lacks {environment.randomised}" if environment.randomised else ""
         notes.append(f"robosuite's own {environment.robosuite_task} scene{unknown}")
-    simulator: Simulator
+    simulator: RobosuiteSimulator
     try:
-        simulator = CompiledSimulator(Layout(model, setup.environment), setup)
+        simulator = CompiledSimulator(RobosuiteLayout(model, setup.environment), setup)
     except NotCompiled as what:
         simulator = StockSimulator(make_stock_env(setup, with_controllers=True), setup)
         notes.append(f"replayed through stock robosuite, because {what} is not compiled")

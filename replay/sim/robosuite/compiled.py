@@ -9,21 +9,20 @@ from pydantic import BaseModel, ConfigDict, NonNegativeFloat
 from replay.arrays import Floats
 from replay.conventions.controllers import arm_configs
 from replay.environments.catalog import stock
-from replay.episode import Setup
+from replay.episode import RobosuiteSetup
 from replay.errors import ReplayError, Unreadable
-from replay.sim import loop, osc
-from replay.sim.base import (
-    Anchors,
+from replay.sim.base import Anchors, Trajectory, no_warning_log
+from replay.sim.libmujoco import BoundSimulator
+from replay.sim.robosuite import loop, osc
+from replay.sim.robosuite.base import (
     HiddenState,
-    Trajectory,
     choose_collisions,
     gripper_actuators,
     known_gripper,
-    no_warning_log,
     physics_steps_per_action,
 )
-from replay.sim.layout import Arm, Layout
-from replay.sim.libmujoco import bind
+from replay.sim.robosuite.layout import RobosuiteArm, RobosuiteLayout
+from replay.sim.stepping import Watch
 from replay.toml_files import validate
 
 _OUTPUT_MAX = (0.05, 0.05, 0.05, 0.5, 0.5, 0.5)  # metres, then radians
@@ -56,7 +55,7 @@ class OscConfig(BaseModel):
         return np.broadcast_to(values[:count], count).astype(float)
 
 
-def _osc_config(composite: dict[str, Any], arm: Arm) -> OscConfig:
+def _osc_config(composite: dict[str, Any], arm: RobosuiteArm) -> OscConfig:
     config = arm_configs(composite).get(arm.side, {})
     if composite.get("type", "BASIC") != "BASIC":
         raise NotCompiled(f"the {composite['type']} controller")
@@ -72,19 +71,18 @@ def _osc_config(composite: dict[str, Any], arm: Arm) -> OscConfig:
     return validate(OscConfig, config, "The controller config", Unreadable)
 
 
-class CompiledSimulator:
+class CompiledSimulator(BoundSimulator):
     name = "compiled"
+    layout: RobosuiteLayout
 
-    def __init__(self, layout: Layout, setup: Setup) -> None:
+    def __init__(self, layout: RobosuiteLayout, setup: RobosuiteSetup) -> None:
         model = layout.model
         if len(layout.arms) != len(setup.controllers):
             raise NotCompiled("a robot with two arms")
-        self.layout = layout
-        self.data = mujoco.MjData(model)
+        super().__init__(layout)
         self.physics_steps = physics_steps_per_action(setup.rate_hz, model)
         model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_SENSOR)  # nothing reads them
-        self._physics = bind(model, self.data)
-        self._watch = loop.Watch.of(layout)
+        self._watch = Watch.of(layout)
         self._no_anchors = Anchors.none(model)
         self._grippers = [known_gripper(model, arm) for arm in layout.arms]
         self._arms: Any = np.zeros(len(layout.arms), osc.ARM)
@@ -104,18 +102,7 @@ class CompiledSimulator:
         if len(layout.arm_joints) + self._arms["finger_count"].sum() != model.nu:
             raise NotCompiled("a robot with more than arms and grippers")
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_physics": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A copy needs views into its own data, and `bind` resets the data that it is given."""
-        self.__dict__.update(state)
-        copied, self.data = self.data, mujoco.MjData(self.layout.model)
-        self._physics = bind(self.layout.model, self.data)
-        for name in ("qpos", "qvel", "qacc_warmstart"):
-            getattr(self.data, name)[:] = getattr(copied, name)
-
-    def _describe_arm(self, record: Any, arm: Arm) -> None:
+    def _describe_arm(self, record: Any, arm: RobosuiteArm) -> None:
         model, count = self.layout.model, len(arm.joints)
         motors = {
             int(model.actuator_trnid[actuator, 0]): actuator
@@ -132,7 +119,7 @@ class CompiledSimulator:
         record["actuators"][:count] = actuators
         record["torque_range"][:count] = model.actuator_ctrlrange[actuators]
 
-    def _describe_controller(self, record: Any, arm: Arm, config: OscConfig) -> None:
+    def _describe_controller(self, record: Any, arm: RobosuiteArm, config: OscConfig) -> None:
         count = record["action_count"] = 6 if config.type == "OSC_POSE" else 3
         record["is_delta"] = config.input_type == "delta"
         record["is_uncoupled"] = config.uncouple_pos_ori
@@ -155,7 +142,7 @@ class CompiledSimulator:
         frame = base if record["is_in_base_frame"] else data.body("world")
         record["frame_position_m"], record["frame_to_world"] = frame.xpos, frame.xmat.reshape(3, 3)
 
-    def _describe_gripper(self, record: Any, arm: Arm) -> None:
+    def _describe_gripper(self, record: Any, arm: RobosuiteArm) -> None:
         model = self.layout.model
         if not (actuators := gripper_actuators(model, arm)):
             return
@@ -167,7 +154,7 @@ class CompiledSimulator:
         record["finger_middle"][:count] = (high + low) / 2
         record["finger_closing_travel"][:count] = (high - low) / 2 * gripper.closing_direction
 
-    def _nominal_poses(self, arm: Arm) -> list[Floats]:
+    def _nominal_poses(self, arm: RobosuiteArm) -> list[Floats]:
         names = [self.layout.model.joint(joint).name for joint in arm.joints]
         return [
             np.array(robot.nominal_joints_rad)

@@ -6,15 +6,16 @@ from typing import Any
 
 import mujoco
 
-from replay.episode import Setup
+from replay.episode import RobosuiteSetup
 from replay.errors import Unverifiable
-from replay.sim.scene import compile_spec, load_spec
-from replay.sim.stock_scene import scene_xml
+from replay.sim.robosuite.scene import load_spec
+from replay.sim.robosuite.stock_scene import scene_xml
+from replay.sim.specs import compile_spec
 
 _HIDDEN_GROUP = 5
 
 
-def xml_for_stock(env: Any, setup: Setup, visuals: bool) -> str:
+def xml_for_stock(env: Any, setup: RobosuiteSetup, visuals: bool) -> str:
     xml = scene_xml(setup)
     if setup.model_xml is not None and not setup.era.composite:
         xml = re.sub(

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from replay.arrays import Floats
-from replay.episode import Episode
-from replay.sim.base import HiddenState, Simulator, known_gripper
-from replay.sim.log import Log
+from replay.episode import Episode, RobosuiteSetup
+from replay.sim.robosuite.base import HiddenState, RobosuiteSimulator, known_gripper
+from replay.sim.robosuite.log import RobosuiteLog
 
 FIT_STEPS = 5
 # Misfits at which a guess is taken as right: a few times float32 rounding.
@@ -60,12 +60,16 @@ class Fit:
     misfit_rad: float
 
 
-def fit_hidden_state(episode: Episode, simulator: Simulator, log: Log) -> Fit:
+def fit_hidden_state(
+    episode: Episode[RobosuiteSetup], simulator: RobosuiteSimulator, log: RobosuiteLog
+) -> Fit:
     return _Search(episode, simulator, log).run()
 
 
 class _Search:
-    def __init__(self, episode: Episode, simulator: Simulator, log: Log) -> None:
+    def __init__(
+        self, episode: Episode[RobosuiteSetup], simulator: RobosuiteSimulator, log: RobosuiteLog
+    ) -> None:
         self._simulator, self._layout, self._anchors = simulator, simulator.layout, log.anchors
         self._actions = episode.actions[: min(FIT_STEPS, log.rows - 1)]
         self._eras = episode.setup.action_eras

@@ -1,0 +1,57 @@
+"""A record's columns as checked tables of numbers."""
+
+import numpy as np
+
+from replay.arrays import Floats
+from replay.episode import FLOAT32_PRECISION
+from replay.errors import Unreadable, Unverifiable, choices_hint
+from replay.readers.base import Record
+
+_LARGEST_VALUE = 1e9  # MuJoCo itself gives up on a state at 1e10
+
+
+def required(record: Record, name: str) -> Floats:
+    if name not in record.columns:
+        hint = choices_hint(name, record.columns) if record.columns else "It is empty."
+        raise Unreadable(f"{record.file}: {record.id} has no column '{name}'. {hint}")
+    return finite(record, name, as_table(record, name))
+
+
+def is_numeric(record: Record, name: str) -> bool:
+    return record.columns[name].dtype.kind in "fiub"
+
+
+def as_table(record: Record, name: str) -> Floats:
+    if not is_numeric(record, name):
+        raise Unreadable(f"{record.file}: '{name}' of {record.id} does not hold numbers.")
+    values = record.columns[name]
+    width = int(np.prod(values.shape[1:]))
+    return np.ascontiguousarray(values, dtype=np.float64).reshape(len(values), width)
+
+
+def finite(record: Record, name: str, values: Floats) -> Floats:
+    bad_rows = np.flatnonzero(~(np.abs(values) < _LARGEST_VALUE).all(axis=1))
+    if len(bad_rows):
+        raise Unreadable(
+            f"{record.file}: '{name}' of {record.id} is NaN or huge at row {bad_rows[0]}."
+        )
+    return values
+
+
+def common_rows(record: Record, lengths: dict[str, int], steps: int) -> int:
+    if not lengths:
+        raise Unverifiable(
+            "The episode has neither states nor observations. If they are stored under other "
+            "names, give those in a convention file."
+        )
+    for name, length in lengths.items():
+        if length not in (steps, steps + 1):
+            raise Unreadable(
+                f"{record.file}: {record.id} has {steps} actions but {length} rows of '{name}'."
+            )
+    return min(lengths.values())
+
+
+def precision_of(record: Record, column: str) -> float:
+    is_half = column in record.columns and record.columns[column].dtype == np.float16
+    return float(np.finfo(np.float16).eps) if is_half else FLOAT32_PRECISION

@@ -1,0 +1,67 @@
+"""Where a recording of joint targets contradicts itself, whatever the robot."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from replay.arrays import Floats
+from replay.compare.consistency import Duplicate, contradiction
+from replay.compare.finding import Finding
+from replay.episode import Signal
+from replay.quantity import Quantity
+
+_UNIT_LENGTH_WITHIN = 1e-3
+# A policy's action is only near the next row's target: a planner stands between the two.
+_NEAR_TARGET = {"joint_targets": 0.02, "gripper_target": 0.05}
+
+
+def find_flaws(signals: Sequence[Signal], commands: dict[Quantity, Floats]) -> Iterator[Finding]:
+    """`commands` holds the parts of the actions, where they have a column of their own."""
+    firsts: dict[Quantity, Signal] = {}
+    for signal in signals:
+        if signal.quantity.kind == "rotation":
+            yield from _not_unit(signal)
+        first = firsts.setdefault(signal.quantity, signal)
+        present = signal.quantity.model_copy(update={"of_next_row": False})
+        if signal.quantity.of_next_row and present in firsts:
+            first = firsts[present]
+            signal = replace(signal, values=np.vstack([first.values[:1], signal.values[:-1]]))
+        if first is not signal and first.values.shape == signal.values.shape:
+            precision = max(first.precision, signal.precision)
+            copy = Duplicate(
+                signal.name, signal.quantity.kind, signal.values, first.values, precision
+            )
+            if finding := contradiction(copy, f"the values of '{first.name}'"):
+                yield finding
+    for quantity, command in commands.items():
+        if quantity in firsts:
+            yield from _not_commanded(firsts[quantity], command)
+
+
+def _not_unit(signal: Signal) -> Iterator[Finding]:
+    lengths = np.linalg.norm(signal.values, axis=1)
+    for row in np.flatnonzero(np.abs(lengths - 1) > _UNIT_LENGTH_WITHIN + signal.precision)[:1]:
+        yield Finding(
+            int(row),
+            f"The log contradicts itself: at step {row}, the quaternion in '{signal.name}' has "
+            f"length {lengths[row]:.4g}.",
+        )
+
+
+def _not_commanded(targets: Signal, command: Floats) -> Iterator[Finding]:
+    kind, following = targets.quantity.kind, targets.values[1:]
+    command, is_gripper = command[: len(following)], kind == "gripper_target"
+    errors = np.abs(command - following)
+    if is_gripper:  # the recorder clips it
+        errors = np.minimum(errors, np.abs(np.clip(command, 0, 1) - following))
+    errors = errors.max(axis=1)
+    steps = np.flatnonzero(errors > _NEAR_TARGET[kind] + 8 * targets.precision)
+    for step in steps[:1]:
+        part = f"{targets.quantity.of}'s {'gripper' if is_gripper else 'joints'}"
+        yield Finding(
+            int(step) + 1,
+            f"The log contradicts itself: action {step} is {errors[step]:.3g}"
+            f"{'' if is_gripper else ' rad'} from the next row of '{targets.name}' for {part}, "
+            f"and {len(steps)} of {len(errors)} actions disagree with it.",
+        )

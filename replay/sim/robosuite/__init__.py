@@ -1,0 +1,1 @@
+"""Replaying robosuite recordings: its scenes, its controllers and what its files leave out."""

@@ -1,0 +1,145 @@
+"""Replaying a robosuite episode."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from replay.arrays import Flags
+from replay.compare.bars import Fidelity
+from replay.compare.channels import Errors
+from replay.compare.consistency import clock_gap, contradiction
+from replay.compare.finding import Finding
+from replay.compare.verdict import Verdict
+from replay.episode import Episode, RobosuiteSetup
+from replay.errors import Unreadable, Unverifiable
+from replay.sim.base import Trajectory
+from replay.sim.kinematics import Kinematics
+from replay.sim.replayer import Replayer
+from replay.sim.robosuite.base import RobosuiteSimulator, known_gripper
+from replay.sim.robosuite.build import build_simulator, with_live_masses
+from replay.sim.robosuite.hidden import fit_hidden_state
+from replay.sim.robosuite.log import RobosuiteLog
+
+_EXACT_RAD = 1e-7
+_WITHIN_REACH_M = 0.1  # of the tool, for an object whose true size is not known
+
+
+class RobosuiteReplayer(Replayer):
+    episode: Episode[RobosuiteSetup]
+    simulator: RobosuiteSimulator
+    log: RobosuiteLog
+
+    def __init__(
+        self, episode: Episode[RobosuiteSetup], simulator: RobosuiteSimulator | None = None
+    ) -> None:
+        notes: list[str] = []
+        if simulator is None:
+            simulator, notes = build_simulator(episode.setup)
+        self.episode, self.simulator = episode, simulator
+        self._check_action_width()
+        self.log = RobosuiteLog(episode, simulator)
+        self._ignore_parked_objects()
+        self.fit = fit_hidden_state(episode, simulator, self.log)
+        self.assumed = [*episode.assumed, *notes, *self.log.assumed, *self.fit.assumed]
+        self.unchecked = [*episode.unchecked, *self.log.unchecked]
+        if self.fit.posture_is_estimated and self.fit.hidden.starts_from_built_pose:
+            self.unchecked.append("the first action: the fitted pose could stand in for it")
+
+    def _check_action_width(self) -> None:
+        width, expected = self.episode.actions.shape[1], len(self.simulator.action_low)
+        if width != expected:
+            cause = f"The actions are {width} wide, and the controller takes {expected}"
+            if self.episode.setup.controller_is_stated:
+                raise Unreadable(f"{cause}.")
+            raise Unverifiable(f"{cause}. Name the recording's controller in a convention file.")
+
+    def _ignore_parked_objects(self) -> None:
+        """They tumble through each other far away, and would take a third of the time."""
+        model = self.simulator.layout.model
+        bodies = np.isin(model.body_rootid, [item.body for item in self.log.parked])
+        geoms = bodies[model.geom_bodyid]
+        model.geom_contype[geoms] = model.geom_conaffinity[geoms] = 0
+        model.body_contype[bodies] = model.body_conaffinity[bodies] = 0
+
+    def reset(self) -> None:
+        anchors = self.log.anchors
+        self.simulator.reset(anchors.qpos[0], anchors.qvel[0], self.fit.hidden)
+
+    def one_step_variants(self) -> Iterator[Trajectory]:
+        anchors, hidden = self.log.anchors, self.fit.hidden
+        other_routine = replace(hidden, native_collisions=not hidden.native_collisions)
+        self.simulator.reset(anchors.qpos[0], anchors.qvel[0], other_routine)
+        yield self._play_from(anchors)
+        yield from super().one_step_variants()
+
+    def fidelity(self) -> Fidelity:
+        layout = self.simulator.layout
+        grippers = {arm.name: known_gripper(layout.model, arm) for arm in layout.arms}
+        linkages = {name for name, known in grippers.items() if known and known.varies_with_mujoco}
+        return Fidelity(self.log.precision, self.fit.posture_is_estimated, frozenset(linkages))
+
+    def maybe_contact(self) -> Flags:
+        setup, states = self.episode.setup, self.log.states
+        is_near = super().maybe_contact()
+        if setup.model_xml is None and setup.environment.randomised:
+            for arm in self.simulator.layout.arms:
+                for item in self.log.objects:
+                    apart_m = states.position_m(f"{arm.name}_eef") - states.position_m(item.name)
+                    is_near |= np.linalg.norm(apart_m, axis=1) < _WITHIN_REACH_M
+        return is_near
+
+    def findings(
+        self, replayed: Kinematics, step_errors: Errors | None, unchecked: list[str]
+    ) -> list[Finding]:
+        episode, duplicates = self.episode, self.log.duplicates
+        against = "the other observations" if episode.states is None else "the stored states"
+        found = [contradiction(duplicate, against) for duplicate in duplicates]
+        if any(found) and not self._has_whole_period:
+            unchecked.append(
+                "the observations' timing: at this rate robosuite samples between actions"
+            )
+            found = [
+                contradiction(duplicate.sampled_between_actions(), against)
+                for duplicate in duplicates
+                if duplicate.kind != "joint_velocities"
+            ]
+        if episode.states is not None:
+            timestep_s = self.simulator.layout.model.opt.timestep
+            times_s = episode.states[:, 0]
+            slack_s = timestep_s / 2 + 2 * episode.states_precision * np.abs(times_s).max()
+            found.append(clock_gap(times_s, self.simulator.physics_steps * timestep_s, slack_s))
+        return [finding for finding in found if finding is not None]
+
+    @property
+    def _has_whole_period(self) -> bool:
+        period_s = self.simulator.physics_steps * self.simulator.layout.model.opt.timestep
+        return bool(np.isclose(period_s * self.episode.setup.rate_hz, 1, atol=1e-4))
+
+    def doubt(self, verdict: Verdict) -> str | None:
+        setup, era = self.episode.setup, self.fit.hidden.era
+        environment, has_model = setup.environment, setup.model_xml is not None
+        lacks_shape = not has_model and environment.randomised and not environment.mean_geom_sizes_m
+        if lacks_shape and verdict in ("mismatched", "drifted"):
+            return f"Supply the episode's XML: only that holds {environment.randomised}."
+        if verdict != "mismatched":
+            return None
+        if self.simulator.name != "compiled" and not era.composite:
+            return f"This controller of robosuite {era.name} can only be run as 1.5 has it."
+        if self.episode.states is None and not self._has_whole_period:
+            return "Supply the states: at this rate robosuite samples observations between actions."
+        if not has_model and not era.composite and set(setup.robots) != {"Panda"}:
+            return (
+                f"Supply the episode's XML: this robot may have changed since robosuite {era.name}."
+            )
+        return None
+
+
+def make_robosuite_replayer(episode: Episode[RobosuiteSetup]) -> RobosuiteReplayer:
+    replayer = RobosuiteReplayer(episode)
+    if replayer.fit.misfit_rad > _EXACT_RAD and (setup := with_live_masses(episode.setup)):
+        live = RobosuiteReplayer(replace(episode, setup=setup))
+        if live.fit.misfit_rad < replayer.fit.misfit_rad:
+            live.assumed.append("visual geoms have no mass, as before the XML was saved")
+            return live
+    return replayer

@@ -1,0 +1,1 @@
+"""Replaying joint targets on any robot that an environment describes."""

@@ -1,0 +1,117 @@
+"""What shaped a recording of joint targets but stands in no file."""
+
+from dataclasses import replace
+
+import mujoco
+import numpy as np
+
+from replay.arrays import Flags, Floats
+from replay.compare.channels import Channel, errors_between
+from replay.episode import Episode, ServoSetup
+from replay.sim.kinematics import Kinematics
+from replay.sim.servo.log import ServoLog
+from replay.sim.servo.scene import DEFAULT_ARM_DISTANCE_M
+from replay.sim.servo.simulator import ServoSimulator
+
+_FIRST_STEPS = 5
+_EXACT_MM = 0.01
+_BETTER_FINGERS, _BETTER_CONTACTS = 10, 2  # times, for a guess to replace the likeliest
+_NEAREST_BASES_M = 0.1
+# Whether convex shapes collide by MuJoCo's own routine, and at several points.
+COLLISION_ROUTINES = {
+    "3.3 to 3.7": (True, False),
+    "3.2 and earlier": (False, False),
+    "3.8 and later": (True, True),
+}
+
+
+def use_collisions(model: mujoco.MjModel, routine: str) -> None:
+    is_native, is_multiple = COLLISION_ROUTINES[routine]
+    disable, enable = mujoco.mjtDisableBit, mujoco.mjtEnableBit
+    switches = [("disableflags", disable.mjDSBL_NATIVECCD, not is_native)]
+    if hasattr(enable, "mjENBL_MULTICCD"):
+        switches.append(("enableflags", enable.mjENBL_MULTICCD, is_multiple))
+    else:
+        switches.append(("disableflags", disable.mjDSBL_MULTICCD, not is_multiple))
+    for field, bit, is_set in switches:
+        setattr(model.opt, field, getattr(model.opt, field) & ~int(bit) | is_set * int(bit))
+
+
+class Fit:
+    """An episode, its simulator and its log, after the choices that `assumed` lists."""
+
+    def __init__(self, episode: Episode[ServoSetup]) -> None:
+        self.assumed: list[str] = []
+        self._load(episode)
+        setup = episode.setup
+        if setup.environment.fit_arm_distance and setup.arm_distance_m is None:
+            self._fit_arm_distance()
+        if setup.environment.other_closed_targets:
+            self._fit_closed_target()
+        if setup.environment.recorded_in == "mujoco":
+            self._fit_collisions()
+
+    def _load(self, episode: Episode[ServoSetup]) -> None:
+        self.episode = episode
+        self.simulator = ServoSimulator(episode.setup)
+        self.log = ServoLog(episode, self.simulator)
+
+    def reset(self) -> None:
+        log = self.log
+        self.simulator.reset(log.start_qpos, log.anchors.qvel[0], log.commands[0])
+
+    def _misses(self, kind: str, steps: int) -> tuple[Floats, Flags]:
+        """By step: the worst one-step error of that kind, and whether a robot touched anything."""
+        log, layout = self.log, self.simulator.layout
+        self.reset()
+        run = self.simulator.play(self.episode.actions[: min(steps, log.rows - 1)], log.anchors)
+        logged = {c: v[: len(run.qpos)] for c, v in log.measurements.items() if c.kind == kind}
+        errors = errors_between(logged, log.measure(Kinematics(layout, run.qpos, run.qvel)))
+        robots = [group for arm in layout.arms for group in (arm.group, arm.gripper_group)]
+        touches = [np.delete(run.touches[:, group], group, axis=1) for group in robots]
+        worst = np.max([np.zeros(len(run.qpos)), *errors.values()], axis=0)
+        return worst[1:], np.hstack(touches).any(axis=1)
+
+    def _fit_arm_distance(self) -> None:
+        log, distance_m, basis = self.log, DEFAULT_ARM_DISTANCE_M, "since no row shows it"
+        if len(log.tool_frames) == 2:
+            left_m, right_m = (
+                log.measurements[Channel("eef_position_mm", arm)][0, 0]
+                - log.commanded.position_m(frame)[0, 0]
+                for arm, frame in log.tool_frames.items()
+            )
+            distance_m = max(round(distance_m + right_m - left_m, 3), _NEAREST_BASES_M)
+            basis = "judging by the first row"
+        setup = replace(self.episode.setup, arm_distance_m=distance_m)
+        self._load(replace(self.episode, setup=setup))
+        self.assumed.append(f"the arms stand {distance_m:g} m apart, {basis}")
+
+    def _fit_closed_target(self) -> None:
+        declared, misfit_mm = self.episode, self._misses("gripper_mm", _FIRST_STEPS)[0].max()
+        if misfit_mm < _EXACT_MM:
+            return
+        environment = declared.setup.environment
+        for target in environment.other_closed_targets:
+            setup = replace(declared.setup, environment=environment.closing_at(target))
+            self._load(replace(declared, setup=setup))
+            if self._misses("gripper_mm", _FIRST_STEPS)[0].max() < misfit_mm / _BETTER_FINGERS:
+                self.assumed.append(f"a gripper value of 0 is a finger at {target:g}")
+                return
+        self._load(declared)
+
+    def _fit_collisions(self) -> None:
+        """MuJoCo's releases differ by centimetres a step where a finger presses on a table."""
+        model, (usual, *others) = self.simulator.layout.model, COLLISION_ROUTINES
+        use_collisions(model, usual)
+        errors_mm, touches = self._misses("eef_position_mm", self.log.rows)
+        steps = np.flatnonzero(touches)
+        if not len(steps) or errors_mm[steps].max() < _EXACT_MM:
+            return
+        misfits_mm = {usual: errors_mm[steps].mean() / _BETTER_CONTACTS}
+        for routine in others:
+            use_collisions(model, routine)
+            misfits_mm[routine] = self._misses("eef_position_mm", steps[-1] + 1)[0][steps].mean()
+        best = min(misfits_mm, key=misfits_mm.__getitem__)
+        use_collisions(model, best)
+        if best != usual:
+            self.assumed.append(f"collisions as in MuJoCo {best}, judging by the steps in contact")

@@ -1,0 +1,91 @@
+"""What a user's robot looks like in a video. None of it has mass or collides."""
+
+from pathlib import Path
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from replay.arrays import Floats
+from replay.sim.layout import Layout
+
+GREY_RGBA = (0.82, 0.83, 0.85, 1)
+_DARK_RGBA = (0.16, 0.17, 0.19, 1)
+_LINK_RADIUS_M, _FINGER_RADIUS_M, _SHORTEST_M = 0.024, 0.008, 1e-3
+_TABLE_HALF_SIZE_M = (0.6, 0.35, 0.025)
+
+
+def add_shape(body: Any, shape: str, **attributes: Any) -> None:
+    kind = getattr(mujoco.mjtGeom, f"mjGEOM_{shape.upper()}")
+    body.add_geom(type=kind, contype=0, conaffinity=0, density=0, group=1, **attributes)
+
+
+def add_mesh_file(
+    spec: mujoco.MjSpec, body: Any, file: Path, scale: Floats, rgba: Floats, **place: Any
+) -> bool:
+    """Each part in its own colour. False if the file holds no mesh that can be read."""
+    import trimesh
+
+    try:
+        parts: Any = trimesh.load_scene(file).dump()
+    except Exception:  # each format has its own errors, and a simple shape will stand in
+        return False
+    solids = [part for part in parts if len(getattr(part, "faces", ())) >= 4]
+    for part in solids:
+        # A vertex for each corner, or sharp edges would be shaded as if they were round.
+        corners_m = part.triangles.reshape(-1, 3) * scale
+        mesh = spec.add_mesh(
+            name=f"part {len(spec.meshes)}",
+            uservert=corners_m.ravel(),
+            userface=np.arange(len(corners_m)),
+            inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL,
+        )
+        material = getattr(part.visual, "material", None)
+        colour = rgba if material is None else material.main_color / 255
+        add_shape(body, "mesh", meshname=mesh.name, rgba=colour, **place)
+    return bool(solids)
+
+
+def add_stand_ins(spec: mujoco.MjSpec, layout: Layout) -> None:
+    """Simple shapes for the arms' bodies that have none. `layout` is of the same spec."""
+    model, data, bodies = layout.model, layout.scratch, spec.bodies
+    for arm in layout.arms:
+        grasp = layout.frames[f"{arm.name}_grasp"]
+        hand_axes = data.xmat[arm.hand_body].reshape(3, 3)
+        grasp_m = data.xpos[arm.hand_body] + hand_axes @ grasp.origin_in_body_m
+        chain = layout.ancestry(arm.hand_body)
+        chain = chain[: chain.index(model.jnt_bodyid[arm.joints].min()) + 2]
+        fingers = model.jnt_bodyid[arm.fingers]
+        ahead = grasp_m - data.xpos[model.jnt_bodyid[arm.joints].max()]
+        ahead /= np.linalg.norm(ahead) or 1
+
+        ends_m = [grasp_m - 0.07 * ahead, *data.xpos[chain[:-1]]]
+        for body, end_m in zip(chain, ends_m, strict=True):
+            if not bodies[body].geoms:
+                _add_capsule(bodies[body], data.body(body), end_m, _LINK_RADIUS_M, GREY_RGBA)
+                if model.body_jntnum[body]:
+                    axis_m = 1.3 * _LINK_RADIUS_M * model.jnt_axis[model.body_jntadr[body]]
+                    ends, size = [*-axis_m, *axis_m], [1.3 * _LINK_RADIUS_M, 0, 0]
+                    add_shape(bodies[body], "cylinder", fromto=ends, size=size, rgba=_DARK_RGBA)
+        for body in fingers:
+            if not any(bodies[other].geoms for other in np.flatnonzero(layout.subtree(body))):
+                length_m = max(ahead @ (grasp_m - data.xpos[body]) + 0.02, 0.04)
+                end_m = data.xpos[body] + length_m * ahead
+                _add_capsule(bodies[body], data.body(body), end_m, _FINGER_RADIUS_M, _DARK_RGBA)
+
+
+def _add_capsule(body: Any, placed: Any, end_m: Floats, radius_m: float, rgba: Any) -> None:
+    local_m = placed.xmat.reshape(3, 3).T @ (end_m - placed.xpos)
+    if np.linalg.norm(local_m) > _SHORTEST_M:
+        add_shape(body, "capsule", fromto=[0, 0, 0, *local_m], size=[radius_m, 0, 0], rgba=rgba)
+
+
+def add_surroundings(spec: mujoco.MjSpec, table_height_m: float | None) -> None:
+    world = spec.worldbody
+    if table_height_m is not None:
+        centre_m = (0, 0, table_height_m - _TABLE_HALF_SIZE_M[2])
+        add_shape(world, "box", size=_TABLE_HALF_SIZE_M, pos=centre_m, rgba=(0.72, 0.6, 0.45, 1))
+    if not spec.lights:
+        add_shape(world, "plane", size=(0, 0, 1), rgba=(0.62, 0.63, 0.65, 1))
+        sun = mujoco.mjtLightType.mjLIGHT_DIRECTIONAL
+        world.add_light(type=sun, dir=(-0.2, -0.35, -1), diffuse=(0.5, 0.5, 0.5))

@@ -1,0 +1,188 @@
+"""The model of a servo environment: its robots, their servos, and the objects that are known."""
+
+import copy
+import math
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import mujoco
+import numpy as np
+
+from replay.environments.servo_schema import Placement, ServoEnvironment, Task
+from replay.episode import ServoSetup
+from replay.errors import ReplayError, Unverifiable, choices_hint
+from replay.sim.servo import looks
+from replay.sim.servo.layout import ServoLayout
+from replay.sim.servo.urdf import load_urdf
+from replay.sim.specs import compile_spec, one_line
+
+_URDF_ROOT = re.compile(rb"<robot[\s>]")
+DEFAULT_ARM_DISTANCE_M = 0.6
+
+
+class Scene(NamedTuple):
+    model: mujoco.MjModel
+    lacks_objects: bool  # that its file has
+
+
+def build_scene(setup: ServoSetup, visuals: bool = False) -> Scene:
+    environment = setup.environment
+    file = Path((setup.task and setup.task.model) or environment.model)
+    if not file.is_file():
+        raise ReplayError(f"The model of the environment {environment.name}, {file}, is missing.")
+    task = setup.task.model_dump_json() if setup.task else None
+    key = (environment.model_dump_json(), task, setup.objects, setup.rate_hz)
+    model, lacks_objects = _compiled(file.resolve(), file.stat().st_mtime_ns, *key, visuals)
+    model = copy.copy(model)
+    if environment.fit_arm_distance:
+        distance_m = setup.arm_distance_m or DEFAULT_ARM_DISTANCE_M
+        for (name, arm), side in zip(environment.arms.items(), (-1, 1), strict=True):
+            root = model.body(environment.prefix(name) + arm.tool.body).rootid[0]
+            model.body_pos[root, 0] += side * distance_m / 2
+    return Scene(model, lacks_objects)
+
+
+@lru_cache(maxsize=4)
+def _compiled(
+    file: Path,
+    modified_ns: int,
+    environment_json: str,
+    task_json: str | None,
+    objects: frozenset[str],
+    rate_hz: float,
+    visuals: bool,
+) -> Scene:
+    environment = ServoEnvironment.model_validate_json(environment_json)
+    task = Task.model_validate_json(task_json) if task_json else None
+    spec = _placed(file, environment, visuals)
+    _check_names(spec, environment, file)
+    joint_count = len(spec.joints)
+    _keep_objects(spec, task, objects)
+    period_s = 1 / rate_hz
+    steps = math.ceil(period_s / (environment.timestep_s or spec.option.timestep) - 1e-3)
+    spec.option.timestep = period_s / max(steps, 1)
+    _add_servos(spec, environment)
+    if visuals:
+        layout = ServoLayout(compile_spec(spec), ServoSetup(environment, rate_hz, task))
+        looks.add_stand_ins(spec, layout)
+        looks.add_surroundings(spec, environment.table_height_m)
+    return Scene(compile_spec(spec), len(spec.joints) < joint_count)
+
+
+def _placed(file: Path, environment: ServoEnvironment, visuals: bool) -> mujoco.MjSpec:
+    bases: dict[str, Placement] = {
+        environment.prefix(name): base
+        for name, arm in environment.arms.items()
+        if (base := arm.base or environment.base)
+    }
+    if not bases:
+        return _load(file, environment, visuals)
+    scene = mujoco.MjSpec()
+    for prefix, base in bases.items():
+        robot = _load(file, environment, visuals)
+        scene.option = robot.option
+        frame = scene.worldbody.add_frame(pos=base.position_m, quat=base.rotation_wxyz)
+        scene.attach(robot, prefix=prefix, frame=frame)
+    scene.compiler.balanceinertia = True
+    return scene
+
+
+def _load(file: Path, environment: ServoEnvironment, visuals: bool) -> mujoco.MjSpec:
+    if _URDF_ROOT.search(file.read_bytes()):
+        driven = {
+            joint for arm in environment.arms.values() for joint in (*arm.joints, *arm.fingers)
+        }
+        return load_urdf(file, driven, visuals)
+    try:
+        spec = mujoco.MjSpec.from_file(str(file))
+    except ValueError as error:
+        raise ReplayError(f"{file} is neither a URDF nor valid MJCF: {one_line(error)}") from error
+    for key in spec.keys:  # they hold the poses of objects that may leave
+        spec.delete(key)
+    _drop_missing_meshes(spec, file.parent, environment)
+    return spec
+
+
+def _drop_missing_meshes(spec: mujoco.MjSpec, folder: Path, environment: ServoEnvironment) -> None:
+    has_objects = any(joint.type == mujoco.mjtJoint.mjJNT_FREE for joint in spec.joints)
+    for mesh in spec.meshes:
+        if not mesh.file or (folder / spec.meshdir / mesh.file).is_file():
+            continue
+        for geom in spec.geoms:
+            if geom.meshname != (mesh.name or Path(mesh.file).stem):
+                continue
+            collides = geom.contype or geom.conaffinity
+            if collides and (has_objects or environment.recorded_in == "mujoco"):
+                raise Unverifiable(
+                    f"The model needs the collision mesh {mesh.file}: it is missing."
+                )
+            spec.delete(geom)
+        spec.delete(mesh)
+
+
+def _check_names(spec: mujoco.MjSpec, environment: ServoEnvironment, file: Path) -> None:
+    scalar = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
+    joints = [joint.name for joint in spec.joints if joint.type in scalar]
+    for name, arm in environment.arms.items():
+        for what, wanted, known in (
+            ("movable joint", (*arm.joints, *arm.fingers), joints),
+            ("body", (arm.tool.body,), [body.name for body in spec.bodies]),
+        ):
+            own = [full.removeprefix(environment.prefix(name)) for full in known]
+            for missing in (part for part in wanted if part not in own):
+                raise ReplayError(f"{file} has no {what} '{missing}'. {choices_hint(missing, own)}")
+        body = spec.body(environment.prefix(name) + arm.tool.body)
+        above = set()
+        while body.name != "world":
+            above |= {joint.name for joint in body.joints}
+            body = body.parent
+        for idle in (j for j in arm.joints if environment.prefix(name) + j not in above):
+            raise ReplayError(f"{file}: the joint '{idle}' does not move the tool of {name}.")
+
+
+def _keep_objects(spec: mujoco.MjSpec, task: Task | None, objects: frozenset[str]) -> None:
+    """An object at a guessed place would be hit where the recording met nothing."""
+    bodies = {task.objects[n].body if task and n in task.objects else n for n in objects}
+    for joint in [joint for joint in spec.joints if joint.type == mujoco.mjtJoint.mjJNT_FREE]:
+        if joint.parent.name not in bodies:
+            spec.delete(joint.parent)
+
+
+def _driven_joints(
+    spec: mujoco.MjSpec, environment: ServoEnvironment
+) -> Iterator[tuple[Any, bool]]:
+    """Each with whether it is a finger's."""
+    for name, arm in environment.arms.items():
+        for joint in (*arm.joints, *arm.fingers):
+            yield spec.joint(environment.prefix(name) + joint), joint in arm.fingers
+
+
+def _add_servos(spec: mujoco.MjSpec, environment: ServoEnvironment) -> None:
+    servo = environment.servo
+    if servo.gravity_compensation:
+        for joint, _ in _driven_joints(spec, environment):
+            for body in (joint.parent, *joint.parent.find_all("body")):
+                body.gravcomp = 1
+    if servo.kp is None or servo.kv is None:
+        return
+    for actuator in spec.actuators:
+        spec.delete(actuator)
+    # Armature of one step's damping makes Euler's step the implicit one, which a stiff servo
+    # needs. Unlike MuJoCo's implicit integrators, it lets limits and contacts feel the servo too.
+    spec.option.integrator = mujoco.mjtIntegrator.mjINT_EULER
+    timestep_s = spec.option.timestep
+    for joint, is_finger in _driven_joints(spec, environment):
+        kp, kv = servo.kp, servo.kv
+        if is_finger:
+            kp, kv = servo.gripper_kp or kp, kv if servo.gripper_kv is None else servo.gripper_kv
+        joint.armature += timestep_s * kv + timestep_s**2 * kp
+        joint.actfrclimited = mujoco.mjtLimited.mjLIMITED_FALSE
+        actuator = spec.add_actuator(
+            target=joint.name,
+            trntype=mujoco.mjtTrn.mjTRN_JOINT,
+            biastype=mujoco.mjtBias.mjBIAS_AFFINE,
+        )
+        actuator.gainprm[0], actuator.biasprm[:3] = kp, np.array([0, -kp, -kv])
