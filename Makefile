@@ -32,3 +32,4 @@ format: install
 benchmark: install
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.servo_speed
+	$(BIN)/python -m benchmarks.lerobot

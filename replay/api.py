@@ -9,9 +9,11 @@ from rich.console import Console
 from rich.progress import track
 
 from replay import __version__
+from replay.environments.servo_schema import ServoEnvironment
 from replay.episode import Episode
 from replay.errors import ReplayError, choices_hint
 from replay.files import check_writable
+from replay.fitting.model import check_unused, save_environment
 from replay.inputs import AnyPath, Reading
 from replay.readers.dataset import Dataset
 from replay.report.model import REPORT_FILE, Report, write_report
@@ -44,6 +46,7 @@ def verify(
     jobs: int = 1,
     open_loop_only: bool = False,
     progress: bool = False,
+    save_env: AnyPath | None = None,
 ) -> Report:
     """Replay the episodes under `path` and judge each, as `replay verify` does.
 
@@ -56,9 +59,14 @@ def verify(
     if jobs < 1:
         raise ReplayError("jobs must be 1 or more.")
     reading = Reading.of(config, env, assets)
-    entries = Dataset(Path(path)).select(episodes)
+    dataset = Dataset(Path(path))
+    entries = dataset.select(episodes)
     if out is not None:
         check_writable(Path(out))
+    if save_env is not None:
+        check_unused(Path(save_env))
+    reading.prepare(entries)
+    saved = [] if save_env is None else [_save_fit(reading, Path(save_env))]
     job = Job(reading, open_loop_only, videos, Path(out or ".") / "videos")
 
     outcomes = run_all(job, entries, jobs)
@@ -67,7 +75,8 @@ def verify(
         outcomes = iter(track(outcomes, "Replaying", len(entries), console=console, transient=True))
     done = list(outcomes)
 
-    notes = [outcome.note for outcome in done if outcome.note]
+    notes = [note for source in dataset.sources for note in source.notes] + saved
+    notes += [outcome.note for outcome in done if outcome.note]
     used = [outcome.result.tolerances for outcome in done if outcome.result.tolerances]
     is_shared = used and all(own == used[0] for own in used)
     report = Report(
@@ -83,3 +92,11 @@ def verify(
     if out is not None:
         write_report(report, Path(out) / REPORT_FILE)
     return report
+
+
+def _save_fit(reading: Reading, folder: Path) -> str:
+    fits = [resolved.environment for resolved in reading.by_dataset.values() if resolved.chains]
+    if len(fits) != 1 or not isinstance(fits[0], ServoEnvironment):
+        return f"No environment was saved: {len(fits) or 'no'} robots were fitted, and not one."
+    save_environment(fits[0], folder)
+    return f"The fitted robot is saved in {folder}. Use it with --env."

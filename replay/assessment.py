@@ -40,7 +40,9 @@ def assess(episode: Episode, open_loop_only: bool = False, position: int = 0) ->
     is_unstable = trajectory.unstable.copy()
 
     steps = None
-    if open_loop_only:
+    if not replayer.has_dynamics:
+        findings = []
+    elif open_loop_only:
         findings = run.findings_before_contact(fidelity)
         unchecked.append("the one-step measure, so small faults after the first contact")
     else:
@@ -62,7 +64,7 @@ def assess(episode: Episode, open_loop_only: bool = False, position: int = 0) ->
         judgement = Judgement("unverifiable", f"The physics went unstable at step {step}.", step)
     if episode.flaws:  # they show without a model, so no doubt about ours can excuse them
         judgement = judge(run, episode.flaws, steps_were_checked=False)
-    elif doubt := replayer.doubt(judgement.verdict):
+    elif doubt := replayer.doubt(judgement.verdict, bool(findings)):
         judgement = judgement._replace(verdict="unverifiable", reason=f"{doubt} {judgement.reason}")
 
     event = judgement.preceded_by
@@ -71,7 +73,7 @@ def assess(episode: Episode, open_loop_only: bool = False, position: int = 0) ->
         position=position,
         steps=len(episode.actions),
         verdict=judgement.verdict,
-        reason=judgement.reason,
+        reason=f"{judgement.reason} {replayer.remark}".strip(),
         first_divergence=judgement.first_divergence,
         contact=Contact(step=event.step, between=event.between) if event else None,
         simulator=replayer.simulator.name,

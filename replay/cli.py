@@ -90,6 +90,9 @@ def verify(
         bool,
         typer.Option("--open-loop-only", help="Twice as fast, but cannot tell drift from a fault."),
     ] = False,
+    save_env: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save an unknown robot's fitted model.")
+    ] = None,
 ) -> None:
     """Replay each episode and judge it.
 
@@ -115,6 +118,7 @@ def verify(
         jobs=jobs,
         open_loop_only=open_loop_only,
         progress=True,
+        save_env=save_env,
     )
     if out is None:
         write_report(report, DEFAULT_OUT / REPORT_FILE)
@@ -126,12 +130,19 @@ def verify(
 
 
 @app.command()
-def inspect(path: DatasetPath, config: Config = None, env: Env = None) -> None:
+def inspect(
+    path: DatasetPath,
+    config: Config = None,
+    env: Env = None,
+    write_config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write that reading as a convention file.")
+    ] = None,
+) -> None:
     """Show what a dataset holds and how it is read."""
     from replay.inputs import Reading
     from replay.inspection import print_inspection
 
-    if not print_inspection(path, Reading.of(config, env, None), _console()):
+    if not print_inspection(path, Reading.of(config, env, None), _console(), write_config):
         raise typer.Exit(2)
 
 

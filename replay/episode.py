@@ -10,6 +10,7 @@ from replay.compare.finding import Finding
 from replay.environments.schema import Era, RobosuiteEnvironment
 from replay.environments.servo_schema import Placement, ServoEnvironment, Task
 from replay.errors import ReplayError, choices_hint
+from replay.fitting.chain import Chain
 from replay.quantity import Quantity
 from replay.tolerances import Tolerances
 
@@ -25,6 +26,7 @@ class Signal:
     quantity: Quantity
     values: Floats  # (rows, width)
     precision: float = FLOAT32_PRECISION  # relative, of the stored numbers
+    was_delta: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,14 @@ class ServoSetup:
     arm_distance_m: float | None = None
     robot_is_assumed: bool = False  # neither the user nor the file names it
     is_real_robot: bool = False
+    pose_frame: str = "world"  # of the tools
+    is_driven_by_poses: bool = False
+    # The parts of the actions, each by the quantity that would measure its effect.
+    commands: Mapping[Quantity, Signal] = field(default_factory=dict)
+    copies: frozenset[Quantity] = frozenset()  # whose command is the next logged row
+    lags_steps: Mapping[str, int] = field(default_factory=dict)  # of what follows its commands
+    chains: Mapping[str, Chain] = field(default_factory=dict)  # by arm, where just fitted
+    why_no_model: str | None = None
 
 
 Setup = RobosuiteSetup | ServoSetup

@@ -12,6 +12,7 @@ from platformdirs import user_cache_path
 from replay.errors import ReplayError
 
 _PACKAGE = Path(__file__).parent
+_LFS_POINTER = b"version https://git-lfs"
 
 
 def data_dir(name: str) -> Path:
@@ -29,6 +30,17 @@ def package_dir(name: str) -> Path | None:
 
 def cache_dir() -> Path:
     return user_cache_path("replay-harness")
+
+
+def explain_unopened(file: Path) -> str | None:
+    """The usual reasons why a download is not the file that it seems."""
+    if not file.is_file() or not os.access(file, os.R_OK):
+        return f"{file} is not a file that can be opened."
+    with file.open("rb") as opened:
+        head = opened.read(len(_LFS_POINTER))
+    if head == _LFS_POINTER:
+        return f"{file} is a Git LFS pointer. Run `git lfs pull` to fetch the data."
+    return None if head else f"{file} is empty."
 
 
 def check_writable(folder: Path) -> None:

@@ -1,26 +1,27 @@
 """What the user chose, checked once, and applied to each episode."""
 
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 
+import numpy as np
+
 from replay.conventions.decode import decode_robosuite
-from replay.conventions.presets import (
-    convention_for,
-    default_environment,
-    load_convention,
-    refuse_unused,
-)
+from replay.conventions.lerobot import is_robosuite, lerobot_convention
+from replay.conventions.presets import convention_for, load_convention, refuse_unused
 from replay.conventions.schema import Convention
 from replay.conventions.servo_decode import decode_servo
-from replay.environments.catalog import Environment, find_environment
+from replay.environments.catalog import Environment, find_environment, shipped_robots
 from replay.environments.servo_schema import ServoEnvironment
 from replay.episode import Episode
-from replay.errors import ReplayError
-from replay.readers.base import Record
+from replay.errors import ReplayError, Unreadable
+from replay.readers.base import Record, Source
 from replay.readers.dataset import Entry
+from replay.resolving import Resolved, resolve
 
 AnyPath = str | PathLike[str]
+_SAMPLE_EPISODES = 12
 _ROBOSUITE_ONLY = (
     "controller",
     "recorder.robots",
@@ -32,9 +33,13 @@ _ROBOSUITE_ONLY = (
 )
 _SERVO_ONLY = (
     "objects",
+    "actions",
+    "poses.frame",
+    "poses.drive_arms",
     "recorder.arm_distance_m",
     "columns.action_parts",
     "columns.images",
+    "columns.cameras",
     "columns.stride",
     "columns.is_simulated",
 )
@@ -47,6 +52,7 @@ class Reading:
     changes: Convention
     environment: Environment | None  # the user's choice
     assets: Path | None
+    by_dataset: dict[Path, Resolved] = field(default_factory=dict)  # where decided for the whole
 
     @classmethod
     def of(cls, config: AnyPath | None, env: AnyPath | None, assets: AnyPath | None) -> "Reading":
@@ -60,17 +66,56 @@ class Reading:
             raise ReplayError(f"The assets folder {assets} does not exist.")
         return cls(changes, environment, None if assets is None else Path(assets).resolve())
 
-    def convention(self, record: Record) -> Convention:
-        return convention_for(record, self.changes, self.environment)
+    def resolved(self, source: Source, record: Record) -> Resolved:
+        if not source.has_shared_reading:
+            convention = convention_for(record, self.changes, self.environment)
+            return Resolved(convention, self._environment_of(convention))
+        if source.path not in self.by_dataset:
+            convention = lerobot_convention(record, self.changes, self.environment)
+            environment = self._environment_of(convention)
+            resolved = Resolved(convention, environment)
+            if not is_robosuite(convention, environment):
+                robot = environment if isinstance(environment, ServoEnvironment) else None
+                resolved = resolve(_sample(source) or [record], convention, robot)
+            if convention.poses.rotation_6d and not self.changes.poses.rotation_6d:
+                said = f"rotation_6d holds a matrix's first two {convention.poses.rotation_6d}"
+                assumed = (f"{said}, as in {convention.preset}", *resolved.assumed)
+                resolved = replace(resolved, assumed=assumed)
+            self.by_dataset[source.path] = resolved
+        return self.by_dataset[source.path]
+
+    def _environment_of(self, convention: Convention) -> Environment | None:
+        return self.environment or shipped_robots().get(str(convention.recorder.env))
+
+    def prepare(self, entries: list[Entry]) -> None:
+        """Before the work is shared out, or every worker would fit the same robot."""
+        for entry in entries:
+            if entry.source.has_shared_reading and entry.source.path not in self.by_dataset:
+                with suppress(Exception):  # the episode's own run reports it
+                    self.resolved(entry.source, entry.source.read(entry.index))
 
     def episode(self, entry: Entry, record: Record) -> Episode:
-        convention = self.convention(record)
-        environment = self.environment or default_environment(convention)
+        resolved = self.resolved(entry.source, record)
+        convention, environment = resolved.convention, resolved.environment
         episode: Episode
         if isinstance(environment, ServoEnvironment):
             refuse_unused(self.changes, _ROBOSUITE_ONLY, "joint targets")
             episode = decode_servo(record, convention, environment, self.environment is not None)
+            fitted = replace(
+                episode.setup, chains=resolved.chains, why_no_model=resolved.why_no_model
+            )
+            episode = replace(episode, setup=fitted)
         else:
             refuse_unused(self.changes, _SERVO_ONLY, "robosuite recordings")
             episode = decode_robosuite(record, convention, self.assets)
-        return replace(episode, id=entry.full_id(record.id))
+        assumed = (*resolved.assumed, *episode.assumed)
+        return replace(episode, id=entry.full_id(record.id), assumed=assumed)
+
+
+def _sample(source: Source) -> list[Record]:
+    """The same whichever episodes were selected, so that no verdict depends on that."""
+    records = []
+    for index in np.unique(np.linspace(0, len(source) - 1, _SAMPLE_EPISODES).round()):
+        with suppress(Unreadable):
+            records.append(source.read(int(index)))
+    return records

@@ -1,4 +1,4 @@
-"""`replay inspect`: what a dataset holds and how it is understood, without simulating it."""
+"""`replay inspect`: what a dataset holds and how it is understood."""
 
 from pathlib import Path
 
@@ -6,10 +6,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from replay.convention_file import write_convention
+from replay.conventions.columns import split_slice
 from replay.conventions.controllers import arm_configs
-from replay.conventions.schema import Columns
+from replay.conventions.schema import Convention
 from replay.episode import Episode, RobosuiteSetup, ServoSetup
-from replay.errors import Unreadable, Unverifiable
+from replay.errors import ReplayError, Unreadable, Unverifiable
 from replay.inputs import Reading
 from replay.quantity import Quantity
 from replay.readers.base import Record
@@ -19,9 +21,13 @@ from replay.report.text import printable
 _CONTROLLER_KEYS = ("input_type", "input_ref_frame", "kp", "damping_ratio", "output_max")
 
 
-def print_inspection(path: Path, reading: Reading, console: Console) -> bool:
+def print_inspection(
+    path: Path, reading: Reading, console: Console, write_config: Path | None = None
+) -> bool:
     """Describe each dataset by its first episode. False if one could not be read."""
     dataset = Dataset(path)
+    if write_config is not None and write_config.exists():
+        raise ReplayError(f"{write_config} exists already. Choose another name.")
     is_readable = True
     shown = set()
     for source in dataset.sources:
@@ -33,19 +39,23 @@ def print_inspection(path: Path, reading: Reading, console: Console) -> bool:
             Text(printable(str(source.home if len(dataset.sources) > 1 else source.path)), "bold")
         )
         count = sum(len(other) for other in dataset.sources if other.home == source.home)
-        facts = {"format": source.format, "episodes": str(count)}
+        facts = {"format": source.format, "episodes": str(count), "absent": " ".join(source.notes)}
         columns = None
         entry = next((entry for entry in dataset.entries if entry.source is source), None)
         try:
             if entry is not None:
                 record = source.read(entry.index)
                 facts |= {"masks": ", ".join(source.mask_names()), "first episode": record.id}
-                convention = reading.convention(record)
+                resolved = reading.resolved(source, record)
+                convention = resolved.convention
                 facts["convention"] = str(convention.preset)
-                columns = _columns(record, convention.columns, None)
+                if write_config is not None:
+                    write_convention(resolved, write_config)
+                    facts["written"], write_config = str(write_config), None
+                columns = _columns(record, convention, None)
                 episode = reading.episode(entry, record)
                 facts |= _recorder(episode)
-                columns = _columns(record, convention.columns, episode)
+                columns = _columns(record, convention, episode)
         except (Unreadable, Unverifiable) as error:
             facts["problem"] = str(error)
             is_readable &= isinstance(error, Unverifiable)
@@ -73,9 +83,9 @@ def _recorder(episode: Episode) -> dict[str, str]:
 
 def _servos(setup: ServoSetup) -> dict[str, str]:
     environment = setup.environment
-    servo = environment.servo.model_dump(exclude_none=True)
+    servo = environment.servo.model_dump(exclude_none=True) if environment.has_dynamics else {}
     return {
-        "environment": environment.name,
+        "environment": f"none. {setup.why_no_model}" if setup.why_no_model else environment.name,
         "arms": "; ".join(
             f"{name}, {len(arm.joints)} joints{' and a gripper' * bool(arm.fingers)}"
             for name, arm in environment.arms.items()
@@ -103,10 +113,16 @@ def _describe(quantity: Quantity) -> str:
     relative = f" minus {quantity.minus}" if quantity.minus else ""
     relative += f" in {quantity.in_frame}" if quantity.in_frame else ""
     relative += " on the next row" if quantity.of_next_row else ""
+    relative += f", as {quantity.encoding}" if quantity.encoding else ""
+    relative += f", times {quantity.scale:g}" if quantity.scale != 1 else ""
+    relative += ", a delta" if quantity.is_delta else ""
+    if quantity.kind == "values":
+        return f"{quantity.of}: not understood"
     return f"{quantity.kind.replace('_', ' ')} of {quantity.of}{relative}"
 
 
-def _columns(record: Record, columns: Columns, episode: Episode | None) -> Table:
+def _columns(record: Record, convention: Convention, episode: Episode | None) -> Table:
+    columns = convention.columns
     meanings = {name: role for role, name in columns.model_dump().items() if isinstance(name, str)}
     meanings |= dict.fromkeys(columns.action_parts, "a part of the actions")
     parts: dict[str, list[str]] = {}
@@ -116,6 +132,15 @@ def _columns(record: Record, columns: Columns, episode: Episode | None) -> Table
         is_named = part and ":" not in part
         parts.setdefault(column, []).append(part[:-1] if is_named else _describe(signal.quantity))
     meanings |= {column: ", ".join(dict.fromkeys(own)) for column, own in parts.items()}
+    lines: dict[str, list[str]] = {}
+    for table_name, lead in (("observations", ""), ("actions", "commands the ")):
+        for key, quantity in getattr(convention, table_name).items():
+            column, own = split_slice(key)
+            if own is not None:
+                said = lead * (quantity.kind != "values") + _describe(quantity)
+                lines.setdefault(column, []).append(f"{own.start}:{own.stop} {said}")
+            elif lead:
+                meanings[column] = lead + _describe(quantity)
 
     table = Table(box=None, pad_edge=False)
     table.add_column("column", no_wrap=True, max_width=40)
@@ -124,12 +149,9 @@ def _columns(record: Record, columns: Columns, episode: Episode | None) -> Table
     repeats = f"{columns.next_observations}/"
     for name, values in sorted(record.columns.items()):
         if not name.startswith(repeats):
-            cells = (
-                name,
-                f"{'x'.join(map(str, values.shape))} {values.dtype}",
-                meanings.get(name, "-"),
-            )
-            table.add_row(*(Text(printable(cell)) for cell in cells))
+            shape = f"{'x'.join(map(str, values.shape))} {values.dtype}"
+            said = "\n".join(map(printable, lines.get(name, [meanings.get(name, "-")])))
+            table.add_row(Text(printable(name)), Text(shape), Text(said))
     if any(name.startswith(repeats) for name in record.columns):
         table.add_row(Text(printable(f"{repeats}*")), "", "the next row's observations")
     for name in record.image_loaders:

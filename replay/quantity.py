@@ -7,7 +7,17 @@ from pydantic import model_validator
 
 from replay.toml_files import Table
 
-JointKind = Literal["joints", "joints_sin", "joints_cos", "joint_velocities"]
+# A twist is a planar base's speed in its own frame: forward, left, and turning.
+JointKind = Literal["joints", "joints_sin", "joints_cos", "joint_velocities", "twist"]
+EulerEncoding = Literal[
+    "euler_angles_rpy",
+    "euler_angles_ryp",
+    "euler_angles_pry",
+    "euler_angles_pyr",
+    "euler_angles_yrp",
+    "euler_angles_ypr",
+]
+Encoding = Literal["wxyz", "xyzw", "axis_angle", "rotation_6d", "matrix", EulerEncoding]
 # What was commanded, which is no evidence of what happened.
 TargetKind = Literal["joint_targets", "gripper_target"]
 # Ways to store the kinds above, which a convention unpacks. These are of one arm or frame,
@@ -15,11 +25,11 @@ EncodedKind = Literal[
     "gripper",
     "gripper_velocity",
     "pose",
-    "pose_euler",
     "camera_to_world_gl",
     "world_to_camera_cv",
     "camera_matrix",
     "intrinsics",
+    "values",  # of unknown meaning
 ]
 # and these of all arms, laid out as an action is, or of all objects.
 WholeKind = Literal["arms", "arm_velocities", "arm_targets", "object_poses"]
@@ -37,12 +47,19 @@ class Quantity(Table):
     minus: str | None = None
     in_frame: str | None = None
     of_next_row: bool = False
+    # How it is stored.
+    encoding: Encoding | None = None
+    scale: float = 1.0  # to metres or radians
+    is_delta: bool = False
 
     @model_validator(mode="after")
     def _names_its_subject(self) -> "Quantity":
         if bool(self.of) == (self.kind in get_args(WholeKind)):
             raise ValueError(f"the kind '{self.kind}' {'takes no' if self.of else 'needs'} 'of'")
         return self
+
+    def decoded(self) -> "Quantity":
+        return self.model_copy(update={"encoding": None, "scale": 1.0})
 
     def filled(self, placeholders: Mapping[str, str]) -> "Quantity":
         """With each `{name}` replaced."""

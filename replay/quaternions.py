@@ -60,3 +60,8 @@ def turn_between_rad(first_wxyz: Floats, second_wxyz: Floats) -> Floats:
     sine = np.linalg.norm(turn[..., 1:], axis=-1, keepdims=True)
     angle_rad = 2 * np.arctan2(sine, np.abs(turn[..., :1]))
     return np.copysign(angle_rad, turn[..., :1]) * turn[..., 1:] / np.maximum(sine, 1e-300)
+
+
+def from_rotation_vector(turn_rad: Floats) -> Floats:
+    half_rad = np.linalg.norm(turn_rad, axis=-1, keepdims=True) / 2
+    return np.concatenate([np.cos(half_rad), turn_rad / 2 * np.sinc(half_rad / np.pi)], axis=-1)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from replay.episode import Episode
 from replay.errors import ReplayError, Unreadable, Unverifiable
 from replay.inputs import Reading
 from replay.readers.dataset import Entry
@@ -32,18 +33,17 @@ class Job:
     def run(self, entry: Entry) -> Outcome:
         from replay.assessment import assess  # brings in MuJoCo
 
-        steps = 0
+        episode = None
         try:
             episode = self.reading.episode(entry, entry.source.read(entry.index))
-            steps = len(episode.actions)
             assessment = assess(episode, self.open_loop_only, entry.position)
         except (Unreadable, Unverifiable) as error:
-            return _failure(entry, steps, str(error), isinstance(error, Unreadable))
+            return _failure(entry, episode, str(error), isinstance(error, Unreadable))
         except ReplayError:
             raise
         except Exception as error:
             reason = f"{entry.source.path} holds something unforeseen: {error!r}."
-            return _failure(entry, steps, reason, is_damaged=True)
+            return _failure(entry, episode, reason, is_damaged=True)
 
         result = assessment.result
         if self.videos == "all" or (self.videos == "failed" and result.verdict != "reproduced"):
@@ -58,16 +58,19 @@ class Job:
         return Outcome(result)
 
 
-def _failure(entry: Entry, steps: int, reason: str, is_damaged: bool) -> Outcome:
-    return Outcome(
-        EpisodeResult(
-            id=entry.full_id(entry.source.label(entry.index).id),
-            position=entry.position,
-            steps=steps,
-            verdict="unreadable" if is_damaged else "unverifiable",
-            reason=reason,
-        )
+def _failure(entry: Entry, episode: Episode | None, reason: str, is_damaged: bool) -> Outcome:
+    result = EpisodeResult(
+        id=entry.full_id(entry.source.label(entry.index).id),
+        position=entry.position,
+        verdict="unreadable" if is_damaged else "unverifiable",
+        reason=reason,
     )
+    if episode is not None:
+        result.steps, result.assumed = len(episode.actions), list(episode.assumed)
+        if episode.flaws and not is_damaged:  # they need no replay
+            result.first_divergence, result.reason = min(episode.flaws)
+            result.verdict, result.unchecked = "mismatched", [f"the replay: {reason}"]
+    return Outcome(result)
 
 
 def run_all(job: Job, entries: list[Entry], jobs: int) -> Iterator[Outcome]:

@@ -16,6 +16,9 @@ class Tolerances(Table):
     object_rotation_deg: PositiveFloat = 5.0
     object_joint_mm: PositiveFloat = 5.0
     object_joint_deg: PositiveFloat = 5.0
+    lift_mm: PositiveFloat = 5.0
+    base_speed_mm_s: PositiveFloat = 50.0
+    base_turn_deg_s: PositiveFloat = 5.0
 
     def changed_by(self, other: "Tolerances") -> "Tolerances":
         return self.model_copy(update=other.model_dump(exclude_unset=True))

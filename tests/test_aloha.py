@@ -186,3 +186,41 @@ def test_raw_and_compressed_images_are_read(handover):
     for camera in episode.cameras:
         assert np.abs(episode.image(camera, 5).astype(int) - red).max() < 4
     assert first(path).verdict == "reproduced"
+
+
+def cropped(first_row):
+    return lambda columns: columns.update({n: v[first_row:] for n, v in columns.items()})
+
+
+@pytest.mark.parametrize("source", STARTS)
+@pytest.mark.parametrize(
+    "change",
+    [
+        cropped(1),
+        cropped(40),
+        cropped(250),
+        lambda c: c.update({name: values.round(4) for name, values in c.items()}),
+        lambda c: c.update({"observations/qvel": 50 * np.gradient(c[QPOS], axis=0)}),
+    ],
+)
+def test_what_converters_do_to_sound_episodes_is_no_fault(data, source, change):
+    result = first(edited(real(data, source), change))
+    assert result.verdict in SOUND, result.reason
+
+
+@pytest.mark.parametrize("source", STARTS)
+@pytest.mark.parametrize("fault", ["late", "early", "gripper flipped"])
+def test_faults_that_begin_after_the_grasp_are_caught(data, source, fault):
+    def change(columns):
+        columns["action"][220:] = FAULTS[fault](columns["action"])[220:]
+
+    result = first(edited(real(data, source), change))
+    assert result.verdict == "mismatched"
+    assert result.first_divergence >= 215
+
+
+def test_an_objects_quaternion_in_another_order_is_caught(data):
+    columns, _ = aloha.record(faults.read(real(data, CUBE))["action"], STARTS[CUBE].values())
+    assert first(aloha.write("sound.hdf5", columns, sim=True)).verdict == "reproduced"
+    columns[OBJECTS] = columns[OBJECTS][:, [0, 1, 2, 4, 5, 6, 3]]
+    assert first(aloha.write("xyzw.hdf5", columns, sim=True)).verdict == "mismatched"

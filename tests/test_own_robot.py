@@ -132,3 +132,42 @@ def test_each_setting_of_the_servo_does_what_its_equation_says():
 def test_mistakes_in_a_folder_are_named(columns, options, words):
     with pytest.raises(replay.ReplayError, match=words):
         replay.verify(write("run.h5", columns), env=folder(**options), config=convention(COLUMNS))
+
+
+PLAIN = MJCF.format(asset="", geom="")
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        PLAIN.replace(
+            '<body name="upper"', '<body><freejoint/><geom size=".1"/><body name="upper"'
+        ).replace("</worldbody>", "</body></worldbody>"),
+        PLAIN.replace("<worldbody>", '<worldbody><camera mode="targetbody" target="puck"/>'),
+        f'<!-- from <robot name="arm"> -->{PLAIN}',
+    ],
+)
+def test_models_as_users_write_them(columns, model):
+    path = write("run.h5", {name: columns[name] for name in ("command", "q")})
+    env = folder(model=model) + "/env.toml"
+    assert first(path, env=env, config=convention(COLUMNS)).verdict == "reproduced"
+
+
+def test_a_urdf_with_namespaces_and_a_leading_blank_line():
+    urdf = URDF.replace(
+        'name="pendulum">', 'xmlns="http://www.ros.org"><gazebo><sensor:camera/></gazebo>'
+    )
+    env = folder("[servo]\nkp = 400\nkv = 40", f'\n<?xml version="1.0"?>{urdf}', "arm.urdf")
+    assert free_play.build(find_environment(env), None)[1].layout.model.njnt == 2
+
+
+def test_fingers_on_a_tendon_get_servos_of_their_own():
+    finger = '<body><joint name="jaw" type="slide"/><geom size=".01" pos=".3 0 .1"/></body>'
+    tendon = '<tendon><fixed name="t"><joint joint="jaw" coef="1"/></fixed></tendon>'
+    tendon += '<actuator><motor tendon="t"/>'
+    model = PLAIN.replace("</body></body>", f"{finger}</body></body>").replace("<actuator>", tendon)
+    servo = "[servo]\ngripper_kp = 500\ngripper_kv = 20"
+    env = folder(servo, model, env=ENV + "fingers.jaw = [0, 0.03]")
+    simulator = free_play.build(find_environment(env), None)[1]
+    qpos = simulator.play(np.tile([0, 0.5, 1], (40, 1))).qpos[-1]
+    assert qpos[1:] == pytest.approx([0.5, 0.03], abs=0.002)

@@ -267,3 +267,40 @@ def test_the_wrapper_steps_the_same_replay(episode):
         errors = [wrapper.step()[4]["error"].get("eef_position_mm", 0) for _ in read.actions]
         assert wrapper.render().std() > 10
     assert max(errors) == pytest.approx(first(episode).open_loop["eef_position_mm"].max)
+
+
+def test_an_idle_arm_is_no_evidence_for_the_one_that_moves(episode):
+    result = first(edited(episode, lambda columns: columns.pop(POSE)))
+    assert result.verdict == "unverifiable"
+    assert "measurement of right" in result.reason
+
+
+def test_a_chunked_action_is_refused_and_one_intrinsic_matrix_is_not(episode):
+    chunked = edited(episode, lambda c: c.update(action=np.repeat(c["action"][:, None], 2, 1)))
+    assert "more than a vector a row" in first(chunked).reason
+    once = edited(episode, lambda c: c.update({"observation/head_camera/intrinsic_cv": np.eye(3)}))
+    assert first(once).verdict == "reproduced"
+
+
+@pytest.mark.parametrize("name", ["episode0.hdf5", "episode1.hdf5"])
+def test_lateness_that_begins_after_the_grasp_is_caught(data, name):
+    late_from = faults.in_all_targets(lambda v: np.vstack([v[:72], faults.late(v)[72:]]))
+    assert first(edited(data / ROBOTWIN / name, late_from)).verdict == "mismatched"
+
+
+def test_lateness_is_caught_in_slow_motion(episode):
+    def slowed(late_rows):
+        def change(columns):
+            rows = np.arange(0, 36, 1 / 40)
+            for name in list(columns):
+                values = columns.pop(name)
+                if name.startswith(("joint_action", "endpose")):
+                    flat = values.reshape(len(values), -1).T
+                    columns[name] = np.array([np.interp(rows, range(len(v)), v) for v in flat]).T
+            faults.in_all_targets(lambda v: v[np.maximum(np.arange(len(v)) - late_rows, 0)])(
+                columns
+            )
+
+        return first(edited(episode, change)).verdict
+
+    assert (slowed(0), slowed(14)) == ("reproduced", "mismatched")

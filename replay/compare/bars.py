@@ -26,6 +26,9 @@ BARS = {
     "eef_rotation_deg": Bar(0.002, 0.02, 0.3, 1.0),
     "joint_rad": Bar(np.inf, 1e-3, 0.005, 0.015),
     "gripper_mm": Bar(0.1, 0.5, 3.0, 10.0),
+    "lift_mm": Bar(0.01, 0.1, 1.5, 5.0),
+    "base_speed_mm_s": Bar(0.2, 2.0, 30.0, 100.0),
+    "base_turn_deg_s": Bar(0.04, 0.4, 6.0, 20.0),
     # An object rests or tumbles on something even when no robot touches it.
     "object_position_mm": Bar(np.inf, 5.0, 15.0, 15.0),
     "object_rotation_deg": Bar(np.inf, 8.0, 20.0, 30.0),
@@ -47,7 +50,7 @@ _TIMES_UPPER_QUARTILE = 30.0
 _TIMES_THIRD_WORST = 10.0
 _FEWEST_EXACT_CONTACTS = 10
 _EXACT_SHARE = 1e-3  # of the bar without contact
-_ROUNDING_PER_PRECISION = {"mm": 4e3, "deg": 400.0, "rad": 8.0}
+_ROUNDING_PER_PRECISION = {"mm": 4e3, "deg": 400.0, "rad": 8.0, "mm/s": 4e3, "deg/s": 400.0}
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The channels on which a replay is compared with its log, and their errors."""
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ class Channel(NamedTuple):
 
     @property
     def unit(self) -> str:
-        return self.kind.rpartition("_")[2]
+        return re.split("_(?=mm|deg|rad)", self.kind)[-1].replace("_", "/")
 
     def __str__(self) -> str:
         return KINDS[self.kind].phrase.format(self.part)
@@ -40,6 +41,9 @@ KINDS = {
     "camera_rotation_deg": Names("{}'s wrist rotation, by its camera,", "{}_eef_by_camera_wxyz"),
     "joint_rad": Names("a joint of {}", "{}_joints_rad"),
     "gripper_mm": Names("{}'s gripper", "{}_fingers_m"),
+    "lift_mm": Names("the {}", "{}_m"),
+    "base_speed_mm_s": Names("the {}'s speed", "{}_speed_m_s"),
+    "base_turn_deg_s": Names("the {}'s turning", "{}_turn_rad_s"),
     "object_position_mm": Names("{}'s position", "{}_position_m"),
     "object_rotation_deg": Names("{}'s rotation", "{}_rotation_wxyz"),
     "object_joint_mm": Names("the joint {}", "{}_m"),
@@ -48,7 +52,8 @@ KINDS = {
     "derived_rotation_deg": Names("the observation {}", "{}_wxyz"),
 }
 ARM_KINDS = ("eef_position_mm", "eef_rotation_deg", "joint_rad")
-_PER_SI_UNIT = {"mm": 1000.0, "deg": 180 / np.pi, "rad": 1.0}
+CARRIER_KINDS = ("lift_mm", "base_speed_mm_s", "base_turn_deg_s")
+_PER_SI_UNIT = {"mm": 1000.0, "deg": 180 / np.pi, "rad": 1.0, "mm/s": 1000.0, "deg/s": 180 / np.pi}
 
 Measurements = Mapping[Channel, Floats]  # (rows, width) in metres, radians and wxyz
 Errors = Mapping[Channel, Floats]  # (rows,) in the channel's unit; NaN where not compared

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from replay.arrays import Flags, Ints
-from replay.compare.channels import ARM_KINDS, Channel, largest_nearby
+from replay.compare.channels import ARM_KINDS, CARRIER_KINDS, Channel, largest_nearby
 
 
 class Touch(IntEnum):
@@ -63,13 +63,15 @@ class Contacts:
     def is_unseen(self, channel: Channel) -> Flags:
         """By row."""
         rows = np.arange(len(self.touches) + 1)
-        event = self.unseen.get(channel.part) if channel.part in self.cast.arms else None
-        return rows >= (event.step if event else len(rows))
+        arms = self.unseen if channel.kind in CARRIER_KINDS else {channel.part} & {*self.unseen}
+        return rows >= min((self.unseen[arm].step for arm in arms), default=len(rows))
 
     def touch(self, channel: Channel) -> Ints:
         """By row. A contact counts for the steps beside it, where the recorder may have had it."""
         if channel.kind in ARM_KINDS:
             levels = self._arm_levels(channel.part)
+        elif channel.kind in CARRIER_KINDS:
+            levels = np.max([self._arm_levels(arm) for arm in self.cast.arms], axis=0)
         elif channel.kind == "gripper_mm":
             levels = Touch.HARD * self.touches[:, self.cast.arms[channel.part][1]].any(axis=1)
         else:

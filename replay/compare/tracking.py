@@ -41,6 +41,7 @@ class Tracking:
     arm: str
     logged: Measurements
     replayed: Measurements  # in open loop, with as many rows
+    of_targets: Measurements  # by forward kinematics of the logged targets
     tolerances: Mapping[str, float]
     stuck: Mapping[str, Floats]  # by kind and row: how far friction can keep the tool off
     opening: Floats  # by row, as commanded: 0 is closed and 1 open
@@ -87,16 +88,26 @@ class Tracking:
             return Event(int(out.argmax()), (self.arm, "the recorder's joint friction"), "felt")
         return Event.unlogged(end, self.arm) if end < len(self.opening) else None
 
-    def strays(self) -> Iterator[Finding]:
-        return self._beyond_bars(self._errors, "The actions do not explain the log", "they")
+    @cached_property
+    def _off_targets(self) -> Errors:
+        return errors_between(self._logged, self.of_targets)
 
-    def contradicts(self, of_targets: Measurements) -> Iterator[Finding]:
+    @property
+    def is_on_its_targets(self) -> bool:
+        return all(e.max() < self.tolerances[c.kind] / 1000 for c, e in self._off_targets.items())
+
+    def strays(self) -> Iterator[Finding]:
+        """A recorder whose arm is nearer its targets than ours has only the stiffer servo."""
+        errors = {c: np.minimum(e, self._off_targets[c]) for c, e in self._errors.items()}
+        return self._beyond_bars(errors, "The actions do not explain the log", "they")
+
+    def contradicts(self) -> Iterator[Finding]:
         """By forward kinematics alone, on the rows where the servo has had time to arrive."""
-        transit = errors_between({c: of_targets[c] for c in self._logged}, self.replayed)
+        transit = errors_between({c: self.of_targets[c] for c in self._logged}, self.replayed)
         has_arrived = np.all(
             [e < _ARRIVED_SHARE * self.tolerances[c.kind] for c, e in transit.items()], axis=0
         )
-        errors = {c: e * has_arrived for c, e in errors_between(self._logged, of_targets).items()}
+        errors = {channel: own * has_arrived for channel, own in self._off_targets.items()}
         return self._beyond_bars(errors, "The log contradicts itself", "its joint targets")
 
     def _beyond_bars(self, by_channel: Errors, verdict: str, source: str) -> Iterator[Finding]:
@@ -124,7 +135,8 @@ class Tracking:
             pushed = np.minimum(driven[channel.kind], _MOST_HELD_A_STEP[channel.unit])
             bars = _STEP_BAR[channel.unit] + pushed
             # A held arm misses every step, as the servo would pull it free. Only growth is new.
-            misses = np.minimum(step_errors[channel], np.diff(errors, prepend=errors[0]))
+            growth = np.diff(errors, prepend=errors[0])
+            misses = np.min([step_errors[channel], growth, self._off_targets[channel]], axis=0)
             for row in np.flatnonzero(misses > bars)[:1]:
                 yield Finding(
                     int(row),

@@ -8,7 +8,14 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from replay.compare.bars import Fidelity
-from replay.compare.channels import ARM_KINDS, Channel, Errors, Measurements, errors_between
+from replay.compare.channels import (
+    ARM_KINDS,
+    CARRIER_KINDS,
+    Channel,
+    Errors,
+    Measurements,
+    errors_between,
+)
 from replay.compare.contacts import Contacts, Event
 from replay.compare.finding import Finding
 
@@ -58,7 +65,7 @@ class OpenLoop:
     def cause_of(self, row: int, channel: Channel) -> Event | None:
         """What could have amplified a rounding error into this departure."""
         cast = self.contacts.cast
-        if channel.part in cast.arms:
+        if channel.part in cast.arms or channel.kind in CARRIER_KINDS:
             return self.last_event(row)
         if not any(not event.is_limit and event.step <= row + 1 for event in self._events):
             # No robot has touched anything, but a tumbling object goes its own way too.
@@ -78,7 +85,9 @@ class OpenLoop:
         end = self._events[0].step - 1 if self._events else None
         findings = []
         for channel, errors in self.errors.items():
-            if channel.kind in (*ARM_KINDS, "gripper_mm") and fidelity.has_bar(channel):
+            if channel.kind in (*ARM_KINDS, *CARRIER_KINDS, "gripper_mm") and fidelity.has_bar(
+                channel
+            ):
                 bar = _ACCUMULATION_FACTOR * fidelity.bar(channel).free
                 for row in np.flatnonzero(errors[:end] > bar)[:1]:
                     worst = channel.amount(errors[:end].max())
@@ -95,14 +104,16 @@ def judge(run: OpenLoop, findings: Sequence[Finding], steps_were_checked: bool) 
         return Judgement("mismatched", first.reason, first.step, run.last_event(first.step))
     departures = run.departures()
     if not departures:
-        worst_mm = max(e.max() for c, e in run.errors.items() if c.kind == "eef_position_mm")
+        worst_mm = max(
+            float(np.nanmax(e)) for c, e in run.errors.items() if c.kind == "eef_position_mm"
+        )
         within = Channel("eef_position_mm", "").amount(max(worst_mm, 0.001))
         return Judgement(
             "reproduced", f"Every channel stays in tolerance; the end effector is within {within}."
         )
 
     def describe(row: int, channel: Channel) -> str:
-        worst = channel.amount(run.errors[channel].max())
+        worst = channel.amount(float(np.nanmax(run.errors[channel])))
         return f"{channel} leaves tolerance at step {row}, by up to {worst}"
 
     for row, channel in departures:

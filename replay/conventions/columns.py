@@ -1,5 +1,7 @@
 """A record's columns as checked tables of numbers."""
 
+import re
+
 import numpy as np
 
 from replay.arrays import Floats
@@ -8,9 +10,18 @@ from replay.errors import Unreadable, Unverifiable, choices_hint
 from replay.readers.base import Record
 
 _LARGEST_VALUE = 1e9  # MuJoCo itself gives up on a state at 1e10
+_SLICED = re.compile(r"(.*)\[\s*(\d+)\s*:\s*(\d+)\s*\]")
+
+
+def split_slice(name: str) -> tuple[str, slice | None]:
+    """`state[7:14]` is a part of the column `state`."""
+    match = _SLICED.fullmatch(name)
+    return (match[1], slice(int(match[2]), int(match[3]))) if match else (name, None)
 
 
 def required(record: Record, name: str) -> Floats:
+    if name in record.image_loaders:
+        raise Unreadable(f"{record.file}: '{name}' of {record.id} has more than a vector a row.")
     if name not in record.columns:
         hint = choices_hint(name, record.columns) if record.columns else "It is empty."
         raise Unreadable(f"{record.file}: {record.id} has no column '{name}'. {hint}")

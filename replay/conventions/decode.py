@@ -1,5 +1,6 @@
 """From a stored robosuite record and a convention to an `Episode`."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from replay.conventions.columns import (
     is_numeric,
     precision_of,
     required,
+    split_slice,
 )
 from replay.conventions.recorder import Evidence, find_setup, read_metadata
 from replay.conventions.schema import Columns, Convention
@@ -20,6 +22,8 @@ from replay.conventions.signals import SignalDecoder
 from replay.episode import Episode, Signal
 from replay.errors import Unverifiable
 from replay.readers.base import Record
+
+_LEROBOT_PREFIX = re.compile(r"^observation\.(state\.)?")
 
 
 def decode_robosuite(record: Record, convention: Convention, assets: Path | None = None) -> Episode:
@@ -33,6 +37,16 @@ def decode_robosuite(record: Record, convention: Convention, assets: Path | None
     if states is not None:
         states = finite(record, columns.states, states) if states.size else None
     observations = _group(record, columns.observations, _named(columns))
+    for name in convention.observations:
+        column, own = split_slice(name)
+        if own is not None and column in observations:
+            observations[name] = observations[column][:, own]
+    sliced = {split_slice(name)[0] for name in convention.observations if name in observations}
+    observations = {
+        _LEROBOT_PREFIX.sub("", name) if name not in convention.observations else name: values
+        for name, values in observations.items()
+        if name in convention.observations or name not in sliced
+    }
     constants = [name for name, values in observations.items() if len(values) == 1 < len(actions)]
     observations = {name: v for name, v in observations.items() if name not in constants}
     lengths = {name: len(values) for name, values in observations.items()}

@@ -1,6 +1,6 @@
 """Where a recording of joint targets contradicts itself, whatever the robot."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,15 +8,18 @@ import numpy as np
 from replay.arrays import Floats
 from replay.compare.consistency import Duplicate, contradiction
 from replay.compare.finding import Finding
+from replay.compare.following import JOINT, LIFT, TOOL, TWIST, Scale, following
+from replay.conventions.commands import AS_TARGET, as_target
 from replay.episode import Signal
 from replay.quantity import Quantity
 
+MOST_RADIANS = 4 * np.pi  # a joint that goes further is logged in degrees
 _UNIT_LENGTH_WITHIN = 1e-3
 # A policy's action is only near the next row's target: a planner stands between the two.
 _NEAR_TARGET = {"joint_targets": 0.02, "gripper_target": 0.05}
 
 
-def find_flaws(signals: Sequence[Signal], commands: dict[Quantity, Floats]) -> Iterator[Finding]:
+def find_flaws(signals: Sequence[Signal], commands: Mapping[Quantity, Signal]) -> Iterator[Finding]:
     """`commands` holds the parts of the actions, where they have a column of their own."""
     firsts: dict[Quantity, Signal] = {}
     for signal in signals:
@@ -35,8 +38,35 @@ def find_flaws(signals: Sequence[Signal], commands: dict[Quantity, Floats]) -> I
             if finding := contradiction(copy, f"the values of '{first.name}'"):
                 yield finding
     for quantity, command in commands.items():
-        if quantity in firsts:
-            yield from _not_commanded(firsts[quantity], command)
+        if quantity.kind in AS_TARGET and as_target(quantity) in firsts:
+            yield from _not_commanded(firsts[as_target(quantity)], command.values)
+
+
+def follow_flaws(
+    signals: Sequence[Signal], commands: Mapping[Quantity, Signal], rate_hz: float, of_arms: bool
+) -> tuple[list[Finding], dict[str, int]]:
+    """And the lag of each part that does follow. Arms with dynamics are replayed instead."""
+    findings: list[Finding] = []
+    lags_steps: dict[str, int] = {}
+    for signal in signals:
+        quantity = signal.quantity
+        scale = {"twist": TWIST}.get(quantity.kind)
+        if quantity.kind == "joints":
+            scale = LIFT if quantity.of == "lift" else JOINT if of_arms else None
+        elif quantity.kind == "position" and of_arms:
+            scale = TOOL
+        command = commands.get(quantity)
+        if scale is None or command is None or command.values.shape[1] != signal.values.shape[1]:
+            continue
+        if scale is JOINT and np.abs(signal.values).max() > MOST_RADIANS:
+            scale = Scale(np.degrees(JOINT.motion), np.degrees(JOINT.sag), "degrees")
+        name = f"'{signal.name}' ({quantity.of})"
+        lag, finding = following(
+            name, command.values, signal.values, scale, rate_hz, command.was_delta
+        )
+        findings += [finding] if finding else []
+        lags_steps |= {quantity.of: lag} if lag else {}
+    return findings, lags_steps
 
 
 def _not_unit(signal: Signal) -> Iterator[Finding]:

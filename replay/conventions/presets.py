@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from replay.conventions.schema import Convention
-from replay.environments.catalog import Environment, shipped_servo_environment
+from replay.environments.catalog import Environment
 from replay.environments.servo_schema import ServoEnvironment
 from replay.errors import ReplayError, Unverifiable, choices_hint
 from replay.files import data_dir
@@ -27,13 +27,13 @@ def _load(file: Path) -> Convention:
 
 
 @cache
-def _preset(name: str) -> Convention:
+def preset_named(name: str) -> Convention:
     own = _load(_preset_files()[name])
-    whole = _overlay(_preset(own.preset), own) if own.preset else own
+    whole = overlay(preset_named(own.preset), own) if own.preset else own
     return whole.model_copy(update={"preset": name})
 
 
-def _overlay(base: Convention, changes: Convention) -> Convention:
+def overlay(base: Convention, changes: Convention) -> Convention:
     merged = base.model_dump(exclude_unset=True)
     for key, change in changes.model_dump(exclude_unset=True).items():
         if isinstance(change, dict):
@@ -61,24 +61,18 @@ def load_convention(name_or_file: str | Path | None) -> Convention:
     raise ReplayError(f"'{name}' is neither a convention file nor a preset. {hint}")
 
 
-def default_environment(convention: Convention) -> Environment | None:
-    """The one that its preset names."""
-    name = _preset(str(convention.preset)).recorder.env
-    return None if name is None else shipped_servo_environment(name)
-
-
 def convention_for(
     record: Record, changes: Convention, environment: Environment | None
 ) -> Convention:
     if changes.preset:
-        return _overlay(_preset(changes.preset), changes)
-    presets = [_preset(name) for name in _preset_files()]
+        return overlay(preset_named(changes.preset), changes)
+    presets = [preset_named(name) for name in _preset_files() if not name.startswith("lerobot")]
     if environment is not None:
         is_servo = isinstance(environment, ServoEnvironment)
-        presets = [p for p in presets if (default_environment(p) is not None) == is_servo]
+        presets = [p for p in presets if (p.recorder.env is not None) == is_servo]
     # Of equals the first wins, which is a robosuite one if there is any.
     presets.sort(key=lambda preset: preset.recorder.env is not None)
-    return _overlay(max(presets, key=lambda preset: _fit(preset, record)), changes)
+    return overlay(max(presets, key=lambda preset: _fit(preset, record)), changes)
 
 
 def _fit(preset: Convention, record: Record) -> int:

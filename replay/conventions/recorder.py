@@ -58,10 +58,12 @@ def read_metadata(record: Record) -> Metadata:
     fields = {
         "env_name": attributes.get("env"),
         "env_version": attributes.get("repository_version"),
+        **({"control_freq": attributes["fps"]} if attributes.get("is_lerobot") else {}),
     }
     key = next((key for key in ("env_args", "env_info") if key in attributes), "env_args")
     try:
-        stated = dict(json.loads(attributes.get(key, "{}")))
+        stored = attributes.get(key, {})
+        stated = dict(stored if isinstance(stored, dict) else json.loads(stored))
         fields |= dict(stated.pop("env_kwargs", {})) | stated
     except (ValueError, TypeError) as error:
         raise Unreadable(f"{record.file}: {key} is not a JSON object: {error}.") from error

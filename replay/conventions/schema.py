@@ -26,6 +26,7 @@ class Columns(Table):
     # For joint targets only.
     action_parts: tuple[str, ...] = ()  # side by side, where there is no column `actions`
     images: tuple[str, ...] = ()  # patterns with {camera}
+    cameras: dict[str, str] = {}  # or each by its name
     stride: str = ""  # a number: the physics steps between two rows
     is_simulated: str = ""  # an attribute that is false for a real robot
 
@@ -65,11 +66,24 @@ class Controller(Table):
     uncouple_pos_ori: bool | None = None
 
 
+class PoseRules(Table):
+    """What no file says of its tools' poses. The logged joints decide what is left out."""
+
+    frame: Literal["world", "base", "lift"] | None = None
+    rotation_6d: Literal["rows", "columns"] | None = None
+    euler_axes: Literal["fixed", "moving"] | None = None
+    drive_arms: bool = False  # even where the actions hold joints too
+
+
 class Convention(Table):
     version: Literal[1]
     preset: str | None = None  # what this file changes; by default the one that fits the dataset
     columns: Columns = Columns()
     observations: dict[str, Quantity] = {}
+    actions: dict[
+        str, Quantity
+    ] = {}  # the parts, where `columns.actions` is not the action as it is
+    poses: PoseRules = PoseRules()
     recorder: Recorder = Recorder()
     controller: Controller = Controller()
     tolerances: Tolerances = Tolerances()

@@ -1,13 +1,14 @@
 """From a stored record of joint targets and a convention to an `Episode`."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from replay.arrays import Floats, Image
-from replay.conventions.columns import as_table, common_rows, is_numeric, required
-from replay.conventions.flaws import find_flaws
+from replay.arrays import Image
+from replay.conventions import commands as acting
+from replay.conventions.columns import as_table, common_rows
+from replay.conventions.flaws import find_flaws, follow_flaws
 from replay.conventions.schema import Columns, Convention
 from replay.conventions.unpacking import Unpacker, name_regex
 from replay.environments.servo_schema import ServoEnvironment, Task
@@ -16,7 +17,6 @@ from replay.errors import Unreadable, Unverifiable, choices_hint
 from replay.quantity import Quantity
 from replay.readers.base import Record
 
-_AS_TARGET = {"joints": "joint_targets", "gripper": "gripper_target"}
 _LONGEST_STRIDE = 1000
 
 
@@ -25,16 +25,35 @@ def decode_servo(
 ) -> Episode[ServoSetup]:
     """`is_chosen` if the user named the environment."""
     columns = convention.columns
-    stored_actions = _stored_actions(record, columns, environment)
-    unpacked = Unpacker(record, convention, environment)
-    assumed, unchecked = unpacked.assumed, unpacked.unchecked
-    if not is_chosen:
+    whole = None
+    if environment.has_dynamics and not convention.actions:
+        whole = acting.whole_actions(record, columns, environment)
+    unpacked = Unpacker(record, convention, convention.observations, environment)
+    parts = Unpacker(record, convention, convention.actions, environment)
+    assumed, unchecked = [*unpacked.assumed], [*unpacked.unchecked, *parts.unchecked]
+    if not is_chosen and environment.has_dynamics:
         assumed.insert(0, f"the robot is {environment.name}")
 
-    actions = stored_actions
-    if actions is None:
-        actions = _next_targets(record, columns, unpacked.signals, environment)
+    logged = {signal.quantity: signal for signal in reversed(unpacked.signals)}
+    stated = [acting.absolute(signal, logged) for signal in parts.signals]
+    commands = {signal.quantity: signal for signal in stated}
+    if commands:
+        actions = acting.assembled(commands, logged, environment, assumed)
+    elif whole is not None:
+        actions = whole
+        commands = {
+            q: Signal(columns.actions, q, whole[:, own])
+            for q, own in acting.action_parts(environment)
+        }
+    elif not environment.has_dynamics:
+        raise Unverifiable(
+            "No column is known to hold the actions. Name their parts under [actions] in a "
+            "convention file: replay inspect --write-config starts one."
+        )
+    else:
+        actions = acting.next_targets(record, columns, unpacked.signals, environment)
         assumed.append("each action is the next row's joint targets")
+
     lengths = {signal.name: len(signal.values) for signal in unpacked.signals}
     rows = common_rows(record, lengths, len(actions))
     if columns.padding in record.columns and record.columns[columns.padding][-1:].any():
@@ -42,37 +61,49 @@ def decode_servo(
         rows = min(rows, len(actions) + 1)
     if rows < 2:
         raise Unverifiable("No state is logged after any action, so there is nothing to compare.")
-    commands = dict(_commands(actions, environment))
     signals = [replace(signal, values=signal.values[:rows]) for signal in unpacked.signals]
-    signals = _copies_as_targets(signals, commands, unchecked)
-    flaws = [*unpacked.flaws, *find_flaws(signals, {} if stored_actions is None else commands)]
+    rate_hz = convention.recorder.rate_hz or _rate_hz(record, columns, environment)
+    copies = _copies(signals, commands)
+    signals = [_as_commanded(signal) if signal.quantity in copies else signal for signal in signals]
+    if copied := sorted({quantity.kind for quantity in copies if not quantity.is_pose}):
+        unchecked.append(
+            f"the logged {' and '.join(copied)}: each action is a copy of the next row"
+        )
+    unfollowed, lags = follow_flaws(signals, commands, rate_hz, not environment.has_dynamics)
+    flaws = [*unpacked.flaws, *parts.flaws, *find_flaws(signals, commands), *unfollowed]
 
     posed = [
         {s.quantity.of for s in signals if s.quantity.kind == k} for k in ("position", "rotation")
     ]
-    logged = set.intersection(*posed)
-    task = _task(environment, logged, convention.objects)
+    placed = set.intersection(*posed)
     is_simulated = record.attributes.get(columns.is_simulated)
     is_simulated = is_simulated if isinstance(is_simulated, np.bool_ | np.integer) else None
     setup = ServoSetup(
         environment=environment,
-        rate_hz=convention.recorder.rate_hz or _rate_hz(record, columns, environment),
-        task=task,
-        objects=frozenset({*logged, *convention.objects}),
-        object_starts={name: at for name, at in convention.objects.items() if name not in logged},
+        rate_hz=rate_hz,
+        task=_task(environment, placed, convention.objects),
+        objects=frozenset({*placed, *convention.objects}),
+        object_starts={name: at for name, at in convention.objects.items() if name not in placed},
         arm_distance_m=convention.recorder.arm_distance_m,
         robot_is_assumed=not is_chosen and not is_simulated,
         is_real_robot=is_simulated is not None and not is_simulated,
+        pose_frame=convention.poses.frame or "world",
+        is_driven_by_poses=convention.poses.drive_arms,
+        commands=commands,
+        copies=frozenset(copies),
+        lags_steps=lags,
     )
 
     image_loaders = _cameras(record, columns)
-    known = {*unpacked.used_columns, columns.actions, *columns.action_parts, columns.success}
-    if others := [name for name in _row_columns(record, len(actions)) if name not in known]:
+    known = {*unpacked.used_columns, *parts.used_columns, *columns.action_parts, columns.success}
+    if others := [name for name in record.columns if name not in {*known, columns.actions}]:
         unchecked.append(f"{', '.join(others)}: not compared with anything")
     if image_loaders:
         unchecked.append(f"images ({', '.join(image_loaders)})")
     if rows == len(actions):
         unchecked.append("the last action: no state is logged after it")
+    if (listed := record.attributes.get("listed_length")) not in (None, rows):
+        unchecked.append(f"the episode table lists {listed} rows, and there are {rows}")
     has_success = columns.success in record.columns
     return Episode(
         id=record.id,
@@ -90,63 +121,30 @@ def decode_servo(
     )
 
 
-def _stored_actions(
-    record: Record, columns: Columns, environment: ServoEnvironment
-) -> Floats | None:
-    names = (columns.actions,) if columns.actions in record.columns else columns.action_parts
-    if not any(name in record.columns for name in names):
-        return None
-    parts = {name: required(record, name) for name in names}
-    if len({len(part) for part in parts.values()}) > 1:
-        lengths = ", ".join(f"{len(part)} of '{name}'" for name, part in parts.items())
-        raise Unreadable(f"{record.file}: the action's parts have unequal rows: {lengths}.")
-    actions = np.hstack(list(parts.values()))
-    environment.check_width("The actions are", actions.shape[1], environment.action_width)
-    return actions
+def _copies(signals: list[Signal], commands: Mapping[Quantity, Signal]) -> set[Quantity]:
+    """No servo is on its target to the last digit: such a state and its command are one column.
 
+    An idle arm's may be equal by right, so a kind counts only if all its parts are.
+    """
 
-def _commands(actions: Floats, environment: ServoEnvironment) -> Iterator[tuple[Quantity, Floats]]:
-    for name, columns in environment.action_slices().items():
-        joints, gripper = np.split(
-            actions[:, columns], [len(environment.arms[name].joints)], axis=1
+    def is_copy(signal: Signal) -> bool:
+        following, command = signal.values[1:], commands[signal.quantity].values
+        is_alike = following.shape[1] == command.shape[1]
+        return is_alike and np.allclose(
+            following, command[: len(following)], 0, 8 * FLOAT32_PRECISION
         )
-        yield Quantity(kind="joint_targets", of=name), joints
-        if gripper.shape[1]:
-            yield Quantity(kind="gripper_target", of=name), gripper
+
+    by_kind: dict[tuple[str, bool], list[Signal]] = {}
+    for signal in signals:
+        if signal.quantity in commands:
+            by_kind.setdefault((signal.quantity.kind, signal.quantity.of == "lift"), []).append(
+                signal
+            )
+    return {s.quantity for own in by_kind.values() if all(map(is_copy, own)) for s in own}
 
 
-def _next_targets(
-    record: Record, columns: Columns, signals: list[Signal], environment: ServoEnvironment
-) -> Floats:
-    logged = {signal.quantity: signal for signal in reversed(signals)}
-    needed = [
-        quantity for quantity, _ in _commands(np.zeros((0, environment.action_width)), environment)
-    ]
-    if not all(quantity in logged for quantity in needed):
-        required(record, columns.actions)  # which raises
-    parts = [logged[quantity] for quantity in needed]
-    rows = common_rows(record, {p.name: len(p.values) for p in parts}, len(parts[0].values) - 1)
-    return np.hstack([part.values[1:rows] for part in parts])
-
-
-def _copies_as_targets(
-    signals: list[Signal], commands: dict[Quantity, Floats], unchecked: list[str]
-) -> list[Signal]:
-    """No servo is on its target to the last digit: such a state is the command, logged again."""
-    for kind, target_kind in _AS_TARGET.items():
-        relabelled = {
-            index: replace(signal, quantity=target)
-            for index, signal in enumerate(signals)
-            if signal.quantity.kind == kind
-            and (target := signal.quantity.model_copy(update={"kind": target_kind})) in commands
-        }
-        if relabelled and all(
-            np.allclose(s.values[1:], commands[s.quantity][: len(s.values) - 1], 0, 8 * s.precision)
-            for s in relabelled.values()
-        ):
-            signals = [relabelled.get(index, signal) for index, signal in enumerate(signals)]
-            unchecked.append(f"the logged {kind}: each action is a copy of the next row")
-    return signals
+def _as_commanded(signal: Signal) -> Signal:
+    return replace(signal, quantity=acting.as_target(signal.quantity))
 
 
 def _task(
@@ -167,6 +165,8 @@ def _task(
 
 
 def _rate_hz(record: Record, columns: Columns, environment: ServoEnvironment) -> float:
+    if record.attributes.get("is_lerobot"):
+        return float(record.attributes["fps"])
     stride = record.attributes.get(columns.stride)
     if stride is None or environment.timestep_s is None:
         return environment.rate_hz
@@ -177,17 +177,10 @@ def _rate_hz(record: Record, columns: Columns, environment: ServoEnvironment) ->
 
 def _cameras(record: Record, columns: Columns) -> dict[str, Callable[[int], Image]]:
     """Depth maps and point clouds are not cameras."""
-    return {
+    loaders = record.image_loaders
+    return {name: loaders[key] for name, key in columns.cameras.items() if key in loaders} | {
         match.groupdict().get("camera", name): loader
         for pattern in columns.images
-        for name, loader in record.image_loaders.items()
+        for name, loader in loaders.items()
         if (match := name_regex(pattern, []).fullmatch(name))
     }
-
-
-def _row_columns(record: Record, steps: int) -> list[str]:
-    return [
-        name
-        for name, values in record.columns.items()
-        if values.size and len(values) in (steps, steps + 1) and is_numeric(record, name)
-    ]

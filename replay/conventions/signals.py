@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import cache
 
-from replay import quaternions
 from replay.arrays import Floats
+from replay.conventions import rotations
 from replay.conventions.schema import Convention
 from replay.episode import RobosuiteSetup, Signal
 from replay.errors import Unreadable
@@ -27,36 +28,30 @@ class SignalDecoder:
         layout = setup.environment.layout(setup.era)
         self._object_state = layout.object_state
         self._exact = layout.observations | convention.observations
-        self._patterns = [
-            (re.compile(_pattern_regex(pattern)), quantity)
-            for pattern, quantity in convention.observations.items()
-            if "{" in pattern
-        ]
+        self._patterns, self._rules = convention.observations, convention.poses
 
     def meaning(self, name: str) -> Quantity | None:
-        if name in self._exact:
-            return self._exact[name]
-        for regex, template in self._patterns:
-            if match := regex.fullmatch(name):
-                return template.filled(match.groupdict())
-        return None
+        return self._exact.get(name) or meaning_by_pattern(name, self._patterns)
 
     def decode(self, observations: Mapping[str, Floats]) -> tuple[list[Signal], list[str]]:
         """The signals, those with a column of their own first, and the names not understood."""
         signals, unknown = [], []
         for label, name, values in sorted(self._parts(observations), key=lambda p: p[0] != p[1]):
             quantity = self.meaning(name)
-            if quantity is None or quantity.of_next_row:
+            if quantity is None or quantity.of_next_row or quantity.is_delta:
                 unknown.append(label)
                 continue
-            width = _POSE_WIDTHS.get(quantity.kind, values.shape[1])
+            encoding = quantity.encoding or self._columns.quaternion_order
+            widths = {"position": 3, "rotation": rotations.width_of(encoding)}
+            width = widths.get(quantity.kind, values.shape[1])
             if width != values.shape[1]:
                 raise Unreadable(
                     f"'{label}' is {values.shape[1]} wide; a {quantity.kind} is {width}."
                 )
-            if quantity.kind == "rotation" and self._columns.quaternion_order == "xyzw":
-                values = quaternions.from_xyzw(values)
-            signals.append(Signal(label, quantity, values))
+            values = quantity.scale * values
+            if quantity.kind == "rotation":
+                values = rotations.to_wxyz(values, encoding, self._rules)[0]
+            signals.append(Signal(label, quantity.decoded(), values))
         return signals, unknown
 
     def _parts(self, observations: Mapping[str, Floats]) -> Iterator[tuple[str, str, Floats]]:
@@ -90,6 +85,14 @@ class SignalDecoder:
         return _POSE_WIDTHS.get(quantity.kind, unless_pose) if quantity else unless_pose
 
 
+def meaning_by_pattern(name: str, patterns: Mapping[str, Quantity]) -> Quantity | None:
+    for pattern, template in patterns.items():
+        if "{" in pattern and (match := re.fullmatch(_pattern_regex(pattern), name)):
+            return template.filled(match.groupdict())
+    return None
+
+
+@cache
 def _pattern_regex(pattern: str) -> str:
     regex = re.escape(pattern)
     for name, stands_for in _PLACEHOLDERS.items():

@@ -1,7 +1,7 @@
 """From the columns of a recording of joint targets to signals of one plain kind each."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +9,8 @@ import numpy as np
 from replay import quaternions
 from replay.arrays import Floats
 from replay.compare.finding import Finding
-from replay.conventions.columns import precision_of, required
+from replay.conventions import rotations
+from replay.conventions.columns import as_table, finite, precision_of, split_slice
 from replay.conventions.schema import Convention
 from replay.environments.servo_schema import ServoEnvironment
 from replay.episode import Signal
@@ -17,19 +18,15 @@ from replay.errors import Unreadable
 from replay.quantity import Quantity
 from replay.readers.base import Record
 
-_SLICED = re.compile(r"(.*)\[\s*(\d+)\s*:\s*(\d+)\s*\]")
 _WIDTHS = {
     "position": (3,),
-    "rotation": (4,),
-    "pose": (7,),
-    "pose_euler": (6,),
+    "twist": (3,),
     "gripper": (1,),
     "gripper_velocity": (1,),
     "gripper_target": (1,),
     "camera_to_world_gl": (12, 16),
     "world_to_camera_cv": (12, 16),
     "camera_matrix": (12, 16),
-    "intrinsics": (9,),
 }
 _ARM_PARTS = {
     "arms": ("joints", "gripper"),
@@ -38,6 +35,8 @@ _ARM_PARTS = {
 }
 _OPENCV_TO_OPENGL = np.diag([1.0, -1.0, -1.0])
 _RIGID_WITHIN = 1e-3
+_FEWEST_ROUNDED = 100
+_ROTATION_WITHIN = 0.1  # a policy's rotation_6d is only roughly one
 
 
 def name_regex(pattern: str, arms: list[str]) -> re.Pattern[str]:
@@ -47,81 +46,133 @@ def name_regex(pattern: str, arms: list[str]) -> re.Pattern[str]:
     return re.compile(regex)
 
 
+def _last_decimal(values: Floats) -> float:
+    """Of numbers that were rounded, as in a CSV. A few round commands are not."""
+    distinct = np.unique(values)
+    for decimals in range(3, 6) if len(distinct) > _FEWEST_ROUNDED else ():
+        if np.abs(distinct - distinct.round(decimals)).max() < 3e-7:
+            return 10.0**-decimals
+    return 0.0
+
+
 class Unpacker:
     def __init__(
-        self, record: Record, convention: Convention, environment: ServoEnvironment
+        self,
+        record: Record,
+        convention: Convention,
+        table: Mapping[str, Quantity],
+        environment: ServoEnvironment | None,
     ) -> None:
+        """`table` is the convention's observations, or its actions."""
         self._record, self._convention, self._environment = record, convention, environment
         self.used_columns: set[str] = set()
         self.signals: list[Signal] = []
         self.flaws: list[Finding] = []
         self.assumed: list[str] = []
         self.unchecked: list[str] = []
-        for signal in self._stored():
-            self._unpack(signal)
+        stored = list(self._stored(table))
+        # A rotation of all zeros is none: the slots of that arm are not in use.
+        unused = {
+            s.quantity.of.removesuffix("_eef")
+            for s in stored
+            if s.quantity.kind == "rotation" and s.values.shape[1] > 3 and not s.values.any()
+        }
+        for signal in stored:
+            if signal.values.any() or signal.quantity.of.removesuffix("_eef") not in unused:
+                self._unpack(signal)
 
-    def _stored(self) -> Iterator[Signal]:
+    def _stored(self, table: Mapping[str, Quantity]) -> Iterator[Signal]:
         group = self._convention.columns.observations
+        arms = list(self._environment.arms) if self._environment else ["left", "right"]
         seen = set()
-        for pattern, template in self._convention.observations.items():
-            sliced = _SLICED.fullmatch(pattern)
-            whole = f"{group}/" * bool(group) + (sliced[1] if sliced else pattern)
-            regex = name_regex(whole, list(self._environment.arms))
+        for pattern, template in table.items():
+            whole, own = split_slice(pattern)
+            regex = name_regex(f"{group}/" * bool(group) + whole, arms)
             for column in self._record.columns:
-                name = f"{column}[{sliced[2]}:{sliced[3]}]" if sliced else column
+                name = f"{column}[{own.start}:{own.stop}]" if own else column
                 if name in seen or not (match := regex.fullmatch(column)):
                     continue
                 seen.add(name)
                 self.used_columns.add(column)
-                values = required(self._record, column)
-                if sliced:
-                    values = values[:, int(sliced[2]) : int(sliced[3])]
+                if template.kind == "intrinsics":
+                    self.unchecked[:] = dict.fromkeys([*self.unchecked, "the cameras' intrinsics"])
+                    continue
+                values = finite(
+                    self._record, name, as_table(self._record, column)[:, own or slice(None)]
+                )
                 quantity = template.filled(match.groupdict())
-                yield Signal(name, quantity, values, precision_of(self._record, column))
+                precision = max(precision_of(self._record, column), _last_decimal(values))
+                yield Signal(name, quantity, values, precision)
 
     def _part(self, whole: Signal, kind: str, values: Floats, of: str = "", name: str = "") -> None:
         quantity = whole.quantity.model_copy(update={"kind": kind, "of": of or whole.quantity.of})
         self._unpack(replace(whole, name=name or whole.name, quantity=quantity, values=values))
 
     def _unpack(self, signal: Signal) -> None:
-        kind, values = signal.quantity.kind, signal.values
-        self._check_width(signal)
-        if kind in _ARM_PARTS:
-            for arm, columns in self._environment.action_slices().items():
-                count = len(self._environment.arms[arm].joints)
-                parts = np.split(values[:, columns], [count], axis=1)
-                for part_kind, part in zip(_ARM_PARTS[kind], parts, strict=True):
-                    if part.shape[1]:
-                        self._part(signal, part_kind, part, arm)
-        elif kind == "object_poses":
-            self._objects(signal)
-        elif kind == "pose":
-            self._part(signal, "position", values[:, :3])
-            self._part(signal, "rotation", values[:, 3:])
-        elif kind == "rotation" and self._convention.columns.quaternion_order == "xyzw":
-            self.signals.append(replace(signal, values=quaternions.from_xyzw(values)))
-        elif kind == "pose_euler":
-            self._pose(signal, values[:, :3], quaternions.from_euler_xyz(values[:, 3:]))
-        elif kind in ("camera_to_world_gl", "world_to_camera_cv", "camera_matrix"):
-            self._camera(signal)
-        else:
-            self.signals.append(signal)
-
-    def _check_width(self, signal: Signal) -> None:
-        quantity, environment = signal.quantity, self._environment
-        width, subject = signal.values.shape[1], f"'{signal.name}' is"
-        if quantity.kind in _ARM_PARTS:
-            environment.check_width(subject, width, environment.action_width)
-        elif quantity.kind in ("joints", "joint_targets") and quantity.of in environment.arms:
-            environment.check_width(subject, width, len(environment.arms[quantity.of].joints))
-        elif width not in (widths := _WIDTHS.get(quantity.kind, (width,))):
+        quantity, values, environment = signal.quantity, signal.values, self._environment
+        encoding = quantity.encoding or self._convention.columns.quaternion_order
+        turn = rotations.width_of(encoding)
+        widths = (_WIDTHS | {"rotation": (turn,), "pose": (3 + turn,)}).get(quantity.kind)
+        if widths and values.shape[1] not in widths:
             raise Unreadable(
-                f"{self._record.file}: {subject} {width} wide; a {quantity.kind} is {widths[-1]}."
+                f"{self._record.file}: '{signal.name}' is {values.shape[1]} wide; a "
+                f"{quantity.kind} is {widths[-1]}."
             )
+        if quantity.kind == "pose":  # a scale is for its position
+            self._part(signal, "position", values[:, :3])
+            unscaled = replace(signal, quantity=quantity.model_copy(update={"scale": 1.0}))
+            self._part(unscaled, "rotation", values[:, 3:])
+            return
+        signal = replace(signal, quantity=quantity.decoded(), values=quantity.scale * values)
+        if quantity.kind == "rotation":
+            self._rotation(signal, encoding)
+        elif quantity.kind in ("camera_to_world_gl", "world_to_camera_cv", "camera_matrix"):
+            self._camera(signal)
+        elif environment is None:
+            self.signals.append(signal)
+        elif quantity.kind in _ARM_PARTS:
+            self._arms(signal, environment)
+        elif quantity.kind == "object_poses":
+            self._objects(signal, environment)
+        else:
+            self._for_robot(signal, environment)
 
-    def _objects(self, signal: Signal) -> None:
+    def _rotation(self, signal: Signal, encoding: str) -> None:
+        wxyz, misfits = rotations.to_wxyz(signal.values, encoding, self._convention.poses)
+        for row in np.flatnonzero(misfits > _ROTATION_WITHIN)[:1]:
+            reason = f"'{signal.name}' is no {encoding} at step {row}."
+            self.flaws.append(Finding(int(row), f"The log contradicts itself: {reason}"))
+        self.signals.append(replace(signal, values=wxyz))
+
+    def _arms(self, signal: Signal, environment: ServoEnvironment) -> None:
+        width = signal.values.shape[1]
+        if width != environment.action_width:
+            environment.check_width(f"'{signal.name}' is", width, environment.arms_width)
+        for arm, columns in environment.action_slices().items():
+            parts = np.split(signal.values[:, columns], [len(environment.arms[arm].joints)], axis=1)
+            for kind, part in zip(_ARM_PARTS[signal.quantity.kind], parts, strict=True):
+                if part.shape[1]:
+                    self._part(signal, kind, part, arm)
+
+    def _for_robot(self, signal: Signal, environment: ServoEnvironment) -> None:
+        """Slots for joints that the robot lacks have to be zero."""
+        quantity, values = signal.quantity, signal.values
+        counts = {name: len(arm.joints) for name, arm in environment.arms.items()}
+        counts |= {"lift": bool(environment.lift), "base": 3 * bool(environment.mobile_base)}
+        if quantity.kind in ("joints", "joint_targets", "twist") and quantity.of in counts:
+            count = int(counts[quantity.of])
+            if not count and not environment.has_dynamics:
+                count = values.shape[1]  # such a robot is only asked to follow its commands
+            if not values[:, count:].any():
+                values = values[:, :count]
+            subject = f"'{signal.name}', for {quantity.of}, is"
+            environment.check_width(subject, values.shape[1], count)
+        if values.shape[1]:
+            self.signals.append(replace(signal, values=values))
+
+    def _objects(self, signal: Signal, environment: ServoEnvironment) -> None:
         count, rest = divmod(signal.values.shape[1], 7)
-        tasks = [task for task in self._environment.tasks.values() if len(task.objects) == count]
+        tasks = [task for task in environment.tasks.values() if len(task.objects) == count]
         if rest or len(tasks) != 1:
             self.unchecked.append(f"{signal.name}: its width fits no task of the environment")
             return

@@ -5,7 +5,7 @@ import numpy as np
 
 from replay.arrays import Floats
 from replay.demo.script import Waypoint, scripted_actions
-from replay.environments.catalog import shipped_servo_environment
+from replay.environments.catalog import shipped_robots
 from replay.sim.servo import free_play
 
 _CUBE_M = (0.1, 0.5, 0.02)
@@ -46,7 +46,7 @@ def _with_one_gripper(values: Floats, closed_m: float) -> Floats:
 
 
 def record_handover() -> dict[str, Floats]:
-    environment = shipped_servo_environment("aloha")
+    environment = shipped_robots()["aloha"]
     _, simulator = free_play.build(environment, None)
     actions = scripted_actions(simulator, _SCRIPTS, environment.rate_hz)
     model = mujoco.MjModel.from_xml_path(environment.model)

@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from replay.arrays import Floats
 from replay.demo.script import Waypoint, scripted_actions
-from replay.environments.catalog import shipped_servo_environment
+from replay.environments.catalog import shipped_robots
 from replay.episode import ServoSetup
 from replay.errors import NoOpenGL
 from replay.sim.kinematics import Kinematics
@@ -36,7 +36,7 @@ def _script(side: int, delay_s: float) -> list[Waypoint]:
 
 def record_robotwin() -> dict[str, Any]:
     """Without OpenGL it has no images."""
-    environment = shipped_servo_environment("aloha-agilex")
+    environment = shipped_robots()["aloha-agilex"]
     setup = ServoSetup(environment, environment.rate_hz)
     rate_hz = _STRIDE * environment.rate_hz  # as RoboTwin's planner commands
     simulator = ServoSimulator(replace(setup, rate_hz=rate_hz))

@@ -9,6 +9,7 @@ from rich.console import Console
 
 from replay.api import verify
 from replay.demo.handover import record_handover
+from replay.demo.mobile import write_mobile_dataset
 from replay.demo.recording import record_pick_and_place, write_episode
 from replay.demo.robotwin import record_robotwin
 from replay.files import atomic_path
@@ -42,7 +43,11 @@ def run_demo(folder: Path, console: Console) -> bool:
     _write_file(folder / "robotwin.hdf5", record_robotwin())
     sound.append(show(folder / "robotwin.hdf5", "none"))
 
-    console.rule(f"4. A converter scales the first one's actions by {_WRONG_SCALE}", align="left")
+    console.rule("4. A LeRobot dataset of two arms on a lift on a mobile base", align="left")
+    write_mobile_dataset(folder / "mobile")
+    sound.append(show(folder / "mobile", "none"))
+
+    console.rule(f"5. A converter scales the first one's actions by {_WRONG_SCALE}", align="left")
     faulty_columns = columns | {"actions": _WRONG_SCALE * columns["actions"]}
     write_episode(folder / "faulty.hdf5", "scaled_actions", faulty_columns, attributes)
     faulty = show(folder / "faulty.hdf5", "failed")

@@ -40,10 +40,8 @@ def robosuite_environments() -> list[RobosuiteEnvironment]:
     return [env for env in _builtin().values() if isinstance(env, RobosuiteEnvironment)]
 
 
-def shipped_servo_environment(name: str) -> ServoEnvironment:
-    environment = _builtin()[name]
-    assert isinstance(environment, ServoEnvironment)
-    return environment
+def shipped_robots() -> dict[str, ServoEnvironment]:
+    return {name: env for name, env in _builtin().items() if isinstance(env, ServoEnvironment)}
 
 
 def gymnasium_ids() -> dict[str, tuple[str, str | None]]:
@@ -83,12 +81,14 @@ def _locate_model(table: Any, folder: Path) -> None:
 def find_environment(name_or_folder: str | Path) -> Environment:
     """What `--env` names: a folder, a shipped environment, or its robosuite task."""
     folder, name = Path(name_or_folder), str(name_or_folder)
+    if folder.name in (_FILE, _EMBODIMENT_FILE) and folder.is_file():
+        folder = folder.parent
     if (folder / _FILE).is_file():
         return _load(folder)
     if (folder / _EMBODIMENT_FILE).is_file():
         from replay.environments.embodiment import load_embodiment
 
-        shipped = shipped_servo_environment(_SHIPPED_EMBODIMENT)
+        shipped = shipped_robots()[_SHIPPED_EMBODIMENT]
         return load_embodiment(folder / _EMBODIMENT_FILE, shipped)
     by_task = {environment.robosuite_task: environment for environment in robosuite_environments()}
     if environment := _builtin().get(name) or by_task.get(name):

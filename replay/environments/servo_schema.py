@@ -30,6 +30,11 @@ class Tool(Placement):
     body: str
 
 
+class FitQuality(Table):
+    noise_mm: NonNegativeFloat = 0  # the median miss on rows that the fit did not see
+    pose_lag_s: float = 0  # by which poses are sampled before joints
+
+
 class ArmSpec(Table):
     joints: tuple[str, ...] = Field(min_length=1)  # in the action's order
     tool: Tool
@@ -39,6 +44,7 @@ class ArmSpec(Table):
     camera: str | None = None  # an MJCF camera, or a link that looks along x with z up
     base: Placement | None = None  # the model is one arm, and is loaded for this one here
     home_rad: tuple[float, ...] | None = None
+    fit: FitQuality = FitQuality()  # without dynamics only
 
     @model_validator(mode="after")
     def _is_coherent(self) -> "ArmSpec":
@@ -69,9 +75,10 @@ class Servo(Table):
 
     @model_validator(mode="after")
     def _is_coherent(self) -> "Servo":
-        gains = (self.kp, self.kv, self.gripper_kp, self.gripper_kv)
-        if None in gains[:2] and any(gain is not None for gain in gains):
-            raise ValueError("state both kp and kv, or no gain at all")
+        if (self.kp is None) != (self.kv is None):
+            raise ValueError("state both kp and kv, or neither")
+        if self.kp is None and (self.gripper_kp is None) != (self.gripper_kv is None):
+            raise ValueError("state both gripper_kp and gripper_kv, or neither")
         if self.velocity_feedforward and self.interpolation == "hold":
             raise ValueError('velocity_feedforward needs interpolation = "linear"')
         return self
@@ -82,6 +89,11 @@ class Friction(Table):
 
     nm: NonNegativeFloat = 0
     nm_per_n: NonNegativeFloat = 0  # of the weight that a joint carries
+
+
+class MobileBase(Table):
+    joints: tuple[str, str, str]  # two slides along the world's x and y, and then the turn
+    response_s: PositiveFloat = 0.05  # the time constant of its velocity servo
 
 
 class TaskObject(Table):
@@ -107,6 +119,11 @@ class ServoEnvironment(Table):
     servo: Servo = Servo()
     friction: Friction = Friction()
     arms: dict[str, ArmSpec] = Field(min_length=1)  # in the action's order
+    mobile_base: MobileBase | None = None  # its twist follows the arms in the action
+    lift: str | None = None  # a sliding joint, whose target comes last
+    has_dynamics: bool = (
+        True  # false for a fitted chain, which has no masses or gains worth a replay
+    )
     # Other closed targets of the first finger that recorders have used. The first steps choose.
     other_closed_targets: tuple[float, ...] = ()
     fit_arm_distance: bool = False  # along the world's x, between the first arm and the last
@@ -125,13 +142,30 @@ class ServoEnvironment(Table):
         ]
         for repeated in (joint for joint in joints if joints.count(joint) > 1):
             raise ValueError(f"the joint {repeated} is named twice")
+        if True in placed and self.carrier_joints:
+            raise ValueError("arms on a lift or a mobile base have to be in one model")
+        if {"base", "lift"} & set(self.arms):
+            raise ValueError("no arm can be named base or lift")
         if self.fit_arm_distance and (False in placed or len(self.arms) != 2):
             raise ValueError("fit_arm_distance needs two arms, each with a base")
         return self
 
     @property
     def action_width(self) -> int:
+        return self.arms_width + 3 * bool(self.mobile_base) + bool(self.lift)
+
+    @property
+    def arms_width(self) -> int:
         return sum(arm.action_width for arm in self.arms.values())
+
+    @property
+    def twist_slice(self) -> slice:
+        return slice(self.arms_width, self.arms_width + 3 * bool(self.mobile_base))
+
+    @property
+    def carrier_joints(self) -> tuple[str, ...]:
+        """The base's and the lift's."""
+        return (*(self.mobile_base.joints if self.mobile_base else ()), *filter(None, [self.lift]))
 
     def action_slices(self) -> dict[str, slice]:
         """Each arm's joints, and then its gripper if it has one."""

@@ -59,6 +59,8 @@ class TaskEnv(gymnasium.Env[Observation, Floats]):
         self._own_episode = self._replayer_episode = env if isinstance(env, Episode) else None
         if isinstance(env, Episode):
             self._replayer = make_replayer(env)
+            if not self._replayer.has_dynamics:
+                raise ReplayError(f"{env.id} has only a fitted model, with no dynamics to step.")
             self._own = self._replayer.episode.setup, self._replayer.simulator
         else:
             self._free = make_free_play(find_environment(env), task)

@@ -61,7 +61,7 @@ class ReplayWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
     def step(
         self, action: Floats | None = None
     ) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        actions = self.episode.actions
+        actions = self._replayer.episode.actions
         if self._row is None or self._row == len(actions):
             state = "has not begun" if self._row is None else "is over"
             raise gymnasium.error.ResetNeeded(f"The episode {state}: call reset().")

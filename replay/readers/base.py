@@ -35,6 +35,8 @@ class Source(Protocol):
     path: Path
     home: Path  # within which its ids are unique
     format: str
+    has_shared_reading: bool  # whether a sample of its episodes decides how all are read
+    notes: list[str]  # on the whole of it, such as what is absent
 
     def __len__(self) -> int: ...
 

@@ -6,18 +6,21 @@ from pathlib import Path
 import h5py
 
 from replay.errors import ReplayError, Unreadable
+from replay.files import explain_unopened
 from replay.readers.base import Label, Record, Source
 from replay.readers.hdf5 import natural_key, open_hdf5
 from replay.readers.rlds import INFO_FILE, RldsSource
 
 _HDF5_SUFFIXES = (".hdf5", ".h5")
-_LFS_POINTER = b"version https://git-lfs"
+_LEROBOT_INFO = "meta/info.json"
 
 
 class DamagedSource:
     """Stands for a dataset that cannot be opened, so that those beside it are still verified."""
 
     format = "unreadable"
+    notes: list[str] = []
+    has_shared_reading = False
 
     def __init__(self, path: Path, reason: str) -> None:
         self.path = self.home = path
@@ -44,8 +47,8 @@ def find_sources(path: Path) -> list[Source]:
     places = sorted(_places_under(path), key=lambda place: natural_key(str(place)))
     if not places:
         raise Unreadable(
-            f"{path} holds no dataset that can be read: no HDF5 file, and no TFDS folder with a "
-            f"{INFO_FILE}."
+            f"{path} holds no dataset that can be read: no HDF5 file, no TFDS folder with a "
+            f"{INFO_FILE}, and no LeRobot folder with a {_LEROBOT_INFO}."
         )
     sources: list[Source] = []
     for place in places:
@@ -65,7 +68,7 @@ def _places_under(root: Path) -> list[Path]:
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
         if here.resolve() in seen:
             subfolders.clear()
-        elif INFO_FILE in files or "features.json" in files:
+        elif INFO_FILE in files or "features.json" in files or (here / _LEROBOT_INFO).is_file():
             places.append(here)
             subfolders.clear()
         else:
@@ -81,18 +84,21 @@ def _is_hdf5(file: Path) -> bool:
 
 
 def _open(place: Path) -> Source:
+    if (place / _LEROBOT_INFO).is_file():
+        from replay.readers.lerobot import LeRobotSource  # pyarrow is slow to import
+
+        return LeRobotSource(place)
     if place.is_dir():
         return RldsSource(place)
     if _is_hdf5(place):
         return open_hdf5(place)
-    if not place.is_file() or not os.access(place, os.R_OK):
-        raise Unreadable(f"{place} is not a file that can be opened.")
-    with place.open("rb") as file:
-        head = file.read(len(_LFS_POINTER))
-    if not head:
-        raise Unreadable(f"{place} is empty.")
-    if head == _LFS_POINTER:
-        raise Unreadable(f"{place} is a Git LFS pointer. Run `git lfs pull` to fetch the data.")
+    if cause := explain_unopened(place):
+        raise Unreadable(cause)
+    for folder in place.absolute().parents:
+        if (folder / _LEROBOT_INFO).is_file():
+            raise Unreadable(
+                f"{place} is one file of a LeRobot dataset. Pass its folder, {folder}."
+            )
     if (place.parent / INFO_FILE).exists():
         raise Unreadable(f"{place} is one file of a TFDS dataset. Pass its folder, {place.parent}.")
     raise Unreadable(f"{place} is not an HDF5 file.")

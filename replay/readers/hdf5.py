@@ -80,6 +80,8 @@ class Hdf5Episode:
     """As RoboTwin and ACT write them."""
 
     format = "HDF5, an episode a file"
+    notes: list[str] = []
+    has_shared_reading = False
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -101,6 +103,8 @@ class Hdf5Episode:
 
 class Hdf5Source:
     format = "HDF5"
+    notes: list[str] = []
+    has_shared_reading = False
 
     def __init__(self, path: Path, file: h5py.File) -> None:
         self.path = self.home = path

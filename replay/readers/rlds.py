@@ -57,6 +57,8 @@ def _decode_image(feature: Any, encoded: Any, row: int) -> Image:
 class RldsSource:
     def __init__(self, path: Path) -> None:
         self.path = self.home = path
+        self.notes: list[str] = []
+        self.has_shared_reading = False
         self._shards: list[_Shard] = []
         self._length = 0
         try:

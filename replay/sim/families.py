@@ -16,6 +16,7 @@ from replay.sim.robosuite.replayer import make_robosuite_replayer
 from replay.sim.robosuite.scene import VISUAL_GROUP, load_spec
 from replay.sim.robosuite.stock_scene import scene_xml
 from replay.sim.servo import free_play as servo_play
+from replay.sim.servo.kinematic import KinematicReplayer
 from replay.sim.servo.replayer import ServoReplayer
 from replay.sim.servo.scene import build_scene
 from replay.sim.specs import compile_spec
@@ -40,12 +41,16 @@ class FreePlay(NamedTuple):
 def make_replayer(episode: Episode[Any]) -> Replayer:
     if isinstance(episode.setup, RobosuiteSetup):
         return make_robosuite_replayer(episode)
-    return ServoReplayer(episode)
+    has_dynamics = episode.setup.environment.has_dynamics
+    return ServoReplayer(episode) if has_dynamics else KinematicReplayer(episode)
 
 
 def make_stage(setup: Setup) -> Stage:
     if not isinstance(setup, RobosuiteSetup):
-        return Stage(build_scene(setup, visuals=True).model, (0, 1, 2), azimuth_deg=-100)
+        environment = setup.environment
+        faces_x = environment.mobile_base or not environment.has_dynamics
+        model = build_scene(setup, visuals=True).model
+        return Stage(model, (0, 1, 2), azimuth_deg=150 if faces_x else -100)
     model = compile_spec(load_spec(scene_xml(setup), setup.asset_dirs, visuals=True))
     model.geom_group[model.geom_type == int(mujoco.mjtGeom.mjGEOM_PLANE)] = VISUAL_GROUP
     return Stage(model, (VISUAL_GROUP, 2), azimuth_deg=165)

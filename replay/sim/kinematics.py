@@ -83,6 +83,11 @@ class Kinematics:
         """With `is_stale`, the frame `of` is taken from the row before and its reference is not."""
         if not quantity.is_pose:
             joints = self.layout.joint_groups[quantity.of]
+            if quantity.kind == "twist":
+                along_x, along_y, turn = self.qvel[:, self.layout.dofs_of(joints)].T
+                yaw_rad = self.qpos[:, self.layout.qpos_of(joints)[2]]
+                own = (along_x + 1j * along_y) * np.exp(-1j * yaw_rad)
+                return np.column_stack([own.real, own.imag, turn])
             if quantity.kind == "joint_velocities":
                 return self.qvel[:, self.layout.dofs_of(joints)]
             angles = self.qpos[:, self.layout.qpos_of(joints)]

@@ -25,6 +25,8 @@ class Replayer(ABC):
     log: Log
     assumed: list[str]
     unchecked: list[str]
+    has_dynamics = True
+    remark = ""  # for the end of every reason
 
     @abstractmethod
     def reset(self) -> None: ...
@@ -54,7 +56,7 @@ class Replayer(ABC):
     def fidelity(self) -> Fidelity: ...
 
     def maybe_contact(self) -> Flags:
-        """Rows on which an object of uncertain shape is within reach."""
+        """Rows that get the bars of contact, though the replay has none."""
         return np.zeros(self.log.rows, bool)
 
     def unseen_events(self, replayed: Kinematics) -> Mapping[str, Event]:
@@ -68,5 +70,5 @@ class Replayer(ABC):
         """Those that are particular to the recorder. It adds to `unchecked`."""
 
     @abstractmethod
-    def doubt(self, verdict: Verdict) -> str | None:
-        """Why this verdict could be our simulator's doing, if it could."""
+    def doubt(self, verdict: Verdict, has_findings: bool) -> str | None:
+        """Why this verdict is not certain, if it is not."""

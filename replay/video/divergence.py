@@ -50,7 +50,7 @@ class _Caption:
         self._errors_mm: dict[str, Floats] = {}
         for label, kind in (("tool", "eef_position_mm"), ("object", "object_position_mm")):
             if parts := [e for channel, e in assessment.run.errors.items() if channel.kind == kind]:
-                self._errors_mm[label] = np.max(parts, axis=0)
+                self._errors_mm[label] = np.fmax.reduce(parts)
 
     def under(self, scene: Image, row: int) -> Image:
         frame = PillowImage.new("RGB", (WIDTH, HEIGHT + CAPTION_HEIGHT), _BACKGROUND)
@@ -65,7 +65,9 @@ class _Caption:
         verdict = result.verdict if first is None else f"{result.verdict} from step {first}"
         draw.text((right, HEIGHT + 8), verdict, _TEXT if first is None else _ALERT, anchor="ra")
         errors = "    ".join(
-            f"{label} {mm[row]:.1f} mm off" for label, mm in self._errors_mm.items()
+            f"{label} {mm[row]:.1f} mm off"
+            for label, mm in self._errors_mm.items()
+            if np.isfinite(mm[row])
         )
         draw.text((left, HEIGHT + 33), f"step {row} of {self._last_row}", _TEXT)
         draw.text((right, HEIGHT + 33), errors, _TEXT, anchor="ra")

@@ -116,7 +116,7 @@ class RobosuiteReplayer(Replayer):
         period_s = self.simulator.physics_steps * self.simulator.layout.model.opt.timestep
         return bool(np.isclose(period_s * self.episode.setup.rate_hz, 1, atol=1e-4))
 
-    def doubt(self, verdict: Verdict) -> str | None:
+    def doubt(self, verdict: Verdict, has_findings: bool) -> str | None:
         setup, era = self.episode.setup, self.fit.hidden.era
         environment, has_model = setup.environment, setup.model_xml is not None
         lacks_shape = not has_model and environment.randomised and not environment.mean_geom_sizes_m

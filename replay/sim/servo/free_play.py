@@ -13,12 +13,11 @@ _START_NOISE_RAD = 0.02
 
 def home_action(environment: ServoEnvironment) -> Floats:
     """With the grippers open."""
-    return np.concatenate(
-        [
-            [*(arm.home_rad or np.zeros(len(arm.joints))), 1.0][: arm.action_width]
-            for arm in environment.arms.values()
-        ]
-    )
+    action = np.zeros(environment.action_width)
+    for name, own in environment.action_slices().items():
+        arm = environment.arms[name]
+        action[own] = [*(arm.home_rad or np.zeros(len(arm.joints))), 1.0][: arm.action_width]
+    return action
 
 
 def build(environment: ServoEnvironment, name: str | None) -> tuple[ServoSetup, ServoSimulator]:

@@ -10,12 +10,14 @@ from replay.compare.channels import Channel, errors_between
 from replay.episode import Episode, ServoSetup
 from replay.sim.kinematics import Kinematics
 from replay.sim.servo.log import ServoLog
+from replay.sim.servo.pose_control import arms_driven_by_poses, with_solved_joints
 from replay.sim.servo.scene import DEFAULT_ARM_DISTANCE_M
 from replay.sim.servo.simulator import ServoSimulator
+from replay.sim.servo.tools import pose_channels
 
-_FIRST_STEPS = 5
-_EXACT_MM = 0.01
-_BETTER_FINGERS, _BETTER_CONTACTS = 10, 2  # times, for a guess to replace the likeliest
+_FIRST_STEPS = 60
+_EXACT_MM, _ROUNDING_MM = 0.01, 1e-5
+_BETTER_FIT, _BETTER_CONTACTS = 10, 2  # times, for a guess to replace the likeliest
 _NEAREST_BASES_M = 0.1
 # Whether convex shapes collide by MuJoCo's own routine, and at several points.
 COLLISION_ROUTINES = {
@@ -37,15 +39,33 @@ def use_collisions(model: mujoco.MjModel, routine: str) -> None:
         setattr(model.opt, field, getattr(model.opt, field) & ~int(bit) | is_set * int(bit))
 
 
+def pose_misfit(episode: Episode[ServoSetup]) -> float:
+    """How far the logged poses are from those of the logged joints, in tolerances."""
+    log, tolerances = ServoLog(episode, ServoSimulator(episode.setup)), episode.tolerances
+    errors = errors_between(log.measurements, log.measure(log.by_joints))
+    channels = [channel for arm in log.posed_arms for channel in pose_channels("eef", arm)]
+    return float(sum(errors[c].mean() / getattr(tolerances, c.kind) for c in channels))
+
+
 class Fit:
     """An episode, its simulator and its log, after the choices that `assumed` lists."""
 
     def __init__(self, episode: Episode[ServoSetup]) -> None:
         self.assumed: list[str] = []
+        self.unchecked: list[str] = []
         self._load(episode)
         setup = episode.setup
         if setup.environment.fit_arm_distance and setup.arm_distance_m is None:
             self._fit_arm_distance()
+        if arms := arms_driven_by_poses(setup):
+            self.reset()
+            driven = self.simulator.play(episode.actions)
+            self._load(with_solved_joints(self.episode, self.log, arms, driven.qpos))
+            self.assumed.append(
+                "the arms are driven to their commanded poses by inverse kinematics"
+            )
+        if self.log.anchors.has_qvel.any():
+            self._test_velocities()
         if setup.environment.other_closed_targets:
             self._fit_closed_target()
         if setup.environment.recorded_in == "mujoco":
@@ -58,7 +78,7 @@ class Fit:
 
     def reset(self) -> None:
         log = self.log
-        self.simulator.reset(log.start_qpos, log.anchors.qvel[0], log.commands[0])
+        self.simulator.reset(log.by_joints.qpos[0], log.anchors.qvel[0], log.commands[0])
 
     def _misses(self, kind: str, steps: int) -> tuple[Floats, Flags]:
         """By step: the worst one-step error of that kind, and whether a robot touched anything."""
@@ -74,11 +94,11 @@ class Fit:
 
     def _fit_arm_distance(self) -> None:
         log, distance_m, basis = self.log, DEFAULT_ARM_DISTANCE_M, "since no row shows it"
-        if len(log.tool_frames) == 2:
+        if len(log.tools) == 2 and self.episode.setup.pose_frame == "world":
             left_m, right_m = (
                 log.measurements[Channel("eef_position_mm", arm)][0, 0]
-                - log.commanded.position_m(frame)[0, 0]
-                for arm, frame in log.tool_frames.items()
+                - log.commanded.position_m(tool.frame)[0, 0]
+                for arm, tool in log.tools.items()
             )
             distance_m = max(round(distance_m + right_m - left_m, 3), _NEAREST_BASES_M)
             basis = "judging by the first row"
@@ -86,15 +106,31 @@ class Fit:
         self._load(replace(self.episode, setup=setup))
         self.assumed.append(f"the arms stand {distance_m:g} m apart, {basis}")
 
+    def _typical_miss(self, kind: str) -> float:
+        """A geometric mean, which the exact steps decide and those in contact hardly move."""
+        return float(np.exp(np.log(self._misses(kind, _FIRST_STEPS)[0] + _ROUNDING_MM).mean()))
+
+    def _test_velocities(self) -> None:
+        """A converter's differences of the positions are no state to step from."""
+        declared, misfit_mm = self.episode, self._typical_miss("eef_position_mm")
+        if misfit_mm < _EXACT_MM / 10:
+            return
+        signals = tuple(s for s in declared.signals if "velocit" not in s.quantity.kind)
+        self._load(replace(declared, signals=signals))
+        if self._typical_miss("eef_position_mm") < misfit_mm / _BETTER_FIT:
+            self.unchecked.append("the logged velocities: they are not the simulator's own")
+        else:
+            self._load(declared)
+
     def _fit_closed_target(self) -> None:
-        declared, misfit_mm = self.episode, self._misses("gripper_mm", _FIRST_STEPS)[0].max()
-        if misfit_mm < _EXACT_MM:
+        declared, misfit_mm = self.episode, self._typical_miss("gripper_mm")
+        if misfit_mm < 3 * _ROUNDING_MM:
             return
         environment = declared.setup.environment
         for target in environment.other_closed_targets:
             setup = replace(declared.setup, environment=environment.closing_at(target))
             self._load(replace(declared, setup=setup))
-            if self._misses("gripper_mm", _FIRST_STEPS)[0].max() < misfit_mm / _BETTER_FINGERS:
+            if self._typical_miss("gripper_mm") < misfit_mm / _BETTER_FIT:
                 self.assumed.append(f"a gripper value of 0 is a finger at {target:g}")
                 return
         self._load(declared)

@@ -15,7 +15,7 @@ _LINK_TO_OPENGL_WXYZ = np.array([0.5, 0.5, -0.5, -0.5])
 
 
 class ServoLayout(Layout):
-    """Each arm has the frames `<arm>_eef` and `<arm>_grasp`, and maybe `<arm>_camera`."""
+    """An arm has the frames `<arm>_eef`, `_grasp` and `_base`, and maybe `_camera`."""
 
     def __init__(self, model: mujoco.MjModel, setup: ServoSetup) -> None:
         objects = setup.task.objects if setup.task else {}
@@ -23,10 +23,22 @@ class ServoLayout(Layout):
         super().__init__(model, setup.task.success if setup.task else None)
         self.environment = environment = setup.environment
         frames: dict[str, Frame] = {}
+        carriers = np.array([model.joint(name).id for name in environment.carrier_joints], np.int64)
+        self.base = carriers[: 3 * bool(environment.mobile_base)]
+        groups = []
+        if len(carriers):
+            groups.append(
+                self._new_group("the base", self.subtree(model.jnt_bodyid[carriers].min()))
+            )
         self.arms = [self._arm(name, spec, frames) for name, spec in environment.arms.items()]
-        groups = [group for arm in self.arms for group in (arm.group, arm.gripper_group)]
+        groups += [group for arm in self.arms for group in (arm.group, arm.gripper_group)]
         self._index(is_robot=np.isin(self.body_group, groups))
         self.frames |= frames
+        if len(self.base):
+            self.joint_groups["base"] = self.base
+        if environment.lift:
+            self.joint_groups["lift"] = carriers[-1:]
+            self.frames["lift"] = Frame.of_body(model.jnt_bodyid[carriers[-1]])
         self.joint_groups |= {f"{arm.name}_gripper": arm.fingers[:1] for arm in self.arms}
 
     def _body_name(self, body: int) -> str:
@@ -44,6 +56,8 @@ class ServoLayout(Layout):
         grasp_m = tool_m + quaternions.rotate(wxyz, np.array(spec.grasp_m))
         frames[f"{name}_eef"] = Frame(hand.id, tool_m, hand.id, wxyz)
         frames[f"{name}_grasp"] = Frame(hand.id, grasp_m, hand.id, wxyz)
+        root = model.jnt_bodyid[self.base[-1]] if len(self.base) else hand.rootid[0]
+        frames[f"{name}_base"] = Frame.of_body(root)
         if spec.camera and (camera := self._camera(prefix + spec.camera)):
             frames[f"{name}_camera"] = camera
 

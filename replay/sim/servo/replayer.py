@@ -7,10 +7,13 @@ import numpy as np
 
 from replay import quaternions
 from replay.arrays import Flags, Floats, Ints
+from replay.compare import hidden_contact
 from replay.compare.bars import Fidelity
 from replay.compare.channels import (
     Channel,
     Errors,
+    Measurements,
+    errors_between,
 )
 from replay.compare.consistency import contradiction
 from replay.compare.contacts import Event
@@ -18,7 +21,7 @@ from replay.compare.finding import Finding
 from replay.compare.joint_paths import JointPaths
 from replay.compare.tracking import Tracking
 from replay.compare.verdict import Verdict
-from replay.episode import Episode, ServoSetup
+from replay.episode import FLOAT32_PRECISION, Episode, ServoSetup
 from replay.quantity import Quantity
 from replay.sim.base import Trajectory
 from replay.sim.kinematics import Kinematics
@@ -27,9 +30,11 @@ from replay.sim.servo.free_play import home_action
 from replay.sim.servo.hidden import COLLISION_ROUTINES, Fit, use_collisions
 from replay.sim.servo.log import ServoLog
 from replay.sim.servo.simulator import ServoSimulator
+from replay.sim.servo.tools import commanded_pose_findings, pose_channels
 
 _HANDOVER_M = 0.2  # between two grasps, at which one can touch what the other holds
-_IDLE_MM = 1.0
+_SETTLING_ROWS = 5
+_HELD_OPEN = 0.15  # of its travel, by which a gripper stays wider than commanded
 _SAME_ROBOT_M, _SAME_ROBOT_RAD = 0.002, 0.002
 
 
@@ -42,7 +47,18 @@ class ServoReplayer(Replayer):
         fit = self._fit = Fit(episode)
         self.episode, self.simulator, self.log = fit.episode, fit.simulator, fit.log
         self.assumed = [*episode.assumed, *fit.assumed, *self.log.assumed]
-        self.unchecked = [*self._unlogged_objects(), *self.log.unchecked, *episode.unchecked]
+        self.unchecked = [
+            *self._unlogged_objects(),
+            *self.log.unchecked,
+            *fit.unchecked,
+            *episode.unchecked,
+        ]
+        if self._starts_in_motion:
+            self.unchecked.append(
+                "small faults in the first steps: the start's speed is not logged"
+            )
+        if self.log.precision > FLOAT32_PRECISION:
+            self.unchecked.append("small faults: the log is rounded")
 
     @property
     def _lacks_objects(self) -> bool:
@@ -69,11 +85,25 @@ class ServoReplayer(Replayer):
             yield variant
         yield from super().one_step_variants()
 
+    @property
+    def _is_home(self) -> list[bool]:
+        """By measured arm. A simulator starts there to the last digit, and at rest."""
+        environment, log = self.episode.setup.environment, self.log
+        home, own = home_action(environment), environment.action_slices()
+        starts = {arm: log.measurements[Channel("joint_rad", arm)][0] for arm in log.measured_arms}
+        return [np.allclose(q, home[own[arm]][: len(q)], 0, 1e-6) for arm, q in starts.items()]
+
+    @property
+    def _starts_in_motion(self) -> bool:
+        return not all(self._is_home) and not self.log.anchors.has_qvel.any()
+
+    def maybe_contact(self) -> Flags:
+        """Until the servos have forgotten a wrong first speed, steps get the bars of contact."""
+        return np.arange(self.log.rows) <= _SETTLING_ROWS * self._starts_in_motion - 1
+
     def fidelity(self) -> Fidelity:
         environment, log = self.episode.setup.environment, self.log
-        is_exact = environment.recorded_in == "mujoco" and log.measured_arms == list(
-            log.tool_frames
-        )
+        is_exact = environment.recorded_in == "mujoco" and log.measured_arms == list(log.tools)
         return Fidelity(log.precision, has_our_dynamics=is_exact)
 
     def _within_reach(self) -> dict[str, Flags]:
@@ -85,6 +115,12 @@ class ServoReplayer(Replayer):
         ceiling_m = setup.environment.unlogged_below_m
         ceiling_m = np.inf if ceiling_m is None else ceiling_m
         low = {arm: np.logical_or.accumulate(m[:, 2] < ceiling_m) for arm, m in grasps_m.items()}
+        for arm in () if all(self._is_home) else log.measured_arms:  # cut from a longer episode
+            fingers, spec = Channel("gripper_mm", arm), setup.environment.action_slices()[arm]
+            if fingers in log.measurements:
+                low[arm] |= (
+                    log.commands[0, spec.stop - 1] > log.commands[1, spec.stop - 1] + _HELD_OPEN
+                )
         reach = dict(low)
         for arm, holder in product(grasps_m, repeat=2):
             is_near = np.linalg.norm(grasps_m[arm] - grasps_m[holder], axis=1) < _HANDOVER_M
@@ -105,15 +141,24 @@ class ServoReplayer(Replayer):
         measured = {
             channel: values[: log.rows] for channel, values in log.measure(replayed).items()
         }
-        for arm, frame in log.tool_frames.items():
+        for arm, tool in log.tools.items():
             column = environment.action_slices()[arm].stop - 1
             opening = np.clip(log.commands[:, column], 0, 1) * bool(environment.arms[arm].fingers)
             joints = self.simulator.layout.joint_groups[arm]
-            moves = np.linalg.norm(log.commanded.jacobian(frame, joints), axis=3) @ self._stuck_rad(
-                joints
-            )
+            moves = np.linalg.norm(
+                log.commanded.jacobian(tool.frame, joints), axis=3
+            ) @ self._stuck_rad(joints)
             stuck = {"eef_position_mm": 1000 * moves[0], "eef_rotation_deg": np.degrees(moves[1])}
-            yield Tracking(arm, log.measurements, measured, tolerances, stuck, opening, reach[arm])
+            yield Tracking(
+                arm,
+                log.measurements,
+                measured,
+                log.measure(log.commanded),
+                tolerances,
+                stuck,
+                opening,
+                reach[arm],
+            )
 
     def _joint_paths(self, arm: str, replayed: Kinematics) -> JointPaths:
         layout, quantity = self.simulator.layout, Quantity(kind="joints", of=arm)
@@ -131,52 +176,93 @@ class ServoReplayer(Replayer):
     def findings(
         self, replayed: Kinematics, step_errors: Errors | None, unchecked: list[str]
     ) -> list[Finding]:
-        log = self.log
+        log, events = self.log, self.unseen_events(replayed)
         found = [contradiction(duplicate, "the other observations") for duplicate in log.duplicates]
-        idle = [arm for arm in log.tool_frames if self._is_idle(arm)]
+        idle = [arm for arm in log.tools if log.is_idle(arm)]
         unchecked += [f"how {arm} follows its actions: it does not move" for arm in idle]
-        for tracking in () if self.fidelity().has_our_dynamics else self._trackings(replayed):
-            paths = self._joint_paths(tracking.arm, replayed)
-            found += [*tracking.contradicts(log.measure(log.commanded)), *tracking.strays()]
-            found += [*paths.findings(), *(tracking.jumps(step_errors) if step_errors else ())]
-            if not paths.shows_timing and tracking.arm not in idle:
-                unchecked.append(f"the timing of {tracking.arm}: it moves too little")
+        if any(event.verb == "may have met" for event in events.values()):
+            unchecked.append("small or slow faults of an arm after it may have met such an object")
+        actions = self.episode.actions[: log.rows - 1]
+        commanded = [log.at_rest_on(actions, rows) for rows in (slice(0, -1), slice(1, None))]
+        for arm in self.episode.setup.environment.arms:
+            found += commanded_pose_findings(self.episode, arm, commanded, True)
+        if self.fidelity().has_our_dynamics:
+            found += self._under_wide_bars(step_errors, events) if step_errors else ()
+        else:
+            for tracking in self._trackings(replayed):
+                paths = self._joint_paths(tracking.arm, replayed)
+                found += [*tracking.contradicts(), *tracking.strays(), *paths.findings()]
+                found += tracking.jumps(step_errors) if step_errors else ()
+                if not paths.shows_timing and tracking.arm not in idle:
+                    unchecked.append(f"the timing of {tracking.arm}: it moves too little")
+                if tracking.is_on_its_targets and tracking.arm not in idle:
+                    unchecked.append(
+                        "the motion itself: the poses are the targets' own, to rounding"
+                    )
         return [finding for finding in found if finding is not None]
 
-    def _is_idle(self, arm: str) -> bool:
-        positions_m = self.log.measurements[Channel("eef_position_mm", arm)]
-        return bool(1000 * np.ptp(positions_m, axis=0).max() < _IDLE_MM)
+    def _predicted(self, shift_rows: int) -> tuple[Measurements, Trajectory]:
+        log, actions = self.log, self.episode.actions
+        self.reset()
+        rows = np.clip(np.arange(log.rows - 1) + shift_rows, 0, len(actions) - 1)
+        run = self.simulator.play(actions[rows], log.anchors)
+        return log.measure(Kinematics(self.simulator.layout, run.qpos, run.qvel)), run
 
-    def doubt(self, verdict: Verdict) -> str | None:
-        setup = self.episode.setup
+    def _under_wide_bars(self, errors: Errors, events: Mapping[str, Event]) -> Iterator[Finding]:
+        logged = self.log.measurements
+        for channel in (channel for channel in logged if channel.kind == "object_rotation_deg"):
+            yield from hidden_contact.turns_astray(channel, logged[channel], errors[channel])
+        if not events:
+            return
+        (predicted, run), shifts = self._predicted(0), {"earlier": 1, "later": -1}
+        shifted = {how: errors_between(logged, self._predicted(n)[0]) for how, n in shifts.items()}
+        for arm, event in events.items():
+            if (tool := Channel("eef_position_mm", arm)) in logged:
+                others = {how: own[tool] for how, own in shifted.items()}
+                yield from hidden_contact.out_of_step(tool, errors[tool], others)
+            if (fingers := Channel("gripper_mm", arm)) in logged:
+                # An object of ours, at a place that was only estimated, may hold ours apart.
+                group = next(a.gripper_group for a in self.simulator.layout.arms if a.name == arm)
+                is_free = np.r_[False, ~np.delete(run.touches[:, group], group, axis=1).any(axis=1)]
+                is_unseen = is_free & (np.arange(self.log.rows) >= event.step)
+                both = logged[fingers], predicted[fingers]
+                yield from hidden_contact.fingers_too_narrow(fingers, *both, is_unseen)
+
+    def doubt(self, verdict: Verdict, has_findings: bool) -> str | None:
+        setup, log = self.episode.setup, self.log
+        name = setup.environment.name
         if verdict != "mismatched":
-            return None
+            unseen = [
+                a for a in setup.environment.arms if a not in log.tools and not log.is_idle(a)
+            ]
+            return (
+                f"Supply a measurement of {unseen[0]}: it is commanded to move." if unseen else None
+            )
         if setup.is_real_robot and setup.environment.recorded_in == "mujoco":
             return (
-                f"A real robot made this recording, and {setup.environment.name} has a simulated "
-                "one's servos. Supply an environment with the real gains and tolerances."
+                f"A real robot made this recording, and {name} has a simulated one's servos. "
+                "Supply an environment with the real gains and tolerances."
             )
         if setup.robot_is_assumed and not self._is_recognised():
             return (
-                f"The first row does not look like {setup.environment.name}. If it is another "
-                f"robot, supply it with --env; --env {setup.environment.name} confirms this one."
+                f"The first row does not look like {name} in simulation. If it is another robot or "
+                f"a real one, supply it with --env; --env {name} confirms this one."
             )
         return None
 
     def _is_recognised(self) -> bool:
-        """Whether a first tool position or rotation is one that this robot would have."""
-        log, layout = self.log, self.simulator.layout
-        actions = [home_action(layout.environment), *log.commands[: not log.measured_arms]]
-        qpos = self.simulator.qpos_at(np.array(actions))
-        candidates = Kinematics(layout, qpos, np.zeros((len(qpos), layout.model.nv)))
-        for arm, frame in product(log.tool_frames, log.tool_frames.values()):
-            position_m, wxyz = (
-                log.measurements[Channel(kind, arm)][0]
-                for kind in ("eef_position_mm", "eef_rotation_deg")
-            )
-            poses = candidates.poses(frame)
-            if (np.linalg.norm(poses.position_m - position_m, axis=1) < _SAME_ROBOT_M).any():
+        """Whether it starts at home, or with a tool position or rotation that is this robot's."""
+        log, environment = self.log, self.episode.setup.environment
+        if any(self._is_home):
+            return True
+        arms = [arm for arm in log.tools if arm not in log.measured_arms]
+        arms += log.posed_arms if environment.recorded_in == "mujoco" else []
+        home = log.at_rest_on(home_action(environment)[None], slice(0, 1))
+        for arm, tool, states in product(arms, log.tools.values(), (home, log.by_joints)):
+            position_m, wxyz = (log.measurements[c][0] for c in pose_channels("eef", arm))
+            own_m, own_wxyz = (values[0] for values in tool.read(states))
+            if np.linalg.norm(own_m - position_m) < _SAME_ROBOT_M:
                 return True
-            if (quaternions.angle_between_rad(poses.rotation_wxyz, wxyz) < _SAME_ROBOT_RAD).any():
+            if quaternions.angle_between_rad(own_wxyz, wxyz) < _SAME_ROBOT_RAD:
                 return True
         return False

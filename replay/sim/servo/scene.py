@@ -3,23 +3,22 @@
 import copy
 import math
 import re
-from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import mujoco
-import numpy as np
 
 from replay.environments.servo_schema import Placement, ServoEnvironment, Task
 from replay.episode import ServoSetup
 from replay.errors import ReplayError, Unverifiable, choices_hint
 from replay.sim.servo import looks
+from replay.sim.servo.actuators import add_servos
 from replay.sim.servo.layout import ServoLayout
 from replay.sim.servo.urdf import load_urdf
 from replay.sim.specs import compile_spec, one_line
 
-_URDF_ROOT = re.compile(rb"<robot[\s>]")
+_URDF_ROOT, _COMMENT = re.compile(rb"<robot[\s>]"), re.compile(rb"<!--.*?-->", re.DOTALL)
 DEFAULT_ARM_DISTANCE_M = 0.6
 
 
@@ -30,12 +29,17 @@ class Scene(NamedTuple):
 
 def build_scene(setup: ServoSetup, visuals: bool = False) -> Scene:
     environment = setup.environment
-    file = Path((setup.task and setup.task.model) or environment.model)
-    if not file.is_file():
-        raise ReplayError(f"The model of the environment {environment.name}, {file}, is missing.")
+    source = (setup.task and setup.task.model) or environment.model
+    modified_ns = 0
+    if not _is_text(source):
+        if not Path(source).is_file():
+            raise ReplayError(
+                f"The model of the environment {environment.name}, {source}, is missing."
+            )
+        source, modified_ns = str(Path(source).resolve()), Path(source).stat().st_mtime_ns
     task = setup.task.model_dump_json() if setup.task else None
     key = (environment.model_dump_json(), task, setup.objects, setup.rate_hz)
-    model, lacks_objects = _compiled(file.resolve(), file.stat().st_mtime_ns, *key, visuals)
+    model, lacks_objects = _compiled(source, modified_ns, *key, visuals)
     model = copy.copy(model)
     if environment.fit_arm_distance:
         distance_m = setup.arm_distance_m or DEFAULT_ARM_DISTANCE_M
@@ -47,7 +51,7 @@ def build_scene(setup: ServoSetup, visuals: bool = False) -> Scene:
 
 @lru_cache(maxsize=4)
 def _compiled(
-    file: Path,
+    source: str,
     modified_ns: int,
     environment_json: str,
     task_json: str | None,
@@ -57,14 +61,15 @@ def _compiled(
 ) -> Scene:
     environment = ServoEnvironment.model_validate_json(environment_json)
     task = Task.model_validate_json(task_json) if task_json else None
-    spec = _placed(file, environment, visuals)
-    _check_names(spec, environment, file)
+    spec = _placed(source, environment, visuals)
+    _check_names(spec, environment, source)
+    _weld_robots(spec, environment)
     joint_count = len(spec.joints)
     _keep_objects(spec, task, objects)
     period_s = 1 / rate_hz
     steps = math.ceil(period_s / (environment.timestep_s or spec.option.timestep) - 1e-3)
     spec.option.timestep = period_s / max(steps, 1)
-    _add_servos(spec, environment)
+    add_servos(spec, environment)
     if visuals:
         layout = ServoLayout(compile_spec(spec), ServoSetup(environment, rate_hz, task))
         looks.add_stand_ins(spec, layout)
@@ -72,17 +77,22 @@ def _compiled(
     return Scene(compile_spec(spec), len(spec.joints) < joint_count)
 
 
-def _placed(file: Path, environment: ServoEnvironment, visuals: bool) -> mujoco.MjSpec:
+def _is_text(source: str) -> bool:
+    """A model that was just fitted has no file."""
+    return source.startswith("<")
+
+
+def _placed(source: str, environment: ServoEnvironment, visuals: bool) -> mujoco.MjSpec:
     bases: dict[str, Placement] = {
         environment.prefix(name): base
         for name, arm in environment.arms.items()
         if (base := arm.base or environment.base)
     }
     if not bases:
-        return _load(file, environment, visuals)
+        return _load(source, environment, visuals)
     scene = mujoco.MjSpec()
     for prefix, base in bases.items():
-        robot = _load(file, environment, visuals)
+        robot = _load(source, environment, visuals)
         scene.option = robot.option
         frame = scene.worldbody.add_frame(pos=base.position_m, quat=base.rotation_wxyz)
         scene.attach(robot, prefix=prefix, frame=frame)
@@ -90,12 +100,13 @@ def _placed(file: Path, environment: ServoEnvironment, visuals: bool) -> mujoco.
     return scene
 
 
-def _load(file: Path, environment: ServoEnvironment, visuals: bool) -> mujoco.MjSpec:
-    if _URDF_ROOT.search(file.read_bytes()):
-        driven = {
-            joint for arm in environment.arms.values() for joint in (*arm.joints, *arm.fingers)
-        }
-        return load_urdf(file, driven, visuals)
+def _load(source: str, environment: ServoEnvironment, visuals: bool) -> mujoco.MjSpec:
+    if _is_text(source):
+        return mujoco.MjSpec.from_string(source)
+    file = Path(source)
+    if _URDF_ROOT.search(_COMMENT.sub(b"", file.read_bytes())):
+        driven = {j for arm in environment.arms.values() for j in (*arm.joints, *arm.fingers)}
+        return load_urdf(file, {*driven, *environment.carrier_joints}, visuals)
     try:
         spec = mujoco.MjSpec.from_file(str(file))
     except ValueError as error:
@@ -107,7 +118,7 @@ def _load(file: Path, environment: ServoEnvironment, visuals: bool) -> mujoco.Mj
 
 
 def _drop_missing_meshes(spec: mujoco.MjSpec, folder: Path, environment: ServoEnvironment) -> None:
-    has_objects = any(joint.type == mujoco.mjtJoint.mjJNT_FREE for joint in spec.joints)
+    has_objects = bool(_free_joints(spec))
     for mesh in spec.meshes:
         if not mesh.file or (folder / spec.meshdir / mesh.file).is_file():
             continue
@@ -123,12 +134,12 @@ def _drop_missing_meshes(spec: mujoco.MjSpec, folder: Path, environment: ServoEn
         spec.delete(mesh)
 
 
-def _check_names(spec: mujoco.MjSpec, environment: ServoEnvironment, file: Path) -> None:
+def _check_names(spec: mujoco.MjSpec, environment: ServoEnvironment, file: str) -> None:
     scalar = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
     joints = [joint.name for joint in spec.joints if joint.type in scalar]
     for name, arm in environment.arms.items():
         for what, wanted, known in (
-            ("movable joint", (*arm.joints, *arm.fingers), joints),
+            ("movable joint", (*arm.joints, *arm.fingers, *environment.carrier_joints), joints),
             ("body", (arm.tool.body,), [body.name for body in spec.bodies]),
         ):
             own = [full.removeprefix(environment.prefix(name)) for full in known]
@@ -139,50 +150,33 @@ def _check_names(spec: mujoco.MjSpec, environment: ServoEnvironment, file: Path)
         while body.name != "world":
             above |= {joint.name for joint in body.joints}
             body = body.parent
-        for idle in (j for j in arm.joints if environment.prefix(name) + j not in above):
+        for idle in (
+            j
+            for j in (*arm.joints, *environment.carrier_joints)
+            if environment.prefix(name) + j not in above
+        ):
             raise ReplayError(f"{file}: the joint '{idle}' does not move the tool of {name}.")
+
+
+def _free_joints(spec: mujoco.MjSpec) -> list[Any]:
+    return [joint for joint in spec.joints if joint.type == mujoco.mjtJoint.mjJNT_FREE]
+
+
+def _weld_robots(spec: mujoco.MjSpec, environment: ServoEnvironment) -> None:
+    """No action here keeps a floating robot upright."""
+    tools = {environment.prefix(name) + arm.tool.body for name, arm in environment.arms.items()}
+    for joint in _free_joints(spec):
+        if tools & {body.name for body in joint.parent.find_all("body")}:
+            spec.delete(joint)
 
 
 def _keep_objects(spec: mujoco.MjSpec, task: Task | None, objects: frozenset[str]) -> None:
     """An object at a guessed place would be hit where the recording met nothing."""
     bodies = {task.objects[n].body if task and n in task.objects else n for n in objects}
-    for joint in [joint for joint in spec.joints if joint.type == mujoco.mjtJoint.mjJNT_FREE]:
+    for joint in _free_joints(spec):
         if joint.parent.name not in bodies:
             spec.delete(joint.parent)
-
-
-def _driven_joints(
-    spec: mujoco.MjSpec, environment: ServoEnvironment
-) -> Iterator[tuple[Any, bool]]:
-    """Each with whether it is a finger's."""
-    for name, arm in environment.arms.items():
-        for joint in (*arm.joints, *arm.fingers):
-            yield spec.joint(environment.prefix(name) + joint), joint in arm.fingers
-
-
-def _add_servos(spec: mujoco.MjSpec, environment: ServoEnvironment) -> None:
-    servo = environment.servo
-    if servo.gravity_compensation:
-        for joint, _ in _driven_joints(spec, environment):
-            for body in (joint.parent, *joint.parent.find_all("body")):
-                body.gravcomp = 1
-    if servo.kp is None or servo.kv is None:
-        return
-    for actuator in spec.actuators:
-        spec.delete(actuator)
-    # Armature of one step's damping makes Euler's step the implicit one, which a stiff servo
-    # needs. Unlike MuJoCo's implicit integrators, it lets limits and contacts feel the servo too.
-    spec.option.integrator = mujoco.mjtIntegrator.mjINT_EULER
-    timestep_s = spec.option.timestep
-    for joint, is_finger in _driven_joints(spec, environment):
-        kp, kv = servo.kp, servo.kv
-        if is_finger:
-            kp, kv = servo.gripper_kp or kp, kv if servo.gripper_kv is None else servo.gripper_kv
-        joint.armature += timestep_s * kv + timestep_s**2 * kp
-        joint.actfrclimited = mujoco.mjtLimited.mjLIMITED_FALSE
-        actuator = spec.add_actuator(
-            target=joint.name,
-            trntype=mujoco.mjtTrn.mjTRN_JOINT,
-            biastype=mujoco.mjtBias.mjBIAS_AFFINE,
-        )
-        actuator.gainprm[0], actuator.biasprm[:3] = kp, np.array([0, -kp, -kv])
+    remaining = {"", *(body.name for body in spec.bodies)}
+    for watcher in (*spec.cameras, *spec.lights):
+        if watcher.targetbody not in remaining:
+            watcher.targetbody, watcher.mode = "", mujoco.mjtCamLight.mjCAMLIGHT_FIXED

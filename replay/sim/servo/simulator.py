@@ -16,7 +16,7 @@ from replay.sim.servo.layout import ServoLayout
 from replay.sim.servo.scene import build_scene
 from replay.sim.stepping import Watch, note_events, note_state, set_anchor, source_checksum
 
-_UNLIMITED_RAD = 4 * np.pi  # only the gymnasium space needs a bound
+_UNLIMITED, _FASTEST_TWIST = 4 * np.pi, 2.0  # only the gymnasium space needs bounds
 
 
 class Drives(NamedTuple):
@@ -28,6 +28,11 @@ class Drives(NamedTuple):
     # motion adds kv times its speed, which is velocity feed-forward.
     lead_s: Floats
     last_targets: Floats  # where the previous action left them
+    # Of a mobile base: the velocity servos along x and y and about z, and where its yaw is.
+    base_actuators: Ints
+    base_yaw: int
+    base_dofs: Ints
+    base_response_s: float
 
 
 def _entry_point(checksum: int) -> Callable[..., Any]:
@@ -39,6 +44,7 @@ def _entry_point(checksum: int) -> Callable[..., Any]:
         progress: Floats,
         period_s: float,
         targets: Floats,
+        twists: Floats,
         anchors: Anchors,
         out: Trajectory,
     ) -> int:
@@ -51,6 +57,15 @@ def _entry_point(checksum: int) -> Callable[..., Any]:
                     ahead = share + drives.lead_s[joint] / period_s
                     target = last + ahead * (targets[step, joint] - last)
                     physics.ctrl[actuator] = drives.gears[joint] * target
+                if len(drives.base_actuators):
+                    yaw_rad = physics.qpos[drives.base_yaw]
+                    along = complex(twists[step, 0], twists[step, 1]) * np.exp(1j * yaw_rad)
+                    # Wheels turn the velocity with the base; a servo in the world would trail that.
+                    along_x, along_y, turn = physics.qvel[drives.base_dofs]
+                    along += drives.base_response_s * 1j * turn * complex(along_x, along_y)
+                    physics.ctrl[drives.base_actuators[0]] = along.real
+                    physics.ctrl[drives.base_actuators[1]] = along.imag
+                    physics.ctrl[drives.base_actuators[2]] = twists[step, 2]
                 mj_step(physics.model, physics.data)
                 note_events(physics, watch, out, step)
             for joint in range(len(drives.actuators)):
@@ -83,7 +98,12 @@ class ServoSimulator(BoundSimulator):
         kv = model.dof_damping[layout.dofs_of(self.joints)] / gears**2
         kv -= model.actuator_biasprm[actuators, 2]
         lead_s = kv / kp * (servo.velocity_feedforward & ~self._is_finger)
-        self._drives = Drives(actuators, gears, lead_s, np.zeros(len(actuators)))
+        names = [f"{model.joint(joint).name} speed" for joint in layout.base]
+        base = np.array([model.actuator(name).id for name in names], np.int64)
+        yaw = int(layout.qpos_of(layout.base)[2]) if len(base) else 0
+        mobile = setup.environment.mobile_base
+        wheels = base, yaw, layout.dofs_of(layout.base), mobile.response_s if mobile else 0.0
+        self._drives = Drives(actuators, gears, lead_s, np.zeros(len(actuators)), *wheels)
         # The share of an action's change that has been commanded, in each physics step. With
         # feed-forward the step itself covers its part, so the target is that of its start.
         linear = (np.arange(steps) + (not servo.velocity_feedforward)) / steps
@@ -91,24 +111,31 @@ class ServoSimulator(BoundSimulator):
 
     def _map_actions(self) -> None:
         """A joint's target is `offset + scale * action[column]`."""
-        environment, model = self.layout.environment, self.layout.model
+        environment = self.layout.environment
         entries: list[tuple[int, int, float, float]] = []
         ranges: list[Any] = []
         for arm, spec in zip(self.layout.arms, environment.arms.values(), strict=True):
             for joint in arm.joints:
                 entries.append((joint, len(ranges), 0, 1))
-                is_limited = model.jnt_limited[joint]
-                ranges.append(
-                    model.jnt_range[joint] if is_limited else [-_UNLIMITED_RAD, _UNLIMITED_RAD]
-                )
+                ranges.append(self._range(joint))
             for joint, (closed, opened) in zip(arm.fingers, spec.fingers.values(), strict=True):
                 entries.append((joint, len(ranges), closed, opened - closed))
             ranges += [(0, 1)] if spec.fingers else []
+        ranges += [(-_FASTEST_TWIST, _FASTEST_TWIST)] * len(self.layout.base)
+        for joint in self.layout.joint_groups.get("lift", ()) if environment.lift else ():
+            entries.append((joint, len(ranges), 0, 1))
+            ranges.append(self._range(joint))
         self.joints, self._columns, self._offsets, self._scales = map(
             np.array, zip(*entries, strict=True)
         )
         self.action_low, self.action_high = np.array(ranges, dtype=float).T
-        self._is_finger = ~np.isin(self.joints, self.layout.arm_joints)
+        self._is_finger = np.isin(
+            self.joints, np.concatenate([a.fingers for a in self.layout.arms])
+        )
+
+    def _range(self, joint: int) -> Any:
+        model = self.layout.model
+        return model.jnt_range[joint] if model.jnt_limited[joint] else (-_UNLIMITED, _UNLIMITED)
 
     def _actuator(self, joint: int) -> int:
         model = self.layout.model
@@ -120,8 +147,9 @@ class ServoSimulator(BoundSimulator):
         )
         if not is_servo.any():
             raise ReplayError(
-                f"The joint '{model.joint(joint).name}' has no position actuator. State kp and kv "
-                f"under [servo] in the environment {self.layout.environment.name}."
+                f"The joint '{model.joint(joint).name}' has no position actuator. State kp and "
+                "kv, or gripper_kp and gripper_kv, under [servo] in the environment "
+                f"{self.layout.environment.name}."
             )
         return int(is_servo.argmax())
 
@@ -153,10 +181,12 @@ class ServoSimulator(BoundSimulator):
         self._drives.last_targets[:] = self.targets(last_action[None])[0]
 
     def play(self, actions: Floats, anchors: Anchors | None = None) -> Trajectory:
-        targets = self.targets(np.asarray(actions, np.float64).reshape(-1, len(self.action_low)))
+        actions = np.asarray(actions, np.float64).reshape(-1, len(self.action_low))
+        targets = self.targets(actions)
+        twists = np.array(actions[:, self.layout.environment.twist_slice], order="C")
         out = Trajectory.starting_at(self.layout, self.data, len(targets))
         timing = self._progress, self._period_s
         anchors = anchors or self._no_anchors
         with no_warning_log():
-            _play(self._drives, self._physics, self._watch, *timing, targets, anchors, out)
+            _play(self._drives, self._physics, self._watch, *timing, targets, twists, anchors, out)
         return out

@@ -8,6 +8,7 @@ import xml.etree.ElementTree as ElementTree
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
+from xml.parsers import expat
 
 import mujoco
 import numpy as np
@@ -32,8 +33,16 @@ def load_urdf(file: Path, driven: Collection[str], visuals: bool) -> mujoco.MjSp
     """Joints that are not `driven` are fixed at zero. Nothing collides."""
     try:
         return _Importer(file, driven, visuals).spec
-    except (ElementTree.ParseError, ValueError, RecursionError) as error:
+    except (expat.ExpatError, LookupError, ValueError, RecursionError) as error:
         raise ReplayError(f"{file} is not a valid URDF: {error}.") from error
+
+
+def _parse(file: Path) -> Element:
+    """Without namespaces, which URDFs use undeclared, as ROS's own parser lets them."""
+    builder, parser = ElementTree.TreeBuilder(), expat.ParserCreate()
+    parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
+    parser.Parse(file.read_bytes().lstrip(), True)
+    return builder.close()
 
 
 def _attribute(element: Element, tag: str, key: str, default: str | None = None) -> str:
@@ -64,7 +73,7 @@ def _origin(element: Element) -> dict[str, Floats]:
 class _Importer:
     def __init__(self, file: Path, driven: Collection[str], visuals: bool) -> None:
         self._file, self._driven, self._visuals = file, driven, visuals
-        robot = self._robot = ElementTree.parse(file).getroot()
+        robot = self._robot = _parse(file)
         self._links = {link.get("name"): link for link in robot.findall("link")}
         self._joints = robot.findall("joint")
         children = {_attribute(joint, "child", "link") for joint in self._joints}

@@ -1,0 +1,111 @@
+"""The convention of a LeRobot dataset: its own description, or a preset that its metadata fits."""
+
+import re
+from collections import Counter
+
+from replay.conventions.columns import as_table
+from replay.conventions.modality import ACTION_COLUMNS, STATE_COLUMNS, Part, describe, meaning
+from replay.conventions.presets import overlay, preset_named
+from replay.conventions.schema import Convention
+from replay.conventions.signals import meaning_by_pattern
+from replay.environments.catalog import Environment, shipped_robots
+from replay.environments.schema import RobosuiteEnvironment
+from replay.quantity import Quantity
+from replay.readers.base import Record
+
+_WIDE_LAYOUT, _ROBOSUITE = "lerobot-canonical80", "lerobot-robosuite"
+_BY_ROBOT = {"aloha": "lerobot-aloha", "aloha-agilex": "lerobot-robotwin"}
+_ROBOT_ALIASES = {"agilex": "aloha-agilex", "robotwin": "aloha-agilex"}
+
+
+def lerobot_convention(
+    record: Record, changes: Convention, environment: Environment | None
+) -> Convention:
+    described = describe(record)
+    robot = re.sub(r"[_ ]", "-", str(record.attributes.get("robot_type")).lower())
+    robot = _ROBOT_ALIASES.get(robot, robot)
+    state, action = (
+        next((name for name in names if name in record.columns), names[0])
+        for names in (STATE_COLUMNS, ACTION_COLUMNS)
+    )
+    observations, actions = _meanings(described.states), _meanings(described.actions)
+    name = changes.preset or _fitting_preset(record, robot, observations, state, environment)
+    preset = preset_named(name)
+
+    own: dict[str, object] = {"version": 1, "columns": {"actions": action}}
+    if name == _ROBOSUITE:
+        own["observations"] = _robosuite_meanings(record, described.states)
+    else:
+        own["columns"] = {"actions": action, "cameras": described.cameras}
+        if not preset.observations:
+            own |= {"observations": observations, "actions": actions}
+        elif not preset.actions and state != STATE_COLUMNS[0]:
+            own["observations"] = {state: preset.observations[STATE_COLUMNS[0]]}
+        if preset.recorder.env is None and robot in shipped_robots():
+            own["recorder"] = {"env": robot}
+    convention = overlay(preset, Convention.model_validate(own))
+    # A user's table replaces the dataset's own: their slices would overlap.
+    replaced: dict[str, object] = {
+        table: {} for table in ("observations", "actions") if getattr(changes, table)
+    }
+    if "actions" in changes.columns.model_fields_set:
+        replaced["actions"] = {}
+    return overlay(convention.model_copy(update=replaced), changes)
+
+
+def is_robosuite(convention: Convention, environment: Environment | None) -> bool:
+    if environment is not None:
+        return isinstance(environment, RobosuiteEnvironment)
+    return str(convention.preset).removeprefix("lerobot-").startswith("robosuite")
+
+
+def _meanings(parts: list[Part]) -> dict[str, Quantity]:
+    """Where two parts would mean the same, neither is known to."""
+    meanings = {part: meaning(part) for part in parts}
+    counts = Counter((quantity.kind, quantity.of) for quantity in meanings.values())
+    return {
+        part.key: quantity
+        if counts[quantity.kind, quantity.of] == 1
+        else Quantity(kind="values", of=f"{part.name}[{part.start}]")
+        for part, quantity in meanings.items()
+    }
+
+
+def _fitting_preset(
+    record: Record,
+    robot: str,
+    observations: dict[str, Quantity],
+    state: str,
+    environment: Environment | None,
+) -> str:
+    if isinstance(environment, RobosuiteEnvironment):
+        return _ROBOSUITE
+    if observations == preset_named(_WIDE_LAYOUT).observations:
+        return _WIDE_LAYOUT
+    has_poses = any(quantity.is_pose for quantity in observations.values())
+    known = environment or shipped_robots().get(robot)
+    width = as_table(record, state).shape[1] if state in record.columns else None
+    if known and not has_poses and width == known.action_width:
+        return _BY_ROBOT.get(known.name, "lerobot-aloha")
+    if environment is None and ("env_args" in record.attributes or _names_robosuite(record)):
+        return _ROBOSUITE
+    return "lerobot"
+
+
+def _names_robosuite(record: Record) -> bool:
+    """Its objects too: joints and poses alone are checked without a model."""
+    packed = preset_named("robosuite").columns.object_state
+    names = {name.rpartition(".")[2] for name in record.columns}
+    has_states = preset_named(_ROBOSUITE).columns.states in record.columns
+    return has_states or bool(names & {*packed} and any(n.startswith("robot0_") for n in names))
+
+
+def _robosuite_meanings(record: Record, parts: list[Part]) -> dict[str, Quantity]:
+    """For the parts of one vector that go by robosuite's names."""
+    patterns = preset_named("robosuite").observations
+    meanings = {
+        part.key: meaning_by_pattern(part.name, patterns)
+        for part in parts
+        if part.column in STATE_COLUMNS
+    }
+    return {key: quantity for key, quantity in meanings.items() if quantity is not None}

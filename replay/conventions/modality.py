@@ -1,0 +1,183 @@
+"""What a LeRobot dataset's `modality.json`, or else its names, say of its columns."""
+
+import re
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, NonNegativeInt
+
+from replay.conventions.columns import as_table, is_numeric
+from replay.errors import Unreadable, choices_hint
+from replay.quantity import EulerEncoding, Quantity
+from replay.readers.base import Record
+from replay.toml_files import validate
+
+STATE_COLUMNS, ACTION_COLUMNS = ("observation.state", "state"), ("action", "actions")
+_TOOL = r"eef|ee|end effector|endpose|tcp|tool|cartesian"
+_ARM_JOINT = r"arm|joints?|qpos|shoulder|elbow|forearm|wrist"
+_NOT_AN_ARM = r"hand|finger|thumb|leg|hip|knee|ankle|neck|head|torso|base|wheel"
+_NOT_A_POSITION = r"vel|qvel|velocity|velocities|effort|torques?|force|current|acc|sin|cos|delta"
+_INDEX_SUFFIX = re.compile(r"([._]\d+|[._]q?[xyzw]|\[\d+\])$")
+
+
+class _Slice(BaseModel):
+    start: NonNegativeInt
+    end: NonNegativeInt
+    original_key: str | None = None
+    absolute: bool = True
+    rotation_type: (
+        Literal["axis_angle", "quaternion", "rotation_6d", "matrix", EulerEncoding] | None
+    ) = None
+
+
+class _Video(BaseModel):
+    original_key: str | None = None
+
+
+class _Modality(BaseModel):
+    state: dict[str, _Slice] = {}
+    action: dict[str, _Slice] = {}
+    video: dict[str, _Video] = {}
+
+
+class Part(NamedTuple):
+    """A named slice of a column."""
+
+    name: str
+    column: str
+    start: int
+    end: int
+    encoding: str | None = None
+    is_delta: bool = False
+
+    @property
+    def key(self) -> str:
+        return f"{self.column}[{self.start}:{self.end}]"
+
+
+class Described(NamedTuple):
+    states: list[Part]
+    actions: list[Part]
+    cameras: dict[str, str]  # the column of each
+
+
+def describe(record: Record) -> Described:
+    cameras = {re.sub(r"^observation\.images?\.", "", key): key for key in record.image_loaders}
+    if (stated := record.attributes.get("modality")) is None:
+        states, actions = (list(_named_parts(record, is_action)) for is_action in (False, True))
+        return Described(states, actions, cameras)
+    modality = validate(_Modality, stated, "meta/modality.json", Unreadable)
+    for name, video in modality.video.items():
+        for key in {video.original_key or name, f"observation.images.{name}"} & {*cameras.values()}:
+            cameras = {other: column for other, column in cameras.items() if column != key} | {
+                name: key
+            }
+    states, actions = (
+        [_stated_part(record, name, part, default) for name, part in slices.items()]
+        for slices, default in ((modality.state, STATE_COLUMNS), (modality.action, ACTION_COLUMNS))
+    )
+    return Described(states, actions, cameras)
+
+
+def _stated_part(record: Record, name: str, part: _Slice, defaults: tuple[str, ...]) -> Part:
+    column = part.original_key or next((c for c in defaults if c in record.columns), defaults[0])
+    origin = f"meta/modality.json puts '{name}' at {column}[{part.start}:{part.end}]"
+    if column not in record.columns:
+        hint = choices_hint(column, record.columns)
+        raise Unreadable(f"{origin}, and {record.file} has no such column. {hint}")
+    width = as_table(record, column).shape[1]
+    if not part.start < part.end <= width and len(record.columns[column]):
+        raise Unreadable(f"{origin}, and that column of {record.file} is {width} wide.")
+    encoding = "wxyz" if part.rotation_type == "quaternion" else part.rotation_type
+    return Part(name, column, part.start, part.end, encoding, not part.absolute)
+
+
+def _flat_names(names: Any) -> list[str]:
+    """LeRobot has them as a list, a nested list or a mapping."""
+    if isinstance(names, dict):
+        if all(isinstance(index, int) for index in names.values()):
+            return sorted(names, key=names.__getitem__)
+        names = list(names.values())
+    if isinstance(names, list):
+        return [name for member in names for name in _flat_names(member)]
+    return [names] if isinstance(names, str) else []
+
+
+def _named_parts(record: Record, is_action: bool) -> Iterator[Part]:
+    wholes = ACTION_COLUMNS if is_action else STATE_COLUMNS
+    prefixes = tuple(f"{whole}." for whole in wholes) + ("observation.",) * (not is_action)
+    for column in record.columns:
+        prefix = next((prefix for prefix in prefixes if column.startswith(prefix)), "")
+        name = "" if column in wholes else column.removeprefix(prefix)
+        # By its name alone, so that a column of no use is never read.
+        kinds = {meaning(Part(name, column, 0, width)).kind for width in (1, 3, 6, 7)}
+        is_wanted = not name or (prefix and kinds != {"values"})
+        if not is_wanted or not is_numeric(record, column):
+            continue
+        width = as_table(record, column).shape[1]
+        names = _flat_names(record.attributes["features"].get(column, {}).get("names"))
+        if name or len(names) != width:
+            yield Part(name or "vector", column, 0, width)
+            continue
+        start = 0
+        for label, members in groupby(names, key=_label):
+            count = len(list(members))
+            yield Part(label, column, start, start + count)
+            start += count
+
+
+def _words(name: str) -> str:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Za-z])(?=\d)", " ", name)
+    return re.sub(r"[^a-z0-9]+", " ", spaced.lower())
+
+
+def _has(words: str, alternatives: str) -> bool:
+    return bool(re.search(rf"\b({alternatives})\b", words))
+
+
+def _label(name: str) -> str:
+    """What the names of one part have in common."""
+    stem = _INDEX_SUFFIX.sub("", name)
+    quantity = meaning(Part(stem, "", 0, 1))
+    if stem.startswith("robot") or quantity.kind != "joints" or quantity.of == "lift":
+        return stem
+    return f"{quantity.of}_arm"
+
+
+def meaning(part: Part) -> Quantity:
+    """By the words in its name. What they do not identify is `values`."""
+    words, width = _words(part.name), part.end - part.start
+    arm = next((side for side in ("left", "right") if _has(words, side)), "arm")
+
+    def quantity(kind: str, of: str, **fields: Any) -> Quantity:
+        return Quantity.model_validate(
+            {"kind": kind, "of": of, "is_delta": part.is_delta, **fields}
+        )
+
+    if _has(words, "base") and _has(words, "twist|velocity|vel") and width == 3:
+        return Quantity(kind="twist", of="base")
+    is_plain = not _has(words, _NOT_A_POSITION)
+    if is_plain and _has(words, "lift") and not _has(words, "shoulder") and width == 1:
+        return quantity("joints", "lift")
+    if is_plain and _has(words, "gripper|grip"):
+        return (
+            quantity("gripper", arm)
+            if width == 1
+            else quantity("values", part.name or part.column or "unnamed")
+        )
+    if is_plain and _has(words, _TOOL) and not _has(words, "joints?"):
+        tool = f"{arm}_eef"
+        if part.encoding is not None:
+            return quantity("rotation", tool, encoding=part.encoding)
+        if width == 3 and _has(words, "pos|position|xyz|translation"):
+            return quantity("position", tool)
+        if width == 6 and _has(words, "cartesian"):
+            return quantity("pose", tool, encoding="euler_angles_rpy")
+        if width == 7 and _has(words, "endpose"):
+            return quantity("pose", tool, encoding="wxyz")
+    elif (
+        is_plain and _has(words, _ARM_JOINT) and not _has(words, _NOT_AN_ARM) and not part.encoding
+    ):
+        return quantity("joints", arm)
+    return quantity("values", part.name or part.column or "unnamed")

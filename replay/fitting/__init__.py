@@ -1,0 +1,1 @@
+"""Standing in for an unknown robot: a kinematic chain, fitted to its joints and poses."""

@@ -1,0 +1,291 @@
+"""Datasets that a modality.json describes, on a known robot."""
+
+import json
+from pathlib import Path
+
+import gymnasium
+import h5py
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+import replay
+from replay.demo.mobile import write_mobile_dataset
+from tests import joint_faults as faults
+from tests import lerobot_files as files
+from tests.helpers import SOUND, convention, first, first_episode, mentions, run_replay
+from tests.lerobot_files import STATE, edited, slices, transposed
+
+POSITIONS, ROTATIONS = (slice(7, 10), slice(36, 39)), (slice(10, 16), slice(39, 45))
+TWIST, LIFT = slice(58, 61), 68
+
+
+@pytest.fixture
+def wide(data):
+    return data / "lerobot/canonical80-v3.0"
+
+
+@pytest.fixture(scope="module")
+def mobile(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mobile")
+    write_mobile_dataset(folder)
+    return folder
+
+
+def in_both(change):
+    return lambda state, action: (change(state), change(action))
+
+
+def in_action(change):
+    return lambda state, action: change(action)
+
+
+def in_state(change):
+    return lambda state, action: change(state)
+
+
+def transpose(rows):
+    for own in ROTATIONS:
+        rows[:, own] = transposed(rows[:, own])
+
+
+def swap_poses(rows):
+    rows[:, 7:16], rows[:, 36:45] = rows[:, 36:45].copy(), rows[:, 7:16].copy()
+
+
+def centimetres(rows):
+    for own in POSITIONS:
+        rows[:, own] *= 100
+
+
+def negate_twist(rows):
+    rows[:, TWIST] *= -1
+
+
+def offset_lift(rows):
+    rows[:, LIFT] += 0.03
+
+
+def delay(rows):
+    rows[:] = faults.late(rows)
+
+
+def test_the_real_episodes_reproduce_by_path_alone(wide):
+    report = replay.verify(wide)
+    assert report.counts["reproduced"] == 2
+    for result in report.episodes:
+        assert 4 < result.open_loop["eef_position_mm"].max <= 8
+        assert result.open_loop["eef_rotation_deg"].max <= 1.5
+        assert "joint_rad" not in result.open_loop  # they are the commands over again
+        assert mentions(result.assumed, "first two columns")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        in_action(transpose),
+        in_both(transpose),
+        in_both(swap_poses),
+        in_action(swap_poses),
+        in_state(swap_poses),
+        in_both(centimetres),
+        in_action(centimetres),
+        in_action(delay),
+    ],
+)
+def test_faults_in_the_real_episodes_are_caught(wide, change):
+    assert replay.verify(edited(wide, change)).counts["mismatched"] == 2
+
+
+def test_a_convention_corrects_units_and_rows(wide):
+    path = edited(wide, in_both(lambda rows: (centimetres(rows), transpose(rows))))
+    run_replay("inspect", path, "--write-config", "mine.toml")
+    text = Path("mine.toml").read_text().replace('"columns"', '"rows"')
+    Path("mine.toml").write_text(text.replace('"position"', '"position", scale = 0.01'))
+    assert replay.verify(path, config="mine.toml").counts["reproduced"] == 2
+
+
+def test_a_slot_that_the_robot_lacks_has_to_be_unused(wide):
+    result = first(edited(wide, in_both(lambda rows: rows[:, 6].fill(0.3))))
+    assert result.verdict == "unverifiable"
+    assert "7 wide, where aloha-agilex has 6" in result.reason
+
+
+def euler(axes):
+    return lambda turns: turns.as_euler(axes)
+
+
+ENCODINGS = [
+    ("quaternion", lambda turns: np.roll(turns.as_quat(), 1, 1), None),
+    ("axis_angle", Rotation.as_rotvec, None),
+    ("matrix", lambda turns: turns.as_matrix().reshape(-1, 9), None),
+    ("rotation_6d", lambda turns: turns.as_matrix()[:, :2].reshape(-1, 6), "rows"),
+    ("rotation_6d", lambda turns: turns.inv().as_matrix()[:, :2].reshape(-1, 6), "columns"),
+    ("euler_angles_rpy", euler("XYZ"), "moving"),
+    *[
+        (f"euler_angles_{order}", euler(order.translate(str.maketrans("rpy", "xyz"))), "fixed")
+        for order in ("rpy", "ryp", "pry", "pyr", "yrp", "ypr")
+    ],
+]
+
+
+@pytest.mark.filterwarnings("ignore:Gimbal lock")
+@pytest.mark.parametrize(("kind", "encode", "chosen"), ENCODINGS)
+def test_every_rotation_type_with_defaults_gaps_and_deltas(data, kind, encode, chosen):
+    real = faults.read(data / faults.ROBOTWIN / "episode0.hdf5")
+    vector, parts, widths = real["joint_action/vector"], [], {}
+    for side in ("left", "right"):
+        pose = real[f"endpose/{side}_endpose"].astype(float)
+        turns = encode(Rotation.from_quat(np.roll(pose[:, 3:], -1, 1)))
+        parts += [pose[:, :3], turns, np.full((len(pose), 2), np.nan)]
+        widths |= {
+            f"{side}_eef_pos": 3,
+            f"{side}_eef_rot": (turns.shape[1], kind),
+            f"gap {side}": 2,
+        }
+    joints = slices(left_arm=6, left_gripper=1, right_arm=6, right_gripper=1)
+    poses = {
+        n: e | {"original_key": "poses"} for n, e in slices(**widths).items() if "gap" not in n
+    }
+    modality = {"state": joints | poses, "action": joints}
+    columns = {STATE: vector, "poses": np.hstack(parts), "action": real["action"]}
+    result = first(files.write("d", [columns], "v2.0", modality, fps=50 / 3), env="aloha-agilex")
+    assert result.verdict == "reproduced"
+    assert result.open_loop["eef_rotation_deg"].max < 0.7
+    assert chosen is None or mentions(result.assumed, chosen)
+
+    modality["action"] = {name: entry | {"absolute": False} for name, entry in joints.items()}
+    for action, verdict in ((real["action"] - vector, "reproduced"), (vector, "mismatched")):
+        path = files.write("d", [columns | {"action": action}], "v2.0", modality, fps=50 / 3)
+        assert first(path, env="aloha-agilex").verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("entry", "words"),
+    [
+        ({"start": 0}, "state.left_arm.end"),
+        ({"start": 70, "end": 90}, "is 80 wide"),
+        ({"start": 0, "end": 7, "original_key": "observation.stat"}, "Did you mean"),
+        ({"start": 0, "end": 7, "rotation_type": "euler"}, "rotation_type"),
+    ],
+)
+def test_a_wrong_modality_is_named(wide, entry, words):
+    result = first(files.write("d", files.read(wide), modality={"state": {"left_arm": entry}}))
+    assert (result.verdict, words in result.reason) == ("unreadable", True)
+
+
+@pytest.mark.parametrize("robot", ["aloha", "aloha-agilex", None])
+def test_actions_that_copy_the_next_state_prove_nothing(data, robot):
+    vector = faults.read(data / faults.ROBOTWIN / "episode0.hdf5")["joint_action/vector"]
+    path = files.write("d", [{STATE: vector, "action": faults.early(vector)}], robot_type=robot)
+    result = first(path)
+    assert result.verdict == "unverifiable"
+    assert "copy of the next state" in result.reason
+
+
+def test_robotwin_and_robosuite_in_lerobots_form(data):
+    real = faults.read(data / faults.ROBOTWIN / "episode0.hdf5")
+    columns = {STATE: real["joint_action/vector"], "action": real["action"]}
+    columns |= {f"observation.{s}_endpose": real[f"endpose/{s}_endpose"] for s in ("left", "right")}
+    assert first(files.write("d", [columns], robot_type="aloha_agilex")).verdict == "reproduced"
+
+    with h5py.File(data / "robosuite/lift-ph.hdf5") as file:
+        demo = next(iter(file["data"].values()))
+        observed = {name: values[()] for name, values in demo["obs"].items() if values.ndim == 2}
+        actions = demo["actions"][()]
+    packed = ("robot0_joint_pos", "robot0_gripper_qpos")
+    names = [f"{name}_{i}" for name in packed for i in range(observed[name].shape[1])]
+    columns = {STATE: np.hstack([observed.pop(name) for name in packed])}
+    columns |= {f"observation.{name}": values for name, values in observed.items()}
+    for factor, verdicts in ((1, SOUND), (0.9, ("mismatched",))):
+        path = files.write(
+            "d", [columns | {"action": factor * actions}], names={STATE: {"m": names}}
+        )
+        assert first(path).verdict in verdicts
+
+
+def test_the_demo_dataset_has_the_layout_and_everything_moves(mobile, data):
+    layout = json.loads((data.parent / "layouts/modality.json").read_text())
+    assert json.loads((mobile / "meta/modality.json").read_text()) == layout
+    result, episode = first(mobile), first_episode(mobile)
+    assert result.verdict == "reproduced"
+    assert {"lift_mm", "base_speed_mm_s", "base_turn_deg_s", "joint_rad"} <= set(result.one_step)
+    assert (np.ptp(episode.actions, axis=0) > 0.1).all()
+    assert episode.cameras == ["primary", "wrist_left", "wrist_right"]
+    assert all(episode.image(camera, 50).std() > 5 for camera in episode.cameras)
+
+
+@pytest.mark.parametrize("where", [in_action, in_state, in_both])
+@pytest.mark.parametrize("fault", [negate_twist, offset_lift, transpose, swap_poses])
+def test_faults_of_the_mobile_robot_are_caught(mobile, where, fault):
+    assert first(edited(mobile, where(fault))).verdict == "mismatched"
+
+
+def test_the_base_drives_along_its_own_axes():
+    env = gymnasium.make("replay/MobileBimanual-v0")
+    action = np.r_[np.tile([0, 0, 0, -1.5, 0, 0, 0, 1], 2), 0.3, 0, 0.5, 0.2]
+    env.reset(seed=0)
+    path = np.array([env.step(action)[0]["qpos"][:4] for _ in range(200)])[40:]
+    centres = path[:, 0] + 1j * path[:, 1] + 0.3 / 0.5 * 1j * np.exp(1j * path[:, 2])
+    assert np.abs(centres - centres.mean()).max() < 1e-3
+    np.testing.assert_allclose(np.diff(path[:, 2]), 0.5 / 20, rtol=1e-3)
+    assert path[-1, 3] == pytest.approx(0.2, abs=1e-3)
+
+
+def seen_from(frame, source):
+    """The demo's world poses in the base's or the lift's frame."""
+
+    def change(state, action):
+        env = gymnasium.make("replay/MobileBimanual-v0").unwrapped
+        simulator, commands = env._simulator, first_episode(source).actions
+        simulator.reset(
+            simulator.qpos_at(commands[:1])[0], np.zeros(simulator.data.qvel.shape), commands[0]
+        )
+        path = simulator.play(commands).qpos[:, :3]
+        for rows, base in ((state, path[:-1]), (action, path[1:])):
+            back = Rotation.from_euler("z", -base[:, 2:])
+            for position, rotation in zip(POSITIONS, ROTATIONS, strict=True):
+                rows[:, position] = back.apply(rows[:, position] - base * (1, 1, 0))
+                rows[:, rotation] = np.hstack(
+                    [back.apply(c) for c in np.split(rows[:, rotation], 2, 1)]
+                )
+                rows[:, position.stop - 1] -= (frame == "lift") * (0.8 + rows[:, LIFT])
+
+    return change
+
+
+@pytest.mark.parametrize("frame", ["base", "lift"])
+def test_the_poses_frame_is_found_or_stated(mobile, frame):
+    path = edited(mobile, seen_from(frame, mobile))
+    result = first(path)
+    assert result.verdict == "reproduced"
+    assert mentions(result.assumed, f"in the {frame} frame")
+    for stated in ("world", "base", "lift"):
+        verdict = first(path, config=convention(f'[poses]\nframe = "{stated}"')).verdict
+        assert verdict == ("reproduced" if stated == frame else "mismatched")
+
+
+def test_a_convention_can_drive_the_arms_by_their_poses(mobile):
+    by_poses = convention("[poses]\ndrive_arms = true")
+
+    def spoil_joints(rows):
+        rows[:, :7] = rows[:, 29:36] = 0.1
+
+    def spoil_poses(rows):
+        rows[:, 9] += np.linspace(0, 0.08, len(rows))
+
+    path = edited(mobile, in_action(spoil_joints))
+    assert first(path).verdict == "mismatched"
+    result = first(path, config=by_poses)
+    assert result.verdict == "reproduced"
+    assert mentions(result.assumed, "inverse kinematics")
+    path = edited(mobile, in_action(spoil_poses))
+    assert "The actions contradict themselves" in first(path).reason
+    assert first(path, config=by_poses).verdict == "mismatched"
+
+
+def test_without_its_model_the_mobile_robot_is_fitted(mobile):
+    result = first(edited(mobile, lambda state, action: None, robot_type="secret"))
+    assert (result.verdict, result.simulator) == ("reproduced", "kinematic")
+    for fault in (negate_twist, offset_lift):
+        assert first(edited(mobile, in_action(fault), robot_type="secret")).verdict == "mismatched"

@@ -1,0 +1,162 @@
+"""A robot whose model is withheld: stock robosuite's Panda, and the real RoboTwin episodes."""
+
+import imageio.v2 as imageio
+import numpy as np
+import pytest
+
+import replay
+from replay.fitting.chain import Chain
+from replay.fitting.solve import Rows, fit_chain
+from tests import joint_faults as faults
+from tests import lerobot_files as files
+from tests.helpers import convention, first, mentions, run_replay
+from tests.lerobot_files import STATE, slices
+from tests.withheld_panda import PARTS, dataset, extracted, live
+
+
+@pytest.fixture(scope="module")
+def recording(stock):
+    return stock("Lift", steps=150, episodes=4)
+
+
+@pytest.fixture(scope="module")
+def states(recording):
+    return extracted(recording)
+
+
+def test_the_saved_fit_predicts_unseen_episodes(states):
+    done = run_replay("verify", dataset(states[:2], folder="seen"), "--save-env", "fit")
+    assert (done.returncode, "saved in fit" in done.stdout) == (0, True)
+    report = replay.verify(dataset(states[2:]), env="fit")
+    assert report.counts["reproduced"] == 2
+    for result in report.episodes:
+        assert result.open_loop["eef_position_mm"].max < 0.1
+        assert result.open_loop["eef_rotation_deg"].max < 0.02
+        assert not result.one_step
+        assert "fitted, and no dynamics" in result.reason
+        assert mentions(result.unchecked, "a joint's sign or zero")
+        assert mentions(result.assumed, "first two columns")
+        assert mentions(result.assumed, "by 3 steps")
+    assert run_replay("verify", "seen", "--save-env", "fit").returncode == 2
+
+
+def test_poses_that_were_sampled_before_the_joints_are_allowed_for(recording):
+    for result in replay.verify(dataset(live(recording))).episodes:
+        assert result.verdict == "reproduced"
+        assert result.open_loop["eef_position_mm"].median < 0.05
+        assert mentions(result.assumed, "ms before its joints")
+
+
+def added(column, rows, index, by):
+    def change(episodes):
+        episodes[1][column][rows, index] += by
+
+    return change
+
+
+def changed(column, own, fault):
+    def change(episodes):
+        episodes[1][column][:, own] = fault(episodes[1][column][:, own])
+
+    return change
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        added(STATE, slice(None), 7, 0.004),
+        added(STATE, 70, 9, 0.002),
+        added(STATE, slice(None), 3, 0.02),
+        added("action", slice(60, None), 8, 0.02),
+        changed(STATE, slice(7, 16), faults.late),
+        changed(STATE, slice(10, 16), files.transposed),
+        changed("action", slice(10, 16), files.transposed),
+        changed("action", slice(0, 7), np.negative),
+        changed("action", slice(None), lambda a: faults.late(faults.late(faults.late(a)))),
+    ],
+)
+def test_a_fault_in_one_episode_is_found_in_that_one(states, change):
+    report = replay.verify(dataset(states[:4], change))
+    verdicts = [result.verdict for result in report.episodes]
+    assert verdicts == ["reproduced", "mismatched", "reproduced", "reproduced"]
+
+
+def test_the_answer_depends_on_neither_selection_nor_workers(states):
+    path = dataset(states[:3])
+    whole = replay.verify(path, jobs=2).episodes
+    assert whole[2:] == replay.verify(path, episodes="2").episodes
+
+
+def test_the_fit_is_drawn_as_a_stick_figure(states):
+    result = first(dataset([s[:40] for s in states]), videos="all")
+    with imageio.get_reader(result.video) as video:
+        start, end = video.get_data(0)[:480], video.get_data(39)[:480]
+    assert (np.abs(start.astype(int) - end) > 40).any(axis=2).mean() > 0.005
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda s: s[0] + 0.01 * (s - s[0]), "too little"),
+        (lambda s: s * np.r_[np.ones(7), 100, 100, 100, np.ones(6)], "too large for metres"),
+        (lambda s: s * np.r_[np.full(7, 57.3), np.ones(9)], "too large for radians"),
+        (lambda s: np.hstack([s[:, :7], s[::-1, 7:]]), "No chain"),
+    ],
+)
+def test_what_cannot_be_fitted_is_not_passed(states, change, words):
+    report = replay.verify(dataset([change(s) for s in states[:3]]))
+    assert report.counts["unverifiable"] == 3
+    assert words in report.episodes[0].reason
+
+
+def test_actions_of_unknown_meaning_leave_the_verdict_open(states):
+    episodes = [
+        {STATE: s, "action": np.random.default_rng(0).normal(size=(len(s), 7))} for s in states
+    ]
+    path = files.write("dataset", episodes[:2], modality={"state": PARTS, "action": slices(osc=7)})
+    assert "Only the state could be checked" in first(path).reason
+
+
+def test_joints_alone_can_show_a_fault(data):
+    def swap_arms(state, action):
+        action[:, :7], action[:, 22:29] = action[:, 22:29].copy(), action[:, :7].copy()
+
+    def as_deltas(state, action):
+        action -= state
+
+    for change in (swap_arms, as_deltas):
+        assert (
+            replay.verify(files.edited(data / "lerobot/gr1-v2.0", change)).counts["mismatched"] == 5
+        )
+
+
+def test_poses_that_trail_their_targets_are_not_blamed(data):
+    path = files.edited(data / "lerobot/canonical80-v3.0", lambda *_: None, robot_type="secret")
+    for result in replay.verify(
+        path, config=convention("[tolerances]\neef_position_mm = 10")
+    ).episodes:
+        assert result.verdict == "reproduced"
+    assert not replay.verify(path).counts["mismatched"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_chains_with_a_lift_are_recovered(seed):
+    random = np.random.default_rng(seed)
+    count = 5 + seed % 3
+    parameters = np.vstack([random.normal(size=(count, 3)), random.normal(0, 0.3, (count + 3, 3))])
+    parameters[-3] = (0, 0, seed % 2)
+    truth = Chain(parameters, np.zeros(count + 1), np.array([1.0, 0, 0, 0]))
+    inputs = np.sin(np.outer(np.arange(400), random.uniform(0.01, 0.08, count + 1)))
+    chain = fit_chain(Rows.joined([(inputs, truth.poses(inputs))]))
+    elsewhere = random.uniform(-2, 2, (50, count + 1))
+    assert np.abs(chain.misses_m(elsewhere, truth.poses(elsewhere))).max() < 1e-5
+
+
+def test_a_joint_that_the_fit_never_saw_move_is_not_judged():
+    random = np.random.default_rng(0)
+    truth = Chain(random.normal(0, 0.3, (15, 3)), np.zeros(7), np.array([1.0, 0, 0, 0]))
+    inputs = np.sin(np.outer(np.arange(300), random.uniform(0.01, 0.08, 7))) * (1, 1, 1, 0, 1, 1, 0)
+    chain = fit_chain(Rows.joined([(inputs, truth.poses(inputs))]))
+    assert chain.uncertainty_m(inputs).max() < 1e-4
+    for unseen in (3, 6):
+        assert chain.uncertainty_m(inputs + 0.2 * np.eye(7)[unseen]).min() > 0.005
