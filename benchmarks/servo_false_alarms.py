@@ -47,7 +47,7 @@ def record_robotwin(robot, folder, seeds):
 def show(folder, **options):
     import replay
 
-    episodes = replay.verify(folder, jobs=2, **options).episodes
+    episodes = replay.verify(folder, **options).episodes
     judged = [episode for episode in episodes if episode.one_step]
     worst = {
         kind: round(max(episode.one_step[kind].max for episode in judged), 3)

@@ -155,8 +155,8 @@ def _fit_robot(sample: Sequence[Record], convention: Convention, arms: list[str]
     if noise_m > ROUGHEST_M:
         why = (
             f"No chain of revolute joints explains the poses: the best misses by "
-            f"{1000 * noise_m:.3g} mm. Either they disagree with the joints, or they depend on "
-            "something else too."
+            f"{1000 * noise_m:.3g} mm. Either they depend on more than the joints, or their "
+            "rotations are in another order than declared, or they disagree with the joints."
         )
         return replace(no_model, why_no_model=why)
     is_carried = drives and reading.poses.frame == "world"

@@ -67,9 +67,11 @@ def _failure(entry: Entry, episode: Episode | None, reason: str, is_damaged: boo
     )
     if episode is not None:
         result.steps, result.assumed = len(episode.actions), list(episode.assumed)
+        result.unchecked = list(episode.unchecked)
         if episode.flaws and not is_damaged:  # they need no replay
             result.first_divergence, result.reason = min(episode.flaws)
-            result.verdict, result.unchecked = "mismatched", [f"the replay: {reason}"]
+            result.verdict = "mismatched"
+            result.unchecked.insert(0, f"the replay: {reason}")
     return Outcome(result)
 
 

@@ -196,7 +196,8 @@ def test_robots_without_poses_or_model_are_read_and_never_passed(data, name, und
     assert report.exit_code == 3
     assert mentions(report.notes, absent)
     for result in report.episodes:
-        assert "The state follows the actions" in result.reason
+        # This DROID file keeps one number of each joint vector.
+        assert ("too little" if "droid" in name else "follows the actions") in result.reason
         assert "--env" in result.reason
     assert replay.verify(data / "lerobot" / name, config="start.toml").episodes == report.episodes
 

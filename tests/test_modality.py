@@ -289,3 +289,17 @@ def test_without_its_model_the_mobile_robot_is_fitted(mobile):
     assert (result.verdict, result.simulator) == ("reproduced", "kinematic")
     for fault in (negate_twist, offset_lift):
         assert first(edited(mobile, in_action(fault), robot_type="secret")).verdict == "mismatched"
+
+
+def test_slots_of_zeros_on_one_side_are_unused(mobile):
+    def no_joints(rows):
+        rows[:, :7] = rows[:, 29:36] = 0
+
+    for change in (in_action(no_joints), in_state(lambda rows: rows[:, TWIST].fill(0))):
+        result = first(edited(mobile, change))
+        assert (result.verdict, mentions(result.unchecked, "all zeros")) == ("reproduced", True)
+
+
+def test_an_unknown_arm_whose_pose_moves_without_its_joints_is_not_passed(mobile):
+    frozen = in_both(lambda rows: rows[:, 29:36].fill(0.3))
+    assert first(edited(mobile, frozen, robot_type="secret")).verdict == "unverifiable"

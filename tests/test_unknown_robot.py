@@ -3,6 +3,7 @@
 import imageio.v2 as imageio
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 import replay
 from replay.fitting.chain import Chain
@@ -11,7 +12,7 @@ from tests import joint_faults as faults
 from tests import lerobot_files as files
 from tests.helpers import convention, first, mentions, run_replay
 from tests.lerobot_files import STATE, slices
-from tests.withheld_panda import PARTS, dataset, extracted, live
+from tests.withheld_panda import PARTS, dataset, extracted, live, rows_of
 
 
 @pytest.fixture(scope="module")
@@ -160,3 +161,60 @@ def test_a_joint_that_the_fit_never_saw_move_is_not_judged():
     assert chain.uncertainty_m(inputs).max() < 1e-4
     for unseen in (3, 6):
         assert chain.uncertainty_m(inputs + 0.2 * np.eye(7)[unseen]).min() > 0.005
+
+
+def joints_only(states, action, **entry):
+    parts = {"arm_joints": {"start": 0, "end": 7, **entry}}
+    episodes = [{STATE: s, "action": action(s[:, :7])} for s in states[:2]]
+    return files.write("dataset", episodes, modality={"state": PARTS, "action": parts})
+
+
+@pytest.mark.parametrize(
+    ("action", "is_absolute", "verdict"),
+    [
+        (lambda q: 2 * (faults.early(q) - q), False, "reproduced"),
+        (np.zeros_like, False, "mismatched"),
+        (lambda q: 0.01 * (faults.early(q) - q), False, "mismatched"),
+        (lambda q: 0 * q + q.mean(axis=0), True, "mismatched"),
+        (
+            lambda q: faults.early(q) + (abs(np.arange(len(q)) - 70) < 8)[:, None],
+            True,
+            "mismatched",
+        ),
+    ],
+)
+def test_the_state_has_to_be_seen_to_follow(states, action, is_absolute, verdict):
+    assert first(joints_only(states, action, absolute=is_absolute)).verdict == verdict
+
+
+def test_actions_that_hold_only_poses_are_checked_in_rotation_too(states):
+    def only_poses(episodes):
+        for episode in episodes:
+            episode["action"][:, :7] = 0
+        episodes[1]["action"][:, 10:] = files.transposed(episodes[1]["action"][:, 10:])
+
+    report = replay.verify(dataset(states[:2], only_poses))
+    assert [result.verdict for result in report.episodes] == ["reproduced", "mismatched"]
+
+
+def test_a_joint_that_wraps_is_no_fault(states):
+    def wrap(episodes):
+        for episode in episodes:
+            episode[STATE][:, 5] = (episode[STATE][:, 5] + np.pi) % (2 * np.pi) - np.pi
+
+    assert states[0][:, 5].min() < np.pi < states[0][:, 5].max()
+    assert first(dataset(states[:2], wrap)).verdict != "mismatched"
+
+
+def test_a_saved_fit_does_not_judge_a_joint_that_it_never_saw_move():
+    random = np.random.default_rng(0)
+    truth = Chain(random.normal(0, 0.3, (17, 3)), np.zeros(8), np.array([1.0, 0, 0, 0]))
+
+    def recorded(moving):
+        inputs = np.sin(np.outer(np.arange(200), random.uniform(0.01, 0.08, 8))) * moving
+        position_m, wxyz = truth.poses(inputs)
+        return [rows_of(inputs[:, :7], position_m, Rotation.from_quat(np.roll(wxyz, -1, 1)))]
+
+    replay.verify(dataset(recorded([1, 1, 0, 1, 1, 1, 1, 0])), save_env="fit")
+    for third, verdict in ((0, "reproduced"), (1, "unverifiable")):
+        assert first(dataset(recorded([1, 1, third, 1, 1, 1, 1, 0])), env="fit").verdict == verdict

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from replay.arrays import Flags, Floats
-from replay.compare.channels import Channel, motion
+from replay.compare.channels import Channel, errors_between, motion
 from replay.compare.finding import Finding
 
 _FEWEST_STEPS = 20
 _NARROWER_MM, _NARROWER_SHARE = 1.0, 0.25
 _TELLING_MM, _CLEARLY_BETTER = 0.1, 8.0
-_TURNING_DEG, _ASTRAY_SHARE = 0.2, 0.6
+_TURNING_DEG, _STEADY_SHARE, _ASTRAY_SHARE = 0.2, 0.98, 0.6
 
 
 def fingers_too_narrow(
@@ -49,7 +49,10 @@ def out_of_step(
 def turns_astray(channel: Channel, logged_wxyz: Floats, errors_deg: Floats) -> Iterator[Finding]:
     """An object turns little in a step, so a wrong axis stays under any bar for contact."""
     turned_deg = motion(channel, logged_wxyz)
-    turning = np.flatnonzero(turned_deg > _TURNING_DEG)
+    # One that rattles in a grip goes nowhere, and no replay follows that.
+    onward = errors_between({channel: logged_wxyz[:-2]}, {channel: logged_wxyz[2:]})[channel]
+    is_steady = np.pad(onward > _STEADY_SHARE * (turned_deg[1:-1] + turned_deg[2:]), 1)
+    turning = np.flatnonzero(is_steady & (turned_deg > _TURNING_DEG))
     astray = turning[errors_deg[turning] > turned_deg[turning] / 2]
     if len(astray) >= max(_FEWEST_STEPS, _ASTRAY_SHARE * len(turning)):
         yield Finding(

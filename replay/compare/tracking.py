@@ -25,7 +25,7 @@ from replay.compare.finding import Finding
 _KINDS = ("eef_position_mm", "eef_rotation_deg")
 _UNEVEN_ROWS = 0.25  # of a row's motion, for the path between two rows, which is not logged
 _MOVING_MM = 1.0  # in a row
-_STALLED_SHARE = 0.5
+_STALLED_SHARE = 0.75  # as on a wall that is met at 30 degrees or more
 _GRIPPING = 0.1  # of the gripper's travel
 _AWAY_MM = 50.0  # from the start, before there is anything to meet
 _ARRIVED_SHARE = 0.25  # of the tolerance
@@ -73,7 +73,7 @@ class Tracking:
             & (np.sum(made_mm * meant_mm, axis=1) < _STALLED_SHARE * length_mm**2)
             & (np.linalg.norm(made_mm, axis=1) < length_mm)
             & (now > _MOVING_MM * length_mm)
-            & (then > _STALLED_SHARE * now)
+            & (then > now / 2)
         )
         is_away = np.linalg.norm(logged_mm - logged_mm[0], axis=1) > _AWAY_MM
         grips = self.opening < np.maximum.accumulate(self.opening * is_away) - _GRIPPING

@@ -16,7 +16,7 @@ from replay.quantity import Quantity
 from replay.readers.base import Record
 
 AS_TARGET = {"joints": "joint_targets", "gripper": "gripper_target"}
-_STILL = 1e-3
+_STILL, _NOT_ZERO = 1e-3, 0.05
 
 
 def action_parts(environment: ServoEnvironment) -> Iterator[tuple[Quantity, slice]]:
@@ -60,6 +60,27 @@ def next_targets(
     parts = [logged[quantity] for quantity in needed]
     rows = common_rows(record, {p.name: len(p.values) for p in parts}, len(parts[0].values) - 1)
     return np.hstack([part.values[1:rows] for part in parts])
+
+
+def in_use(
+    parts: list[Signal], counterparts: list[Signal], are_commands: bool, unchecked: list[str]
+) -> list[Signal]:
+    """A wide layout fills what a robot does not log or command with zeros.
+
+    A command of zero means something to a base or a lift, and so does a delta of zero.
+    """
+    others = {signal.quantity: signal.values for signal in counterparts}
+    kept = []
+    for part in parts:
+        quantity = part.quantity
+        is_carrier = quantity.of in ("base", "lift")
+        may_be_unused = quantity.kind in ("joints", "twist") and not (are_commands and is_carrier)
+        is_elsewhere = np.abs(others.get(quantity, 0)).max(initial=0) > _NOT_ZERO
+        if may_be_unused and is_elsewhere and not part.values.any():
+            unchecked.append(f"{part.name}: it is all zeros, and taken for unused")
+        else:
+            kept.append(part)
+    return kept
 
 
 def absolute(command: Signal, logged: Mapping[Quantity, Signal]) -> Signal:

@@ -12,8 +12,10 @@ from replay.compare.following import JOINT, LIFT, TOOL, TWIST, Scale, following
 from replay.conventions.commands import AS_TARGET, as_target
 from replay.episode import Signal
 from replay.quantity import Quantity
+from replay.quaternions import rotate
 
 MOST_RADIANS = 4 * np.pi  # a joint that goes further is logged in degrees
+_SCALES = {"joints": JOINT, "rotation": JOINT, "position": TOOL, "lift": LIFT, "twist": TWIST}
 _UNIT_LENGTH_WITHIN = 1e-3
 # A policy's action is only near the next row's target: a planner stands between the two.
 _NEAR_TARGET = {"joint_targets": 0.02, "gripper_target": 0.05}
@@ -49,23 +51,25 @@ def follow_flaws(
     findings: list[Finding] = []
     lags_steps: dict[str, int] = {}
     for signal in signals:
-        quantity = signal.quantity
-        scale = {"twist": TWIST}.get(quantity.kind)
-        if quantity.kind == "joints":
-            scale = LIFT if quantity.of == "lift" else JOINT if of_arms else None
-        elif quantity.kind == "position" and of_arms:
-            scale = TOOL
-        command = commands.get(quantity)
-        if scale is None or command is None or command.values.shape[1] != signal.values.shape[1]:
+        quantity, command = signal.quantity, commands.get(signal.quantity)
+        scale = _SCALES.get("lift" if quantity.of == "lift" else quantity.kind)
+        if scale is None or command is None or not (of_arms or quantity.of in ("lift", "base")):
             continue
-        if scale is JOINT and np.abs(signal.values).max() > MOST_RADIANS:
+        asked, made = command.values[: len(signal.values)], signal.values[: len(command.values)]
+        if asked.shape != made.shape:
+            continue
+        if quantity.kind == "rotation":  # its axes, which change about as angles do, and never jump
+            asked, made = (np.hstack([rotate(q, x) for x in np.eye(3)]) for q in (asked, made))
+        elif scale is JOINT and np.abs(made).max() > MOST_RADIANS:
             scale = Scale(np.degrees(JOINT.motion), np.degrees(JOINT.sag), "degrees")
+        elif scale is JOINT and np.abs(np.diff(made, axis=0)).max(initial=0) > 6:  # it wraps
+            made = np.unwrap(made, axis=0)
+            asked = made + (asked - made + np.pi) % (2 * np.pi) - np.pi
         name = f"'{signal.name}' ({quantity.of})"
-        lag, finding = following(
-            name, command.values, signal.values, scale, rate_hz, command.was_delta
-        )
+        lag, finding = following(name, asked, made, scale, rate_hz, command.was_delta)
         findings += [finding] if finding else []
-        lags_steps |= {quantity.of: lag} if lag else {}
+        if lag and quantity.kind != "rotation":
+            lags_steps[quantity.of] = lag
     return findings, lags_steps
 
 

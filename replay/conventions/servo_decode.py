@@ -34,8 +34,10 @@ def decode_servo(
     if not is_chosen and environment.has_dynamics:
         assumed.insert(0, f"the robot is {environment.name}")
 
-    logged = {signal.quantity: signal for signal in reversed(unpacked.signals)}
-    stated = [acting.absolute(signal, logged) for signal in parts.signals]
+    observed = acting.in_use(unpacked.signals, parts.signals, False, unchecked)
+    logged = {signal.quantity: signal for signal in reversed(observed)}
+    used = acting.in_use(parts.signals, observed, True, unchecked)
+    stated = [acting.absolute(signal, logged) for signal in used]
     commands = {signal.quantity: signal for signal in stated}
     if commands:
         actions = acting.assembled(commands, logged, environment, assumed)
@@ -51,17 +53,17 @@ def decode_servo(
             "convention file: replay inspect --write-config starts one."
         )
     else:
-        actions = acting.next_targets(record, columns, unpacked.signals, environment)
+        actions = acting.next_targets(record, columns, observed, environment)
         assumed.append("each action is the next row's joint targets")
 
-    lengths = {signal.name: len(signal.values) for signal in unpacked.signals}
+    lengths = {signal.name: len(signal.values) for signal in observed}
     rows = common_rows(record, lengths, len(actions))
     if columns.padding in record.columns and record.columns[columns.padding][-1:].any():
         actions = actions[:-1]
         rows = min(rows, len(actions) + 1)
     if rows < 2:
         raise Unverifiable("No state is logged after any action, so there is nothing to compare.")
-    signals = [replace(signal, values=signal.values[:rows]) for signal in unpacked.signals]
+    signals = [replace(signal, values=signal.values[:rows]) for signal in observed]
     rate_hz = convention.recorder.rate_hz or _rate_hz(record, columns, environment)
     copies = _copies(signals, commands)
     signals = [_as_commanded(signal) if signal.quantity in copies else signal for signal in signals]
@@ -69,7 +71,12 @@ def decode_servo(
         unchecked.append(
             f"the logged {' and '.join(copied)}: each action is a copy of the next row"
         )
-    unfollowed, lags = follow_flaws(signals, commands, rate_hz, not environment.has_dynamics)
+    unfollowed, lags = follow_flaws(
+        [s for s in signals if s.quantity not in copies],
+        commands,
+        rate_hz,
+        not environment.has_dynamics,
+    )
     flaws = [*unpacked.flaws, *parts.flaws, *find_flaws(signals, commands), *unfollowed]
 
     posed = [

@@ -33,6 +33,7 @@ class Tool(Placement):
 class FitQuality(Table):
     noise_mm: NonNegativeFloat = 0  # the median miss on rows that the fit did not see
     pose_lag_s: float = 0  # by which poses are sampled before joints
+    seen: tuple[tuple[float, float], ...] = ()  # the range of each joint, and then of the lift
 
 
 class ArmSpec(Table):
@@ -52,6 +53,8 @@ class ArmSpec(Table):
             raise ValueError(
                 f"home_rad has {len(self.home_rad)} values for {len(self.joints)} joints"
             )
+        if self.fit.seen and len(self.fit.seen) != len(self.joints) + 1:
+            raise ValueError("fit.seen needs a range for each joint, and one for the lift")
         for name, (closed, opened) in self.fingers.items():
             if closed == opened:
                 raise ValueError(f"the finger {name} has the same target closed and open")

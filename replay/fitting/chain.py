@@ -24,6 +24,7 @@ class Chain:
     covariance: Floats | None = None  # of the flat parameters
     noise_m: float = 0.0  # the median miss on rows that the fit did not see
     lag_rows: float = 0.0  # by which the poses were sampled before the joints
+    seen: tuple[tuple[float, float], ...] = ()  # the range of each input
 
     @property
     def joint_count(self) -> int:

@@ -76,7 +76,11 @@ def environment_of(
             "joints": joints,
             "tool": {"body": f"{name}_tool"},
             "home_rad": chain.reference[:-1].round(4).tolist(),
-            "fit": {"noise_mm": 1000 * chain.noise_m, "pose_lag_s": chain.lag_rows / rate_hz},
+            "fit": {
+                "noise_mm": 1000 * chain.noise_m,
+                "pose_lag_s": chain.lag_rows / rate_hz,
+                "seen": chain.seen,
+            },
         }
     ElementTree.indent(root)
     return ServoEnvironment(**data, model=ElementTree.tostring(root, "unicode"))

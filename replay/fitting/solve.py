@@ -88,7 +88,9 @@ def fit_chain(rows: Rows, starts: int = 20) -> Chain:
     jacobian = chain.jacobian(seen.inputs).reshape(-1, parameters.size)
     _, strengths, directions = np.linalg.svd(jacobian, full_matrices=False)
     variances = 1 / ((strengths / max(noise_m, 10 * _FLOAT32_M)) ** 2 + _PRIOR**-2)
-    return replace(chain, covariance=directions.T * variances @ directions, noise_m=noise_m)
+    ranges = tuple((float(column.min()), float(column.max())) for column in rows.inputs.T)
+    covariance = directions.T * variances @ directions
+    return replace(chain, covariance=covariance, noise_m=noise_m, seen=ranges)
 
 
 def _with_lag(chain: Chain, rows: Rows) -> Chain:

@@ -48,6 +48,7 @@ class Layout:
     """A subclass finds the arms, and then calls `_index`."""
 
     arms: Sequence[Arm]
+    landmarks: Sequence[int] = ()  # bodies that a video keeps in view, beside tools and objects
 
     def __init__(self, model: mujoco.MjModel, success: SuccessRule | None) -> None:
         self.model = model

@@ -24,7 +24,7 @@ def points_of_interest_m(*runs: Kinematics) -> Floats:
     """Wherever a tool or an object within its reach has been."""
     layout = runs[0].layout
     tools_m = np.vstack([run.position_m(f"{arm.name}_eef") for run in runs for arm in layout.arms])
-    bodies = [item.body for item in layout.objects]
+    bodies = [*layout.landmarks, *(item.body for item in layout.objects)]
     bodies += [layout.model.jnt_bodyid[joint] for joint in layout.articulations.values()]
     points_m = np.vstack([tools_m, *(runs[0].body_position_m(body) for body in bodies)])
     return points_m[np.linalg.norm(points_m - tools_m.mean(axis=0), axis=1) < 0.7 + np.ptp(tools_m)]

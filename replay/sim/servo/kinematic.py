@@ -24,6 +24,8 @@ _LEAST_JUDGED_SHARE = 0.5
 # Where the dataset fits closely, so must every row: the bar is a share of the tolerance.
 _TIMES_NOISE, _LEAST_SHARE = 20.0, 0.2
 _NOTABLE_LAG_ROWS = 0.005
+_TRUSTED_MM, _SEEN_WITHIN = 0.1, 0.001
+_TRAVEL_M = 0.02
 _ROUGH_FACTOR, _ROUGH_SHARE, _WILD_FACTOR = 2.0, 0.25, 15.0
 _BLIND_SPOTS = (
     "dynamics: the model was fitted to this robot's joints and poses, and nothing was simulated",
@@ -40,12 +42,16 @@ def _followed(setup: ServoSetup) -> str:
     return f" The state follows the actions, and trails them: {lags}." if lags else ""
 
 
-def _without_model(setup: ServoSetup) -> str:
+def _without_model(episode: Episode[ServoSetup]) -> str:
+    setup = episode.setup
+    unknown = ", ".join(s.quantity.of for s in episode.signals if s.quantity.kind == "values")
     if setup.copies and not setup.lags_steps and not any(q.is_pose for q in setup.copies):
         return no_evidence(setup)
+    unread = f" Not understood: {unknown}." if unknown else ""
     return (
-        f"{setup.why_no_model}{_followed(setup)} Supply the robot's URDF or MJCF with --env, or "
-        "name its joints and poses in a convention file: replay inspect --write-config starts one."
+        f"{setup.why_no_model}{_followed(setup)}{unread} Supply the robot's URDF or MJCF with "
+        "--env, or name its joints and poses in a convention file: replay inspect --write-config "
+        "starts one."
     )
 
 
@@ -59,7 +65,7 @@ class KinematicReplayer(Replayer):
     def __init__(self, episode: Episode[ServoSetup]) -> None:
         setup = episode.setup
         if setup.why_no_model:
-            raise Unverifiable(_without_model(setup))
+            raise Unverifiable(_without_model(episode))
         self.episode, self.simulator = episode, ServoSimulator(setup)
         self.simulator.name = "kinematic"
         log = self.log = ServoLog(episode, self.simulator)
@@ -76,6 +82,10 @@ class KinematicReplayer(Replayer):
         self.assumed = [*episode.assumed, *log.assumed, *lags]
         self.unchecked = [*_BLIND_SPOTS, *log.unchecked, *episode.unchecked]
 
+        if any(quantity.kind == "joints" for quantity in setup.copies):
+            self.remark += (
+                " The actions copy the next state, so only joints and poses are compared."
+            )
         layout, sampled = self.simulator.layout, log.by_joints.qpos.copy()
         for arm in self._arms:
             own = layout.qpos_of(layout.joint_groups[arm])
@@ -104,13 +114,20 @@ class KinematicReplayer(Replayer):
 
     def _covered(self, arm: str, states: Kinematics) -> Flags:
         chain = self.episode.setup.chains.get(arm)
-        if chain is None:  # a saved fit is taken as it is
-            return np.ones(len(states.qpos), bool)
         joints_rad = states.value(Quantity(kind="joints", of=arm))
         lifts = (s.values for s in self.episode.signals if s.quantity.of == "lift")
         lift_m = next(lifts, np.zeros((len(joints_rad), 1)))[: len(joints_rad)]
+        inputs, fit = np.hstack([joints_rad, lift_m]), self.episode.setup.environment.arms[arm].fit
+        if (
+            chain is None
+        ):  # a saved fit keeps only the ranges; the closer it is, the further it holds
+            low, high = np.array(fit.seen or [(-np.inf, np.inf)]).T
+            beyond = (high - low) * np.clip(
+                _TRUSTED_MM / max(fit.noise_mm, 1e-9), 0.1, 10
+            ) + _SEEN_WITHIN
+            return np.array(((inputs > low - beyond) & (inputs < high + beyond)).all(axis=1))
         most_m = _CERTAIN_SHARE * self.episode.tolerances.eef_position_mm / 1000
-        return chain.uncertainty_m(np.hstack([joints_rad, lift_m])) < most_m
+        return chain.uncertainty_m(inputs) < most_m
 
     def reset(self) -> None:
         self.simulator.reset(
@@ -182,9 +199,16 @@ class KinematicReplayer(Replayer):
         moving = [arm for arm in self._arms if not self.log.is_idle(arm)]
         if not moving or any(not tied & {arm, f"{arm}_eef"} for arm in moving):
             return (
-                "Only the state could be checked: no part of the actions is known to command these "
-                "arms, or they hardly move. Name the parts under [actions] in a convention file."
+                "Only the state could be checked: the arms are not seen to follow any part of the "
+                "actions. Name the parts that command them under [actions] in a convention file."
             )
+        for signal in self.episode.signals:
+            arm = signal.quantity.of.removesuffix("_eef")
+            is_left_out = signal.quantity.kind == "position" and arm not in self._arms
+            if is_left_out and np.ptp(signal.values, axis=0).max() > _TRAVEL_M:
+                return (
+                    f"The tool of {arm} moves, and its joints too little to fit. Supply the model."
+                )
         if any(self._is_judged[arm].mean() < _LEAST_JUDGED_SHARE for arm in moving):
             return "Most rows go beyond what the fit saw. Supply the model with --env."
         return None

@@ -34,6 +34,7 @@ class ServoLayout(Layout):
         groups += [group for arm in self.arms for group in (arm.group, arm.gripper_group)]
         self._index(is_robot=np.isin(self.body_group, groups))
         self.frames |= frames
+        self.landmarks = model.jnt_bodyid[self.arm_joints].tolist()
         if len(self.base):
             self.joint_groups["base"] = self.base
         if environment.lift:

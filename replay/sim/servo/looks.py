@@ -49,6 +49,7 @@ def add_mesh_file(
 def add_stand_ins(spec: mujoco.MjSpec, layout: Layout) -> None:
     """Simple shapes for the arms' bodies that have none. `layout` is of the same spec."""
     model, data, bodies = layout.model, layout.scratch, spec.bodies
+    is_bare = [not body.geoms for body in bodies]  # before two arms share a new shape
     for arm in layout.arms:
         grasp = layout.frames[f"{arm.name}_grasp"]
         hand_axes = data.xmat[arm.hand_body].reshape(3, 3)
@@ -61,7 +62,7 @@ def add_stand_ins(spec: mujoco.MjSpec, layout: Layout) -> None:
 
         ends_m = [grasp_m - 0.07 * ahead, *data.xpos[chain[:-1]]]
         for body, end_m in zip(chain, ends_m, strict=True):
-            if not bodies[body].geoms:
+            if is_bare[body]:
                 _add_capsule(bodies[body], data.body(body), end_m, _LINK_RADIUS_M, GREY_RGBA)
                 if model.body_jntnum[body]:
                     axis_m = 1.3 * _LINK_RADIUS_M * model.jnt_axis[model.body_jntadr[body]]
