@@ -10,6 +10,7 @@ from replay.convention_file import write_convention
 from replay.conventions.columns import split_slice
 from replay.conventions.controllers import arm_configs
 from replay.conventions.schema import Convention
+from replay.conventions.unpacking import name_regex
 from replay.episode import Episode, RobosuiteSetup, ServoSetup
 from replay.errors import ReplayError, Unreadable, Unverifiable
 from replay.inputs import Reading
@@ -139,6 +140,9 @@ def _columns(record: Record, convention: Convention, episode: Episode | None) ->
             if own is not None:
                 said = lead * (quantity.kind != "values") + _describe(quantity)
                 lines.setdefault(column, []).append(f"{own.start}:{own.stop} {said}")
+            elif quantity.kind == "intrinsics":
+                regex = name_regex(key, [])
+                meanings |= {name: "intrinsics" for name in record.columns if regex.fullmatch(name)}
             elif lead:
                 meanings[column] = lead + _describe(quantity)
 

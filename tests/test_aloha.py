@@ -224,3 +224,11 @@ def test_an_objects_quaternion_in_another_order_is_caught(data):
     assert first(aloha.write("sound.hdf5", columns, sim=True)).verdict == "reproduced"
     columns[OBJECTS] = columns[OBJECTS][:, [0, 1, 2, 4, 5, 6, 3]]
     assert first(aloha.write("xyzw.hdf5", columns, sim=True)).verdict == "mismatched"
+
+
+def test_degrees_in_the_state_too_are_a_mismatch(data):
+    path = edited(
+        real(data, CUBE), lambda c: c.update({n: FAULTS["degrees"](v) for n, v in c.items()})
+    )
+    result = first(path)
+    assert (result.verdict, "its range is" in result.reason) == ("mismatched", True)

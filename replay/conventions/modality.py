@@ -77,6 +77,8 @@ def describe(record: Record) -> Described:
         [_stated_part(record, name, part, default) for name, part in slices.items()]
         for slices, default in ((modality.state, STATE_COLUMNS), (modality.action, ACTION_COLUMNS))
     )
+    for parts in (states, actions):  # the order of a JSON object's keys means nothing
+        parts.sort(key=lambda part: (part.column, part.start))
     return Described(states, actions, cameras)
 
 

@@ -34,6 +34,7 @@ from replay.sim.servo.tools import commanded_pose_findings, pose_channels
 
 _HANDOVER_M = 0.2  # between two grasps, at which one can touch what the other holds
 _SETTLING_ROWS = 5
+_FAR_BEYOND_RAD = 1.0
 _HELD_OPEN = 0.15  # of its travel, by which a gripper stays wider than commanded
 _SAME_ROBOT_M, _SAME_ROBOT_RAD = 0.002, 0.002
 
@@ -178,6 +179,7 @@ class ServoReplayer(Replayer):
     ) -> list[Finding]:
         log, events = self.log, self.unseen_events(replayed)
         found = [contradiction(duplicate, "the other observations") for duplicate in log.duplicates]
+        found += [finding for arm in log.measured_arms for finding in self._out_of_range(arm)]
         idle = [arm for arm in log.tools if log.is_idle(arm)]
         unchecked += [f"how {arm} follows its actions: it does not move" for arm in idle]
         if any(event.verb == "may have met" for event in events.values()):
@@ -200,6 +202,21 @@ class ServoReplayer(Replayer):
                         "the motion itself: the poses are the targets' own, to rounding"
                     )
         return [finding for finding in found if finding is not None]
+
+    def _out_of_range(self, arm: str) -> Iterator[Finding]:
+        """No step can be taken from such a state, so no step would show it."""
+        model, joints = self.simulator.layout.model, self.simulator.layout.joint_groups[arm]
+        logged_rad, (low, high) = (
+            self.log.measurements[Channel("joint_rad", arm)],
+            model.jnt_range[joints].T,
+        )
+        beyond_rad = np.maximum(low - logged_rad, logged_rad - high) * model.jnt_limited[joints]
+        for row, index in np.argwhere(beyond_rad > _FAR_BEYOND_RAD)[:1]:
+            yield Finding(
+                int(row),
+                f"The log cannot be this robot's: at step {row}, {model.joint(joints[index]).name} is "
+                f"at {logged_rad[row, index]:.3g}, and its range is {low[index]:.3g} to {high[index]:.3g}.",
+            )
 
     def _predicted(self, shift_rows: int) -> tuple[Measurements, Trajectory]:
         log, actions = self.log, self.episode.actions
