@@ -26,6 +26,7 @@ _KINDS = ("eef_position_mm", "eef_rotation_deg")
 _UNEVEN_ROWS = 0.25  # of a row's motion, for the path between two rows, which is not logged
 _MOVING_MM = 1.0  # in a row
 _STALLED_SHARE = 0.75  # as on a wall that is met at 30 degrees or more
+_GRAZING_ROWS = 5
 _GRIPPING = 0.1  # of the gripper's travel
 _AWAY_MM = 50.0  # from the start, before there is anything to meet
 _ARRIVED_SHARE = 0.25  # of the tolerance
@@ -77,6 +78,9 @@ class Tracking:
         )
         is_away = np.linalg.norm(logged_mm - logged_mm[0], axis=1) > _AWAY_MM
         grips = self.opening < np.maximum.accumulate(self.opening * is_away) - _GRIPPING
+        # On a curved path a hand grazes before it stalls.
+        for _ in range(_GRAZING_ROWS):
+            stalls[:-1] |= stalls[1:] & (np.diff(self._errors[tool]) > 0)
         may_touch = self.within_reach & is_away & (stalls | grips)
         return int(may_touch.argmax()) if may_touch.any() else len(may_touch)
 

@@ -212,10 +212,11 @@ class ServoReplayer(Replayer):
         )
         beyond_rad = np.maximum(low - logged_rad, logged_rad - high) * model.jnt_limited[joints]
         for row, index in np.argwhere(beyond_rad > _FAR_BEYOND_RAD)[:1]:
+            name, own = model.joint(joints[index]).name, f"{low[index]:.3g} to {high[index]:.3g}"
             yield Finding(
                 int(row),
-                f"The log cannot be this robot's: at step {row}, {model.joint(joints[index]).name} is "
-                f"at {logged_rad[row, index]:.3g}, and its range is {low[index]:.3g} to {high[index]:.3g}.",
+                f"The log cannot be this robot's: at step {row}, {name} is at "
+                f"{logged_rad[row, index]:.3g}, and its range is {own}.",
             )
 
     def _predicted(self, shift_rows: int) -> tuple[Measurements, Trajectory]:
