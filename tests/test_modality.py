@@ -303,3 +303,22 @@ def test_slots_of_zeros_on_one_side_are_unused(mobile):
 def test_an_unknown_arm_whose_pose_moves_without_its_joints_is_not_passed(mobile):
     frozen = in_both(lambda rows: rows[:, 29:36].fill(0.3))
     assert first(edited(mobile, frozen, robot_type="secret")).verdict == "unverifiable"
+
+
+def test_a_modality_json_is_never_overruled_by_a_preset(data, wide):
+    modality = json.loads((wide / "meta/modality.json").read_text())
+    for side in ("left", "right"):
+        modality["action"][f"{side}_arm_joints"]["absolute"] = False
+
+    def as_deltas(state, action):
+        for own in (slice(0, 7), slice(29, 36)):
+            action[:, own] -= state[:, own]
+
+    assert first(edited(wide, as_deltas, modality=modality)).verdict == "reproduced"
+    assert first(edited(wide, lambda *_: None, modality=modality)).verdict == "mismatched"
+
+    (episode,) = files.read(data / "lerobot/aloha-v3.0")
+    grippers_last = {name: rows[:40, [*faults.JOINTS, 6, 13]] for name, rows in episode.items()}
+    parts = slices(left_arm=6, right_arm=6, left_gripper=1, right_gripper=1)
+    options = {"modality": {"state": parts, "action": parts}, "fps": 50, "robot_type": "aloha"}
+    assert first(files.write("d", [grippers_last], **options)).verdict == "reproduced"

@@ -31,6 +31,9 @@ def lerobot_convention(
     observations, actions = _meanings(described.states), _meanings(described.actions)
     name = changes.preset or _fitting_preset(record, robot, observations, state, environment)
     preset = preset_named(name)
+    if name == _WIDE_LAYOUT and record.attributes.get("modality") is not None:
+        # The preset adds what the file cannot say. The file's own actions may differ from its.
+        preset = preset.model_copy(update={"observations": {}, "actions": {}})
 
     own: dict[str, object] = {"version": 1, "columns": {"actions": action}}
     if name == _ROBOSUITE:
@@ -82,10 +85,12 @@ def _fitting_preset(
         return _ROBOSUITE
     if observations == preset_named(_WIDE_LAYOUT).observations:
         return _WIDE_LAYOUT
-    has_poses = any(quantity.is_pose for quantity in observations.values())
+    is_described = record.attributes.get("modality") is not None or any(
+        quantity.is_pose for quantity in observations.values()
+    )
     known = environment or shipped_robots().get(robot)
     width = as_table(record, state).shape[1] if state in record.columns else None
-    if known and not has_poses and width == known.action_width:
+    if known and not is_described and width == known.action_width:
         return _BY_ROBOT.get(known.name, "lerobot-aloha")
     if environment is None and ("env_args" in record.attributes or _names_robosuite(record)):
         return _ROBOSUITE
