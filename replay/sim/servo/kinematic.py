@@ -183,6 +183,8 @@ class KinematicReplayer(Replayer):
             ("behind", logged[1:], expected[:-1]),
         ):
             shifted = errors_between({channel: poses}, {channel: joints})[channel]
+            if np.isnan(shifted).all():
+                continue
             if np.nanmean(errors) > max(2 * np.nanmean(shifted), tolerance / 10):
                 yield Finding(
                     1, f"The log contradicts itself: {channel} runs a step {lead} its joints."
