@@ -150,8 +150,7 @@ class KinematicReplayer(Replayer):
         expected = log.measure(replayed)
         for channel, logged in log.measurements.items():
             found += self._contradictions(channel, logged, expected[channel])
-        actions = self.episode.actions[: log.rows - 1]
-        commanded = [log.at_rest_on(actions, rows) for rows in (slice(0, -1), slice(1, None))]
+        commanded = log.asked_by(self.episode.actions)
         for arm in self._arms:
             is_judged = self._covered(arm, commanded[0])
             found += commanded_pose_findings(self.episode, arm, commanded, is_judged)

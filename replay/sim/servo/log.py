@@ -64,6 +64,11 @@ class ServoLog(Log):
         qpos[:, base] = self.anchors.qpos[base_rows, base]
         return Kinematics(self._layout, qpos, np.zeros((len(qpos), self._layout.model.nv)))
 
+    def asked_by(self, actions: Floats) -> list[Kinematics]:
+        """Each judged action's joints, on the base as it stood before that action and after it."""
+        actions = actions[: self.rows - 1]
+        return [self.at_rest_on(actions, rows) for rows in (slice(0, -1), slice(1, None))]
+
     def is_idle(self, arm: str) -> bool:
         joints_rad = self.states.value(Quantity(kind="joints", of=arm))
         return bool(np.ptp(joints_rad, axis=0).max() < _IDLE_RAD)

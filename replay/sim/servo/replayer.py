@@ -1,6 +1,6 @@
 """Replaying an episode of joint targets."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
 
 import numpy as np
@@ -37,6 +37,10 @@ _SETTLING_ROWS = 5
 _FAR_BEYOND_RAD = 1.0
 _HELD_OPEN = 0.15  # of its travel, by which a gripper stays wider than commanded
 _SAME_ROBOT_M, _SAME_ROBOT_RAD = 0.002, 0.002
+
+
+def _events_of(trackings: Iterable[Tracking]) -> dict[str, Event]:
+    return {tracking.arm: event for tracking in trackings if (event := tracking.event())}
 
 
 class ServoReplayer(Replayer):
@@ -170,28 +174,29 @@ class ServoReplayer(Replayer):
 
     def unseen_events(self, replayed: Kinematics) -> Mapping[str, Event]:
         if not self.fidelity().has_our_dynamics:
-            return {t.arm: event for t in self._trackings(replayed) if (event := t.event())}
+            return _events_of(self._trackings(replayed))
         reach = self._within_reach()
         return {arm: Event.unlogged(int(r.argmax()), arm) for arm, r in reach.items() if r.any()}
 
     def findings(
         self, replayed: Kinematics, step_errors: Errors | None, unchecked: list[str]
     ) -> list[Finding]:
-        log, events = self.log, self.unseen_events(replayed)
+        log, is_exact = self.log, self.fidelity().has_our_dynamics
+        trackings = [] if is_exact else list(self._trackings(replayed))
+        events = self.unseen_events(replayed) if is_exact else _events_of(trackings)
         found = [contradiction(duplicate, "the other observations") for duplicate in log.duplicates]
         found += [finding for arm in log.measured_arms for finding in self._out_of_range(arm)]
         idle = [arm for arm in log.tools if log.is_idle(arm)]
         unchecked += [f"how {arm} follows its actions: it does not move" for arm in idle]
         if any(event.verb == "may have met" for event in events.values()):
             unchecked.append("small or slow faults of an arm after it may have met such an object")
-        actions = self.episode.actions[: log.rows - 1]
-        commanded = [log.at_rest_on(actions, rows) for rows in (slice(0, -1), slice(1, None))]
+        commanded = log.asked_by(self.episode.actions)
         for arm in self.episode.setup.environment.arms:
             found += commanded_pose_findings(self.episode, arm, commanded, True)
-        if self.fidelity().has_our_dynamics:
+        if is_exact:
             found += self._under_wide_bars(step_errors, events) if step_errors else ()
         else:
-            for tracking in self._trackings(replayed):
+            for tracking in trackings:
                 paths = self._joint_paths(tracking.arm, replayed)
                 found += [*tracking.contradicts(), *tracking.strays(), *paths.findings()]
                 found += tracking.jumps(step_errors) if step_errors else ()
