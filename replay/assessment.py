@@ -22,6 +22,7 @@ class Assessment:
     replayer: Replayer
     trajectory: Trajectory  # in open loop
     run: OpenLoop
+    steps: Steps | None = None
 
 
 def assess(episode: Episode, open_loop_only: bool = False, position: int = 0) -> Assessment:
@@ -84,7 +85,7 @@ def assess(episode: Episode, open_loop_only: bool = False, position: int = 0) ->
         assumed=assumed,
         tolerances=episode.tolerances.model_dump(),
     )
-    return Assessment(result, replayer, trajectory, run)
+    return Assessment(result, replayer, trajectory, run, steps)
 
 
 def _measure(replayer: Replayer, trajectory: Trajectory) -> Measurements:

@@ -36,6 +36,14 @@ class Success(BaseModel):
     replayed: bool | None = None
 
 
+class Drift(BaseModel):
+    """Why a sound episode leaves its log. Only `diagnose` looks into it."""
+
+    message: str
+    nudge_diverges_as_far: bool
+    mujoco_is_likely: bool
+
+
 class EpisodeResult(BaseModel):
     id: str
     position: int
@@ -52,11 +60,18 @@ class EpisodeResult(BaseModel):
     assumed: list[str] = []
     tolerances: dict[str, float] = {}
     video: str | None = None
+    warnings: list[str] = []  # about values that physics is blind to
+    drift: Drift | None = None
 
 
 class Cause(BaseModel):
     kind: str
     message: str
+    episodes: list[str] = []  # those of the report that have it
+    proof: str | None = None
+    runner_up: str | None = None  # the next best explanation, in words
+    tied_with: list[str] = []  # kinds that explain the data as well
+    remedy: str | None = None
 
 
 class Report(BaseModel):
