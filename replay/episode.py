@@ -1,7 +1,7 @@
 """An episode in canonical form: metres, radians, wxyz, `actions[t]` taken at row `t`."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -19,6 +19,21 @@ FLOAT32_PRECISION = 2.0**-23
 
 
 @dataclass(frozen=True)
+class Origin:
+    """Where a signal stands in its record, and how it is stored there."""
+
+    column: str
+    start: int
+    stop: int
+    encoding: str | None = None  # of a rotation
+    scale: float = 1.0
+    lead_rows: int = 0  # by which a stored row is ahead of the signal's
+
+    def part(self, start: int, width: int) -> "Origin":
+        return replace(self, start=self.start + start, stop=self.start + start + width)
+
+
+@dataclass(frozen=True)
 class Signal:
     """A logged column, or a part of one, and what it measures."""
 
@@ -27,6 +42,12 @@ class Signal:
     values: Floats  # (rows, width)
     precision: float = FLOAT32_PRECISION  # relative, of the stored numbers
     was_delta: bool = False
+    origin: Origin | None = None  # none for what is computed from several
+
+    def part(self, own: slice) -> "Signal":
+        values = self.values[:, own]
+        origin = self.origin and self.origin.part(own.start, values.shape[1])
+        return replace(self, values=values, origin=origin)
 
 
 @dataclass(frozen=True)
@@ -56,6 +77,7 @@ class ServoSetup:
     objects: frozenset[str] = frozenset()  # whose start is known; the others leave the scene
     object_starts: Mapping[str, Placement] = field(default_factory=dict)  # where not logged
     arm_distance_m: float | None = None
+    stiffness: float = 1.0  # as a multiple of the environment's
     robot_is_assumed: bool = False  # neither the user nor the file names it
     is_real_robot: bool = False
     pose_frame: str = "world"  # of the tools

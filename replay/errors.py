@@ -12,6 +12,14 @@ class Unreadable(ReplayError):
     """A file or an episode is damaged."""
 
 
+class WrongWidth(Unreadable):
+    """A rotation has too many or too few numbers, so it may be in another encoding."""
+
+    def __init__(self, message: str, column: str, own: slice, encoding: str) -> None:
+        super().__init__(message)
+        self.column, self.own, self.encoding = column, own, encoding
+
+
 class Unverifiable(ReplayError):
     """An episode cannot be judged. The message says what to supply."""
 

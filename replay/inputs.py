@@ -2,20 +2,24 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
+from replay.conventions.corrections import WHERE_MISMATCHED, FromTool
 from replay.conventions.decode import decode_robosuite
 from replay.conventions.lerobot import is_robosuite, lerobot_convention
 from replay.conventions.presets import convention_for, load_convention, refuse_unused
 from replay.conventions.schema import Convention
 from replay.conventions.servo_decode import decode_servo
+from replay.conventions.sheet import Sheet
 from replay.environments.catalog import Environment, find_environment, shipped_robots
 from replay.environments.servo_schema import ServoEnvironment
 from replay.episode import Episode
-from replay.errors import ReplayError, Unreadable
+from replay.errors import ReplayError, Unreadable, Unverifiable, choices_hint
+from replay.poses import Poses
 from replay.readers.base import Record, Source
 from replay.readers.dataset import Entry
 from replay.resolving import Resolved, resolve
@@ -34,6 +38,7 @@ _ROBOSUITE_ONLY = (
 _SERVO_ONLY = (
     "objects",
     "actions",
+    "servo",
     "poses.frame",
     "poses.drive_arms",
     "recorder.arm_distance_m",
@@ -76,7 +81,7 @@ class Reading:
             resolved = Resolved(convention, environment)
             if not is_robosuite(convention, environment):
                 robot = environment if isinstance(environment, ServoEnvironment) else None
-                resolved = resolve(_sample(source) or [record], convention, robot)
+                resolved = resolve(self._sample(source) or [record], convention, robot)
             if convention.poses.rotation_6d and not self.changes.poses.rotation_6d:
                 said = f"rotation_6d holds a matrix's first two {convention.poses.rotation_6d}"
                 assumed = (f"{said}, as in {convention.preset}", *resolved.assumed)
@@ -92,9 +97,59 @@ class Reading:
         for entry in entries:
             if entry.source.has_shared_reading and entry.source.path not in self.by_dataset:
                 with suppress(Exception):  # the episode's own run reports it
-                    self.resolved(entry.source, entry.source.read(entry.index))
+                    self.resolved(entry.source, self.stored(entry).record())
+
+    def stored(self, entry: Entry) -> Sheet:
+        """With the corrections that need no replay to be chosen."""
+        return self._corrected(entry, entry.source.read(entry.index), is_mismatched=False)
+
+    def sheet(self, entry: Entry, record: Record) -> Sheet:
+        """The record with every correction that applies to it."""
+        sheet = self._corrected(entry, record, is_mismatched=False)
+        is_open = any(own.episodes == WHERE_MISMATCHED for own in self.changes.corrections)
+        if is_open and not self._passes(entry, sheet.record()):
+            return self._corrected(entry, record, is_mismatched=True)
+        return sheet
+
+    def _passes(self, entry: Entry, record: Record) -> bool:
+        from replay.assessment import assess  # brings in MuJoCo
+
+        try:
+            return assess(self.decode(entry, record)).result.verdict in ("reproduced", "drifted")
+        except (Unreadable, Unverifiable):
+            return False
+
+    def _corrected(self, entry: Entry, record: Record, is_mismatched: bool) -> Sheet:
+        sheet = Sheet(record, partial(self._tool_poses, entry))
+        full_id = entry.full_id(record.id)
+        for correction in self.changes.corrections:
+            chosen = correction.episodes
+            if isinstance(chosen, str):
+                applies = chosen != WHERE_MISMATCHED or is_mismatched
+            else:
+                applies = full_id in chosen or record.id in chosen
+            if applies:
+                correction.apply(sheet)
+        return sheet
+
+    def _tool_poses(self, entry: Entry, record: Record, frame: str) -> Poses:
+        from replay.sim.families import make_log  # brings in MuJoCo
+
+        states = make_log(self.decode(entry, record)).states
+        if frame not in states.layout.frames:
+            hint = choices_hint(frame, states.layout.frames)
+            raise Unverifiable(f"A correction names the tool '{frame}', which is not known. {hint}")
+        return states.poses(frame)
 
     def episode(self, entry: Entry, record: Record) -> Episode:
+        if not self.changes.corrections:
+            return self.decode(entry, record)
+        sheet = self.sheet(entry, record)
+        episode = self.decode(entry, sheet.record())
+        return replace(episode, assumed=(*sheet.summary(), *episode.assumed))
+
+    def decode(self, entry: Entry, record: Record) -> Episode:
+        """Of a record that needs no correction, or has had it."""
         resolved = self.resolved(entry.source, record)
         convention, environment = resolved.convention, resolved.environment
         episode: Episode
@@ -111,11 +166,16 @@ class Reading:
         assumed = (*resolved.assumed, *episode.assumed)
         return replace(episode, id=entry.full_id(record.id), assumed=assumed)
 
+    def _sample(self, source: Source) -> list[Record]:
+        """The same whichever episodes were selected, so that no verdict depends on that."""
+        records = []
+        # A correction may ask for a tool's pose, and that must not come back here.
+        plain = [own for own in self.changes.corrections if not isinstance(own, FromTool)]
+        reading = self.with_changes(self.changes.model_copy(update={"corrections": tuple(plain)}))
+        for index in np.unique(np.linspace(0, len(source) - 1, _SAMPLE_EPISODES).round()):
+            with suppress(Unreadable, Unverifiable):
+                records.append(reading.stored(Entry(0, source, int(index), "")).record())
+        return records
 
-def _sample(source: Source) -> list[Record]:
-    """The same whichever episodes were selected, so that no verdict depends on that."""
-    records = []
-    for index in np.unique(np.linspace(0, len(source) - 1, _SAMPLE_EPISODES).round()):
-        with suppress(Unreadable):
-            records.append(source.read(int(index)))
-    return records
+    def with_changes(self, changes: Convention) -> "Reading":
+        return Reading(changes, self.environment, self.assets)

@@ -47,7 +47,7 @@ def print_inspection(
             if entry is not None:
                 record = source.read(entry.index)
                 facts |= {"masks": ", ".join(source.mask_names()), "first episode": record.id}
-                resolved = reading.resolved(source, record)
+                resolved = reading.resolved(source, reading.stored(entry).record())
                 convention = resolved.convention
                 facts["convention"] = str(convention.preset)
                 if write_config is not None:

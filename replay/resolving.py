@@ -9,7 +9,8 @@ import numpy as np
 
 from replay.arrays import Floats
 from replay.conventions.flaws import MOST_RADIANS
-from replay.conventions.schema import Convention, PoseRules
+from replay.conventions.rotations import PoseRules
+from replay.conventions.schema import Convention
 from replay.conventions.servo_decode import decode_servo
 from replay.conventions.unpacking import Unpacker
 from replay.environments.catalog import Environment

@@ -10,7 +10,7 @@ from replay.arrays import Floats
 from replay.conventions.columns import common_rows, required
 from replay.conventions.schema import Columns
 from replay.environments.servo_schema import ServoEnvironment
-from replay.episode import Signal
+from replay.episode import Origin, Signal
 from replay.errors import Unreadable, Unverifiable
 from replay.quantity import Quantity
 from replay.readers.base import Record
@@ -36,7 +36,10 @@ def as_target(quantity: Quantity) -> Quantity:
     return quantity.model_copy(update={"kind": AS_TARGET.get(quantity.kind, quantity.kind)})
 
 
-def whole_actions(record: Record, columns: Columns, environment: ServoEnvironment) -> Floats | None:
+def whole_actions(
+    record: Record, columns: Columns, environment: ServoEnvironment
+) -> tuple[Floats, dict[Quantity, Signal]] | None:
+    """And their parts."""
     present = {*record.columns, *record.image_loaders}
     names = (columns.actions,) if columns.actions in present else columns.action_parts
     if not present & set(names):
@@ -47,7 +50,13 @@ def whole_actions(record: Record, columns: Columns, environment: ServoEnvironmen
         raise Unreadable(f"{record.file}: the action's parts have unequal rows: {lengths}.")
     actions = np.hstack(list(parts.values()))
     environment.check_width("The actions are", actions.shape[1], environment.action_width)
-    return actions
+    places = [(name, index) for name, part in parts.items() for index in range(part.shape[1])]
+    commands = {}
+    for quantity, own in action_parts(environment):
+        (column, start), (last_column, last) = places[own][0], places[own][-1]
+        origin = Origin(column, start, last + 1) if column == last_column else None
+        commands[quantity] = Signal(columns.actions, quantity, actions[:, own], origin=origin)
+    return actions, commands
 
 
 def next_targets(

@@ -19,7 +19,7 @@ from replay.conventions.columns import (
 from replay.conventions.recorder import Evidence, find_setup, read_metadata
 from replay.conventions.schema import Columns, Convention
 from replay.conventions.signals import SignalDecoder
-from replay.episode import Episode, Signal
+from replay.episode import Episode, Origin, Signal
 from replay.errors import Unverifiable
 from replay.readers.base import Record
 
@@ -36,17 +36,8 @@ def decode_robosuite(record: Record, convention: Convention, assets: Path | None
     states = as_table(record, columns.states) if columns.states in record.columns else None
     if states is not None:
         states = finite(record, columns.states, states) if states.size else None
-    observations = _group(record, columns.observations, _named(columns))
-    for name in convention.observations:
-        column, own = split_slice(name)
-        if own is not None and column in observations:
-            observations[name] = observations[column][:, own]
-    sliced = {split_slice(name)[0] for name in convention.observations if name in observations}
-    observations = {
-        _LEROBOT_PREFIX.sub("", name) if name not in convention.observations else name: values
-        for name, values in observations.items()
-        if name in convention.observations or name not in sliced
-    }
+    origins = _observation_origins(record, convention)
+    observations = _tables(record, origins)
     constants = [name for name, values in observations.items() if len(values) == 1 < len(actions)]
     observations = {name: v for name, v in observations.items() if name not in constants}
     lengths = {name: len(values) for name, values in observations.items()}
@@ -68,16 +59,15 @@ def decode_robosuite(record: Record, convention: Convention, assets: Path | None
     evidence = Evidence(actions.shape[1], states, observations.keys(), next(iter(packed), None))
     setup = find_setup(record, metadata, evidence, convention, assets, assumed)
     decoder = SignalDecoder(convention, setup)
-    signals, unknown = decoder.decode({name: v[:rows] for name, v in observations.items()})
-    prefix = f"{columns.observations}/" if columns.observations else ""
+    signals, unknown = decoder.decode({name: v[:rows] for name, v in observations.items()}, origins)
     signals = [
-        replace(s, precision=precision_of(record, prefix + s.name.partition("[")[0]))
-        for s in signals
+        replace(s, precision=precision_of(record, s.origin.column)) for s in signals if s.origin
     ]
     signals += _next_signals(record, columns, decoder, signals, rows)
     for signal in signals:
         finite(record, signal.name, signal.values)
 
+    prefix = f"{columns.observations}/" if columns.observations else ""
     image_loaders = {
         name.removeprefix(prefix): loader
         for name, loader in record.image_loaders.items()
@@ -108,13 +98,32 @@ def _named(columns: Columns) -> set[str]:
     return {name for name in columns.model_dump().values() if isinstance(name, str)}
 
 
-def _group(record: Record, group: str, besides: set[str]) -> dict[str, Floats]:
+def _group(record: Record, group: str, besides: set[str]) -> dict[str, Origin]:
     prefix = f"{group}/" if group else ""
     return {
-        name.removeprefix(prefix): as_table(record, name)
+        name.removeprefix(prefix): Origin(name, 0, int(np.prod(record.columns[name].shape[1:])))
         for name in record.columns
         if name.startswith(prefix) and name not in besides and is_numeric(record, name)
     }
+
+
+def _observation_origins(record: Record, convention: Convention) -> dict[str, Origin]:
+    named = convention.observations
+    origins = _group(record, convention.columns.observations, _named(convention.columns))
+    for name in named:
+        column, own = split_slice(name)
+        if own is not None and column in origins:
+            origins[name] = origins[column].part(own.start, own.stop - own.start)
+    sliced = {split_slice(name)[0] for name in named if name in origins}
+    return {
+        name if name in named else _LEROBOT_PREFIX.sub("", name): origin
+        for name, origin in origins.items()
+        if name in named or name not in sliced
+    }
+
+
+def _tables(record: Record, origins: dict[str, Origin]) -> dict[str, Floats]:
+    return {name: as_table(record, o.column)[:, o.start : o.stop] for name, o in origins.items()}
 
 
 def _next_signals(
@@ -126,7 +135,9 @@ def _next_signals(
     """
     if not columns.next_observations:
         return []
-    following = _group(record, columns.next_observations, set())
+    group = _group(record, columns.next_observations, set())
+    origins = {name: replace(origin, lead_rows=1) for name, origin in group.items()}
+    following = _tables(record, origins)
     if following:
         common_rows(record, {name: len(v) for name, v in following.items()}, rows - 1)
     first_rows = {signal.name: signal.values[:1] for signal in signals}
@@ -138,7 +149,7 @@ def _next_signals(
             precision=precisions[signal.name],
             values=np.concatenate([first_rows[signal.name], signal.values[: rows - 1]]),
         )
-        for signal in decoder.decode(following)[0]
+        for signal in decoder.decode(following, origins)[0]
         if signal.name in first_rows and first_rows[signal.name].shape[1] == signal.values.shape[1]
     ]
 

@@ -34,13 +34,15 @@ def preset_named(name: str) -> Convention:
 
 
 def overlay(base: Convention, changes: Convention) -> Convention:
-    merged = base.model_dump(exclude_unset=True)
-    for key, change in changes.model_dump(exclude_unset=True).items():
+    merged = base.model_dump(exclude_unset=True, exclude={"corrections"})
+    for key, change in changes.model_dump(exclude_unset=True, exclude={"corrections"}).items():
         if isinstance(change, dict):
             # The changes come first, because the first observation pattern that fits wins.
             change = change | {k: v for k, v in merged.get(key, {}).items() if k not in change}
         merged[key] = change
-    return Convention.model_validate(merged)
+    return Convention.model_validate(
+        merged | {"corrections": base.corrections + changes.corrections}
+    )
 
 
 def load_convention(name_or_file: str | Path | None) -> Convention:

@@ -1,9 +1,11 @@
 """The schema that presets and users' convention files share."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import NonNegativeFloat, PositiveFloat, field_validator
+from pydantic import BeforeValidator, NonNegativeFloat, PositiveFloat, field_validator
 
+from replay.conventions.corrections import AnyCorrection, parse_correction
+from replay.conventions.rotations import PoseRules
 from replay.environments.schema import EraName
 from replay.environments.servo_schema import Placement
 from replay.quantity import Quantity
@@ -66,13 +68,8 @@ class Controller(Table):
     uncouple_pos_ori: bool | None = None
 
 
-class PoseRules(Table):
-    """What no file says of its tools' poses. The logged joints decide what is left out."""
-
-    frame: Literal["world", "base", "lift"] | None = None
-    rotation_6d: Literal["rows", "columns"] | None = None
-    euler_axes: Literal["fixed", "moving"] | None = None
-    drive_arms: bool = False  # even where the actions hold joints too
+class ServoChanges(Table):
+    stiffness: PositiveFloat = 1.0  # of the arms' servos, as a multiple of the environment's
 
 
 class Convention(Table):
@@ -80,11 +77,13 @@ class Convention(Table):
     preset: str | None = None  # what this file changes; by default the one that fits the dataset
     columns: Columns = Columns()
     observations: dict[str, Quantity] = {}
-    actions: dict[
-        str, Quantity
-    ] = {}  # the parts, where `columns.actions` is not the action as it is
+    # The parts, where `columns.actions` is not the action as it is.
+    actions: dict[str, Quantity] = {}
     poses: PoseRules = PoseRules()
     recorder: Recorder = Recorder()
     controller: Controller = Controller()
+    servo: ServoChanges = ServoChanges()
     tolerances: Tolerances = Tolerances()
     objects: dict[str, Placement] = {}  # where those that are not logged start
+    # Made in order, before anything else is read.
+    corrections: tuple[Annotated[AnyCorrection, BeforeValidator(parse_correction)], ...] = ()

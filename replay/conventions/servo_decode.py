@@ -42,11 +42,7 @@ def decode_servo(
     if commands:
         actions = acting.assembled(commands, logged, environment, assumed)
     elif whole is not None:
-        actions = whole
-        commands = {
-            q: Signal(columns.actions, q, whole[:, own])
-            for q, own in acting.action_parts(environment)
-        }
+        actions, commands = whole
     elif not environment.has_dynamics:
         raise Unverifiable(
             "No column is known to hold the actions. Name their parts under [actions] in a "
@@ -92,6 +88,7 @@ def decode_servo(
         objects=frozenset({*placed, *convention.objects}),
         object_starts={name: at for name, at in convention.objects.items() if name not in placed},
         arm_distance_m=convention.recorder.arm_distance_m,
+        stiffness=convention.servo.stiffness,
         robot_is_assumed=not is_chosen and not is_simulated,
         is_real_robot=is_simulated is not None and not is_simulated,
         pose_frame=convention.poses.frame or "world",

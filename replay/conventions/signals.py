@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cache
 
 from replay.arrays import Floats
 from replay.conventions import rotations
 from replay.conventions.schema import Convention
-from replay.episode import RobosuiteSetup, Signal
-from replay.errors import Unreadable
+from replay.episode import Origin, RobosuiteSetup, Signal
+from replay.errors import Unreadable, WrongWidth
 from replay.quantity import Quantity
 
 _PLACEHOLDERS = {"arm": r"robot\d+(?:_right|_left)?", "object": r".+?"}
@@ -33,36 +34,45 @@ class SignalDecoder:
     def meaning(self, name: str) -> Quantity | None:
         return self._exact.get(name) or meaning_by_pattern(name, self._patterns)
 
-    def decode(self, observations: Mapping[str, Floats]) -> tuple[list[Signal], list[str]]:
+    def decode(
+        self, observations: Mapping[str, Floats], origins: Mapping[str, Origin]
+    ) -> tuple[list[Signal], list[str]]:
         """The signals, those with a column of their own first, and the names not understood."""
         signals, unknown = [], []
-        for label, name, values in sorted(self._parts(observations), key=lambda p: p[0] != p[1]):
+        parts = self._parts(observations, origins)
+        for label, name, values, origin in sorted(parts, key=lambda part: part[0] != part[1]):
             quantity = self.meaning(name)
             if quantity is None or quantity.of_next_row or quantity.is_delta:
                 unknown.append(label)
                 continue
-            encoding = quantity.encoding or self._columns.quaternion_order
+            stated = quantity.encoding or self._columns.quaternion_order
+            encoding = rotations.full_name(stated, self._rules)
             widths = {"position": 3, "rotation": rotations.width_of(encoding)}
             width = widths.get(quantity.kind, values.shape[1])
             if width != values.shape[1]:
-                raise Unreadable(
-                    f"'{label}' is {values.shape[1]} wide; a {quantity.kind} is {width}."
-                )
-            values = quantity.scale * values
+                cause = f"'{label}' is {values.shape[1]} wide; a {quantity.kind} is {width}."
+                if quantity.kind == "position":
+                    raise Unreadable(cause)
+                raise WrongWidth(cause, origin.column, slice(origin.start, origin.stop), encoding)
+            values, origin = quantity.scale * values, replace(origin, scale=quantity.scale)
             if quantity.kind == "rotation":
-                values = rotations.to_wxyz(values, encoding, self._rules)[0]
-            signals.append(Signal(label, quantity.decoded(), values))
+                values = rotations.decode(values, encoding)
+                origin = replace(origin, encoding=encoding)
+            signals.append(Signal(label, quantity.decoded(), values, origin=origin))
         return signals, unknown
 
-    def _parts(self, observations: Mapping[str, Floats]) -> Iterator[tuple[str, str, Floats]]:
+    def _parts(
+        self, observations: Mapping[str, Floats], origins: Mapping[str, Origin]
+    ) -> Iterator[tuple[str, str, Floats, Origin]]:
         for column, values in observations.items():
             widths = self._packed_widths(column, observations)
             if sum(widths.values()) != values.shape[1]:
-                yield column, column, values
+                yield column, column, values, origins[column]
                 continue
             start = 0
             for name, width in widths.items():
-                yield f"{column}[{name}]", name, values[:, start : start + width]
+                origin = origins[column].part(start, width)
+                yield f"{column}[{name}]", name, values[:, start : start + width], origin
                 start += width
 
     def _packed_widths(self, column: str, observations: Mapping[str, Floats]) -> dict[str, int]:

@@ -13,8 +13,8 @@ from replay.conventions import rotations
 from replay.conventions.columns import as_table, finite, precision_of, split_slice
 from replay.conventions.schema import Convention
 from replay.environments.servo_schema import ServoEnvironment
-from replay.episode import Signal
-from replay.errors import Unreadable
+from replay.episode import Origin, Signal
+from replay.errors import Unreadable, WrongWidth
 from replay.quantity import Quantity
 from replay.readers.base import Record
 
@@ -102,28 +102,42 @@ class Unpacker:
                 )
                 quantity = template.filled(match.groupdict())
                 precision = max(precision_of(self._record, column), _last_decimal(values))
-                yield Signal(name, quantity, values, precision)
+                start = own.start if own else 0
+                origin = Origin(column, start, start + values.shape[1])
+                yield Signal(name, quantity, values, precision, origin=origin)
 
-    def _part(self, whole: Signal, kind: str, values: Floats, of: str = "", name: str = "") -> None:
+    def _part(self, whole: Signal, kind: str, own: slice, of: str = "", name: str = "") -> None:
         quantity = whole.quantity.model_copy(update={"kind": kind, "of": of or whole.quantity.of})
-        self._unpack(replace(whole, name=name or whole.name, quantity=quantity, values=values))
+        self._unpack(replace(whole.part(own), name=name or whole.name, quantity=quantity))
 
     def _unpack(self, signal: Signal) -> None:
         quantity, values, environment = signal.quantity, signal.values, self._environment
-        encoding = quantity.encoding or self._convention.columns.quaternion_order
-        turn = rotations.width_of(encoding)
+        stated = quantity.encoding or self._convention.columns.quaternion_order
+        encoding = rotations.full_name(stated, self._convention.poses)
+        turn, origin = rotations.width_of(encoding), signal.origin
+        assert origin is not None
         widths = (_WIDTHS | {"rotation": (turn,), "pose": (3 + turn,)}).get(quantity.kind)
         if widths and values.shape[1] not in widths:
-            raise Unreadable(
+            cause = (
                 f"{self._record.file}: '{signal.name}' is {values.shape[1]} wide; a "
                 f"{quantity.kind} is {widths[-1]}."
             )
+            if quantity.kind not in ("pose", "rotation"):
+                raise Unreadable(cause)
+            own = slice(origin.start + 3 * (quantity.kind == "pose"), origin.stop)
+            raise WrongWidth(cause, origin.column, own, encoding)
         if quantity.kind == "pose":  # a scale is for its position
-            self._part(signal, "position", values[:, :3])
+            self._part(signal, "position", slice(0, 3))
             unscaled = replace(signal, quantity=quantity.model_copy(update={"scale": 1.0}))
-            self._part(unscaled, "rotation", values[:, 3:])
+            self._part(unscaled, "rotation", slice(3, None))
             return
-        signal = replace(signal, quantity=quantity.decoded(), values=quantity.scale * values)
+        origin = replace(
+            origin,
+            scale=origin.scale * quantity.scale,
+            encoding=encoding if quantity.kind == "rotation" else None,
+        )
+        values = quantity.scale * values
+        signal = replace(signal, quantity=quantity.decoded(), values=values, origin=origin)
         if quantity.kind == "rotation":
             self._rotation(signal, encoding)
         elif quantity.kind in ("camera_to_world_gl", "world_to_camera_cv", "camera_matrix"):
@@ -138,9 +152,10 @@ class Unpacker:
             self._for_robot(signal, environment)
 
     def _rotation(self, signal: Signal, encoding: str) -> None:
-        wxyz, misfits = rotations.to_wxyz(signal.values, encoding, self._convention.poses)
+        plain = encoding.removesuffix("_rows").removesuffix("_columns")
+        wxyz, misfits = rotations.to_wxyz(signal.values, encoding)
         for row in np.flatnonzero(misfits > _ROTATION_WITHIN)[:1]:
-            reason = f"'{signal.name}' is no {encoding} at step {row}."
+            reason = f"'{signal.name}' is no {plain} at step {row}."
             self.flaws.append(Finding(int(row), f"The log contradicts itself: {reason}"))
         self.signals.append(replace(signal, values=wxyz))
 
@@ -149,10 +164,11 @@ class Unpacker:
         if width != environment.action_width:
             environment.check_width(f"'{signal.name}' is", width, environment.arms_width)
         for arm, columns in environment.action_slices().items():
-            parts = np.split(signal.values[:, columns], [len(environment.arms[arm].joints)], axis=1)
-            for kind, part in zip(_ARM_PARTS[signal.quantity.kind], parts, strict=True):
-                if part.shape[1]:
-                    self._part(signal, kind, part, arm)
+            split = columns.start + len(environment.arms[arm].joints)
+            parts = slice(columns.start, split), slice(split, columns.stop)
+            for kind, own in zip(_ARM_PARTS[signal.quantity.kind], parts, strict=True):
+                if own.start < own.stop:
+                    self._part(signal, kind, own, arm)
 
     def _for_robot(self, signal: Signal, environment: ServoEnvironment) -> None:
         """Slots for joints that the robot lacks have to be zero."""
@@ -168,7 +184,7 @@ class Unpacker:
             subject = f"'{signal.name}', for {quantity.of}, is"
             environment.check_width(subject, values.shape[1], count)
         if values.shape[1]:
-            self.signals.append(replace(signal, values=values))
+            self.signals.append(signal.part(slice(0, values.shape[1])))
 
     def _objects(self, signal: Signal, environment: ServoEnvironment) -> None:
         count, rest = divmod(signal.values.shape[1], 7)
@@ -176,13 +192,14 @@ class Unpacker:
         if rest or len(tasks) != 1:
             self.unchecked.append(f"{signal.name}: its width fits no task of the environment")
             return
-        for name, pose in zip(tasks[0].objects, np.split(signal.values, count, 1), strict=True):
-            self._part(signal, "pose", pose, name, f"{signal.name}[{name}]")
+        for index, name in enumerate(tasks[0].objects):
+            own = slice(7 * index, 7 * index + 7)
+            self._part(signal, "pose", own, name, f"{signal.name}[{name}]")
 
     def _pose(self, signal: Signal, position_m: Floats, wxyz: Floats) -> None:
-        self._part(signal, "position", position_m)
-        rotation = signal.quantity.model_copy(update={"kind": "rotation"})
-        self.signals.append(replace(signal, quantity=rotation, values=wxyz))
+        for kind, values in (("position", position_m), ("rotation", wxyz)):
+            quantity = signal.quantity.model_copy(update={"kind": kind})
+            self.signals.append(replace(signal, quantity=quantity, values=values, origin=None))
 
     def _camera(self, signal: Signal) -> None:
         """As the pose of an OpenGL camera in the world."""

@@ -10,15 +10,20 @@ from replay.environments.schema import RobosuiteEnvironment
 from replay.environments.servo_schema import ServoEnvironment
 from replay.episode import Episode, RobosuiteSetup, Setup
 from replay.sim.base import Simulator
+from replay.sim.log import Log
 from replay.sim.replayer import Replayer
 from replay.sim.robosuite import free_play as robosuite_play
+from replay.sim.robosuite.build import build_simulator
+from replay.sim.robosuite.log import RobosuiteLog
 from replay.sim.robosuite.replayer import make_robosuite_replayer
 from replay.sim.robosuite.scene import VISUAL_GROUP, load_spec
 from replay.sim.robosuite.stock_scene import scene_xml
 from replay.sim.servo import free_play as servo_play
 from replay.sim.servo.kinematic import KinematicReplayer
+from replay.sim.servo.log import ServoLog
 from replay.sim.servo.replayer import ServoReplayer
 from replay.sim.servo.scene import build_scene
+from replay.sim.servo.simulator import ServoSimulator
 from replay.sim.specs import compile_spec
 
 
@@ -36,6 +41,13 @@ class FreePlay(NamedTuple):
     setup: Setup
     simulator: Simulator
     reset: Callable[[Any, Any, np.random.Generator], None]  # takes the two above
+
+
+def make_log(episode: Episode[Any]) -> Log:
+    """Without a look at the actions."""
+    if isinstance(episode.setup, RobosuiteSetup):
+        return RobosuiteLog(episode, build_simulator(episode.setup)[0])
+    return ServoLog(episode, ServoSimulator(episode.setup))
 
 
 def make_replayer(episode: Episode[Any]) -> Replayer:

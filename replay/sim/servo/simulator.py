@@ -94,6 +94,9 @@ class ServoSimulator(BoundSimulator):
         self._map_actions()
 
         actuators = np.array([self._actuator(joint) for joint in self.joints], np.int64)
+        arms = actuators[np.isin(self.joints, layout.arm_joints)]
+        model.actuator_gainprm[arms, 0] *= setup.stiffness
+        model.actuator_biasprm[arms, 1] *= setup.stiffness
         kp, gears = model.actuator_gainprm[actuators, 0], model.actuator_gear[actuators, 0]
         kv = model.dof_damping[layout.dofs_of(self.joints)] / gears**2
         kv -= model.actuator_biasprm[actuators, 2]
