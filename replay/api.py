@@ -1,14 +1,12 @@
 """The public functions."""
 
 from collections.abc import Iterator
-from importlib.metadata import version
 from pathlib import Path
 from typing import get_args
 
 from rich.console import Console
 from rich.progress import track
 
-from replay import __version__
 from replay.environments.servo_schema import ServoEnvironment
 from replay.episode import Episode
 from replay.errors import ReplayError, choices_hint
@@ -16,8 +14,9 @@ from replay.files import check_writable
 from replay.fitting.model import check_unused, save_environment
 from replay.inputs import AnyPath, Reading
 from replay.readers.dataset import Dataset
+from replay.report.junit import write_junit
 from replay.report.model import REPORT_FILE, Report, write_report
-from replay.runner import Job, Videos, run_all
+from replay.runner import Job, Videos, build_report, run_all
 
 
 def read_episodes(
@@ -47,12 +46,14 @@ def verify(
     open_loop_only: bool = False,
     progress: bool = False,
     save_env: AnyPath | None = None,
+    junit: AnyPath | None = None,
 ) -> Report:
     """Replay the episodes under `path` and judge each, as `replay verify` does.
 
-    With `out`, the report goes to `out/report.json` and videos to `out/videos`. Without it no
-    report is written, and videos go to `videos`. A damaged episode is reported, not raised;
-    `ReplayError` is for wrong options and for a path that holds no dataset.
+    With `out`, `report.json`, `report.html`, `keep.txt` and `videos` go into that folder. Without
+    it no report is written, and videos go to `videos`. `junit` names a file for JUnit XML. A
+    damaged episode is reported, not raised; `ReplayError` is for wrong options and for a path
+    that holds no dataset.
     """
     if videos not in get_args(Videos):
         raise ReplayError(f"videos cannot be '{videos}'. {choices_hint(videos, get_args(Videos))}")
@@ -63,6 +64,8 @@ def verify(
     entries = dataset.select(episodes)
     if out is not None:
         check_writable(Path(out))
+    if junit is not None:
+        _check_junit(Path(junit), dataset)
     if save_env is not None:
         check_unused(Path(save_env))
     reading.prepare(entries)
@@ -77,21 +80,20 @@ def verify(
 
     notes = [note for source in dataset.sources for note in source.notes] + saved
     notes += [outcome.note for outcome in done if outcome.note]
-    used = [outcome.result.tolerances for outcome in done if outcome.result.tolerances]
-    is_shared = used and all(own == used[0] for own in used)
-    report = Report(
-        path=str(path),
-        versions={
-            "replay-harness": __version__,
-            **{name: version(name) for name in ("mujoco", "robosuite")},
-        },
-        tolerances=used[0] if is_shared else reading.changes.tolerances.model_dump(),
-        episodes=[outcome.result for outcome in done],
-        notes=list(dict.fromkeys(notes)) if entries else [f"{path} holds no episodes."],
-    )
+    report = build_report(path, reading, [outcome.result for outcome in done], notes)
     if out is not None:
         write_report(report, Path(out) / REPORT_FILE)
+    if junit is not None:
+        write_junit(report, Path(junit))
     return report
+
+
+def _check_junit(file: Path, dataset: Dataset) -> None:
+    check_writable(file.parent)
+    if file.is_dir():
+        raise ReplayError(f"Cannot write JUnit XML to {file}: it is a folder. Name a file.")
+    if file.exists() and any(file.samefile(source.path) for source in dataset.sources):
+        raise ReplayError(f"Cannot write JUnit XML to {file}: it is the dataset.")
 
 
 def _save_fit(reading: Reading, folder: Path) -> str:

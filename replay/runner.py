@@ -1,19 +1,24 @@
 """Verifying many episodes, so that one's failure costs only that one."""
 
 import multiprocessing
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from replay import __version__
 from replay.episode import Episode
 from replay.errors import ReplayError, Unreadable, Unverifiable
-from replay.inputs import Reading
+from replay.inputs import AnyPath, Reading
 from replay.readers.dataset import Entry
-from replay.report.model import EpisodeResult
+from replay.report.model import EpisodeResult, Report
 from replay.startup import import_mujoco_without_opengl
+
+if TYPE_CHECKING:
+    from replay.assessment import Assessment
 
 Videos = Literal["none", "failed", "all"]
 
@@ -26,11 +31,12 @@ class Outcome(NamedTuple):
 @dataclass(frozen=True)
 class Job:
     reading: Reading
-    open_loop_only: bool
-    videos: Videos
-    video_dir: Path
+    open_loop_only: bool = False
+    videos: Videos = "none"
+    video_dir: Path = Path("videos")
 
-    def run(self, entry: Entry) -> Outcome:
+    def assess(self, entry: Entry) -> tuple[EpisodeResult, "Assessment | None"]:
+        """There is no assessment of an episode that could not be replayed."""
         from replay.assessment import assess  # brings in MuJoCo
 
         episode = None
@@ -38,14 +44,18 @@ class Job:
             episode = self.reading.episode(entry, entry.source.read(entry.index))
             assessment = assess(episode, self.open_loop_only, entry.position)
         except (Unreadable, Unverifiable) as error:
-            return _failure(entry, episode, str(error), isinstance(error, Unreadable))
+            return _failure(entry, episode, str(error), isinstance(error, Unreadable)), None
         except ReplayError:
             raise
         except Exception as error:
             reason = f"{entry.source.path} holds something unforeseen: {error!r}."
-            return _failure(entry, episode, reason, is_damaged=True)
+            return _failure(entry, episode, reason, is_damaged=True), None
+        return assessment.result, assessment
 
-        result = assessment.result
+    def run(self, entry: Entry) -> Outcome:
+        result, assessment = self.assess(entry)
+        if assessment is None:
+            return Outcome(result)
         if self.videos == "all" or (self.videos == "failed" and result.verdict != "reproduced"):
             from replay.video.divergence import video_name, write_divergence_video
 
@@ -58,7 +68,7 @@ class Job:
         return Outcome(result)
 
 
-def _failure(entry: Entry, episode: Episode | None, reason: str, is_damaged: bool) -> Outcome:
+def _failure(entry: Entry, episode: Episode | None, reason: str, is_damaged: bool) -> EpisodeResult:
     result = EpisodeResult(
         id=entry.full_id(entry.source.label(entry.index).id),
         position=entry.position,
@@ -72,7 +82,24 @@ def _failure(entry: Entry, episode: Episode | None, reason: str, is_damaged: boo
             result.first_divergence, result.reason = min(episode.flaws)
             result.verdict = "mismatched"
             result.unchecked.insert(0, f"the replay: {reason}")
-    return Outcome(result)
+    return result
+
+
+def build_report(
+    path: AnyPath, reading: Reading, results: list[EpisodeResult], notes: Iterable[str] = ()
+) -> Report:
+    used = [result.tolerances for result in results if result.tolerances]
+    is_shared = used and all(own == used[0] for own in used)
+    return Report(
+        path=str(path),
+        versions={
+            "replay-harness": __version__,
+            **{name: version(name) for name in ("mujoco", "robosuite")},
+        },
+        tolerances=used[0] if is_shared else reading.changes.tolerances.model_dump(),
+        episodes=results,
+        notes=list(dict.fromkeys(notes)) if results else [f"{path} holds no episodes."],
+    )
 
 
 def run_all(job: Job, entries: list[Entry], jobs: int) -> Iterator[Outcome]:

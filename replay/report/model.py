@@ -10,8 +10,10 @@ from pydantic import BaseModel, ConfigDict, Field
 from replay.compare.channels import KINDS, Errors
 from replay.compare.verdict import Verdict
 from replay.files import atomic_path
+from replay.report.keep import write_keep_list
 
 REPORT_FILE = "report.json"
+KEEP_FILE = "keep.txt"
 _WORST_FIRST = ("unreadable", "mismatched", "unverifiable", "drifted", "reproduced")
 
 
@@ -63,6 +65,10 @@ class EpisodeResult(BaseModel):
     warnings: list[str] = []  # about values that physics is blind to
     drift: Drift | None = None
 
+    @property
+    def is_sound(self) -> bool:
+        return self.verdict in ("reproduced", "drifted")
+
 
 class Cause(BaseModel):
     kind: str
@@ -108,9 +114,12 @@ def worst_first(episodes: list[EpisodeResult]) -> list[EpisodeResult]:
     return sorted(episodes, key=badness)
 
 
-def write_report(report: Report, file: Path) -> None:
+def write_report(report: Report, file: Path, *, keep_list: bool = True) -> None:
+    """Write `file`, and beside it the ids to keep, unless the report is of a mere sample."""
     with atomic_path(file) as partial:
         partial.write_text(report.model_dump_json(indent=2) + "\n", encoding="utf-8")
+    if keep_list:
+        write_keep_list(report.episodes, file.with_name(KEEP_FILE))
 
 
 def summarise(errors: Errors) -> dict[str, ChannelErrors]:

@@ -1,0 +1,23 @@
+"""`keep.txt`: the ids of the sound episodes, one a line."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from replay.files import atomic_path
+from replay.report.text import printable
+
+if TYPE_CHECKING:
+    from replay.report.model import EpisodeResult
+
+# Scripts match these ids, so only what would break a line or steer a terminal is spelled out.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+
+
+def write_keep_list(episodes: list["EpisodeResult"], file: Path) -> None:
+    # An id that two episodes share must not let the bad one through.
+    dropped = {episode.id for episode in episodes if not episode.is_sound}
+    kept = dict.fromkeys(episode.id for episode in episodes if episode.id not in dropped)
+    lines = (_CONTROLS.sub(lambda found: printable(found[0]), name) + "\n" for name in kept)
+    with atomic_path(file) as partial:
+        partial.write_text("".join(lines), encoding="utf-8")
