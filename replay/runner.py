@@ -14,7 +14,9 @@ from replay.episode import Episode
 from replay.errors import ReplayError, Unreadable, Unverifiable
 from replay.inputs import AnyPath, Reading
 from replay.readers.dataset import Entry
+from replay.report.curves import Curves
 from replay.report.model import EpisodeResult, Report
+from replay.report.task_text import task_text
 from replay.startup import import_mujoco_without_opengl
 
 if TYPE_CHECKING:
@@ -39,18 +41,24 @@ class Job:
         """There is no assessment of an episode that could not be replayed."""
         from replay.assessment import assess  # brings in MuJoCo
 
-        episode = None
+        episode = assessment = task = None
         try:
-            episode = self.reading.episode(entry, entry.source.read(entry.index))
+            record = entry.source.read(entry.index)
+            task = task_text(record.attributes)
+            episode = self.reading.episode(entry, record)
             assessment = assess(episode, self.open_loop_only, entry.position)
         except (Unreadable, Unverifiable) as error:
-            return _failure(entry, episode, str(error), isinstance(error, Unreadable)), None
+            result = _failure(entry, episode, str(error), isinstance(error, Unreadable))
         except ReplayError:
             raise
         except Exception as error:
             reason = f"{entry.source.path} holds something unforeseen: {error!r}."
-            return _failure(entry, episode, reason, is_damaged=True), None
-        return assessment.result, assessment
+            result = _failure(entry, episode, reason, is_damaged=True)
+        else:
+            result, steps = assessment.result, assessment.steps
+            result.curves = Curves.of(assessment.run.errors, steps.errors if steps else {})
+        result.task = task
+        return result, assessment
 
     def run(self, entry: Entry) -> Outcome:
         result, assessment = self.assess(entry)

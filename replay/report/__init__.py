@@ -1,1 +1,1 @@
-"""The results, as `report.json` and on the terminal."""
+"""The results, as `report.json`, as a page, as lists for scripts and CI, and on the terminal."""

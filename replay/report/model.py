@@ -5,14 +5,18 @@ from pathlib import Path
 from typing import Literal, get_args
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf
+from pydantic.json_schema import SkipJsonSchema
 
 from replay.compare.channels import KINDS, Errors
 from replay.compare.verdict import Verdict
 from replay.files import atomic_path
+from replay.report.curves import Curves
 from replay.report.keep import write_keep_list
+from replay.report.page import write_page
 
 REPORT_FILE = "report.json"
+PAGE_FILE = "report.html"
 KEEP_FILE = "keep.txt"
 _WORST_FIRST = ("unreadable", "mismatched", "unverifiable", "drifted", "reproduced")
 
@@ -64,6 +68,11 @@ class EpisodeResult(BaseModel):
     video: str | None = None
     warnings: list[str] = []  # about values that physics is blind to
     drift: Drift | None = None
+    task: str | None = None  # in the dataset's words
+    # For the page only: they are not stored.
+    curves: SkipJsonSchema[InstanceOf[Curves]] = Field(
+        default_factory=Curves, exclude=True, repr=False
+    )
 
     @property
     def is_sound(self) -> bool:
@@ -115,11 +124,12 @@ def worst_first(episodes: list[EpisodeResult]) -> list[EpisodeResult]:
 
 
 def write_report(report: Report, file: Path, *, keep_list: bool = True) -> None:
-    """Write `file`, and beside it the ids to keep, unless the report is of a mere sample."""
+    """Write `file`, and beside it the page and the ids to keep, which a sample cannot give."""
     with atomic_path(file) as partial:
         partial.write_text(report.model_dump_json(indent=2) + "\n", encoding="utf-8")
     if keep_list:
         write_keep_list(report.episodes, file.with_name(KEEP_FILE))
+    write_page(report, worst_first(report.episodes), file.with_name(PAGE_FILE))
 
 
 def summarise(errors: Errors) -> dict[str, ChannelErrors]:

@@ -1,0 +1,51 @@
+"""`report.html`: one file that holds its data, its script and its plotting library."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from replay.errors import ReplayError
+from replay.files import atomic_path, package_dir
+from replay.report.page_data import page_data
+from replay.report.text import printable
+
+if TYPE_CHECKING:
+    from replay.report.model import EpisodeResult, Report
+
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+def write_page(report: "Report", worst_first: list["EpisodeResult"], file: Path) -> None:
+    import jinja2  # here, since every worker imports this module and writes no page
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["printable"] = printable
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    data = page_data(report, worst_first, file.parent)
+    has_curves = any("curves" in episode for episode in data["episodes"])
+    page = environment.get_template("page.html").stream(
+        report=report,
+        data=data,
+        style=_read(_TEMPLATES / "page.css"),
+        scripts=[_read(_TEMPLATES / name) for name in ("data.js", "episode.js", "table.js")],
+        plotly=_plotly_script() if has_curves else None,
+    )
+    with atomic_path(file) as partial, partial.open("w", encoding="utf-8") as opened:
+        opened.writelines(page)
+
+
+def _read(file: Path) -> str:
+    return file.read_text(encoding="utf-8")
+
+
+def _plotly_script() -> str:
+    """Read as a file: the Python half of Plotly is not needed, and takes time to import."""
+    folder = package_dir("plotly")
+    if folder is None or not (script := folder / "package_data/plotly.min.js").is_file():
+        raise ReplayError("report.html needs the package plotly. Run `pip install plotly`.")
+    return _read(script)

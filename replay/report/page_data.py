@@ -1,0 +1,143 @@
+"""The episodes, as the page's script reads them."""
+
+import math
+import os
+from base64 import b64encode
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from replay.compare.channels import Channel
+from replay.report.curves import Curves
+from replay.report.text import printable
+from replay.tolerances import Tolerances
+
+if TYPE_CHECKING:
+    from replay.report.model import ChannelErrors, EpisodeResult, Report
+
+# Curves are most of a large page, so only the worst episodes keep all their points.
+_DETAILED_EPISODES = 500
+_COARSE_POINTS = 32
+_MOST_CURVE_BYTES = 12_000_000
+
+_TITLES = {
+    "eef_position_mm": "Tool position",
+    "eef_rotation_deg": "Tool rotation",
+    "camera_position_mm": "Tool position, by the wrist camera",
+    "camera_rotation_deg": "Tool rotation, by the wrist camera",
+    "joint_rad": "Arm joints",
+    "gripper_mm": "Gripper",
+    "lift_mm": "Lift height",
+    "base_speed_mm_s": "Base speed",
+    "base_turn_deg_s": "Base turning",
+    "object_position_mm": "Object position",
+    "object_rotation_deg": "Object rotation",
+    "object_joint_mm": "Sliding joints of objects",
+    "object_joint_deg": "Hinges of objects",
+    "derived_position_mm": "Relative positions",
+    "derived_rotation_deg": "Relative rotations",
+}
+
+
+class _Shared:
+    """Most notes and settings are the same in every episode, and are stored once."""
+
+    def __init__(self) -> None:
+        self.indices: dict[Any, int] = {}
+
+    def index(self, value: Any) -> int:
+        return self.indices.setdefault(value, len(self.indices))
+
+    def texts(self, texts: Iterable[str]) -> int:
+        return self.index(tuple(map(printable, texts)))
+
+
+def page_data(report: "Report", worst_first: list["EpisodeResult"], folder: Path) -> dict[str, Any]:
+    causes: dict[str, list[int]] = {}
+    for index, cause in enumerate(report.causes):
+        for name in dict.fromkeys(cause.episodes):
+            causes.setdefault(name, []).append(index)
+    shared = _Shared()
+    episodes = [
+        _episode(episode, shared)
+        | {
+            "causes": causes.get(episode.id),
+            "video": episode.video and _link(Path(episode.video), folder),
+            "curves": _packed(curves, shared),
+        }
+        for episode, curves in zip(worst_first, _within_budget(worst_first), strict=True)
+    ]
+    kinds = {kind for episode in worst_first for kind in (*episode.open_loop, *episode.one_step)}
+    return {
+        "episodes": [{k: v for k, v in own.items() if v is not None} for own in episodes],
+        "shared": list(shared.indices),
+        "causes": [[printable(cause.kind), printable(cause.message)] for cause in report.causes],
+        "kinds": [
+            [kind, _TITLES.get(kind, kind), Channel(kind, "").unit]
+            for kind in dict.fromkeys([*_TITLES, *sorted(kinds)])
+        ],
+    }
+
+
+def _episode(episode: "EpisodeResult", shared: _Shared) -> dict[str, Any]:
+    contact, success = episode.contact, episode.success
+    tolerances = Tolerances().model_copy(update=episode.tolerances) if episode.tolerances else None
+    return {
+        "id": printable(episode.id),
+        "position": episode.position,
+        "steps": episode.steps or None,
+        "verdict": episode.verdict,
+        "reason": printable(episode.reason),
+        "task": episode.task and printable(" ".join(episode.task.split())),
+        "divergence": episode.first_divergence,
+        "contact": contact and [contact.step, *map(printable, contact.between)],
+        "success": [success.logged, success.replayed],
+        "drift": episode.drift and printable(episode.drift.message),
+        "warnings": shared.texts(episode.warnings),
+        "assumed": shared.texts(episode.assumed),
+        "unchecked": shared.texts(episode.unchecked),
+        "tolerances": shared.index(
+            tuple(tolerances.by_channel_kind().items() if tolerances else ())
+        ),
+        "openLoop": _spreads(episode.open_loop, shared),
+        "oneStep": _spreads(episode.one_step, shared),
+    }
+
+
+def _spreads(by_kind: dict[str, "ChannelErrors"], shared: _Shared) -> list[list[float | None]]:
+    """For each kind of channel: its name and worst part, its median and its maximum."""
+    rows: list[list[float | None]] = []
+    for kind, errors in by_kind.items():
+        worst = max(((own.max, part) for part, own in errors.parts.items()), default=(0, ""))[1]
+        rows.append([shared.texts([kind, worst]), _rounded(errors.median), _rounded(errors.max)])
+    return rows
+
+
+def _rounded(value: float) -> float | None:
+    return float(f"{value:.3g}") if math.isfinite(value) else None
+
+
+def _within_budget(worst_first: list["EpisodeResult"]) -> Iterator[Curves]:
+    used_bytes = 0
+    for rank, episode in enumerate(worst_first):
+        curves = episode.curves
+        if rank >= _DETAILED_EPISODES:
+            curves = curves.thinned(_COARSE_POINTS)
+        used_bytes += curves.values.nbytes
+        yield curves if used_bytes <= _MOST_CURVE_BYTES else Curves()
+
+
+def _packed(curves: Curves, shared: _Shared) -> list[int | str] | None:
+    if not curves.values.size:
+        return None
+    kinds = shared.index((curves.open_loop, curves.one_step))
+    return [kinds, curves.rows, curves.stride_rows, b64encode(curves.values.tobytes()).decode()]
+
+
+def _link(file: Path, folder: Path) -> str:
+    """Relative, so that the page and its videos can be moved together."""
+    try:
+        return quote(os.fsencode(Path(os.path.relpath(file, folder)).as_posix()))
+    except ValueError:  # on another drive
+        return file.absolute().as_uri()

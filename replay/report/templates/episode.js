@@ -1,0 +1,183 @@
+// One episode: its facts, video, curves and notes.
+
+const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
+const MEASURES = [
+  { key: "openLoop", name: "Open loop", line: { color: colour("blue"), width: 2.5 } },
+  { key: "oneStep", name: "One step", line: { color: colour("orange"), width: 1.5 } },
+];
+
+function showEpisode(episode) {
+  byId("episode").hidden = !episode;
+  byId("video").replaceChildren();
+  if (!episode) return;
+  const heading = document.querySelector("#episode h2");
+  heading.replaceChildren(element("bdi", {}, episode.id), " ", verdictLabel(episode.verdict));
+  showFacts(episode);
+  showVideo(episode);
+  showErrors(episode);
+  showLists(episode);
+}
+
+function showFacts(episode) {
+  const said = (isSolved) => (isSolved == null ? "unknown" : isSolved ? "yes" : "no");
+  const [logged, replayed] = episode.success;
+  const [step, ...between] = episode.contact ?? [];
+  const facts = [
+    ["Reason", episode.reason],
+    ...(episode.causes ?? []).map((index) => ["Cause", data.causes[index][1]]),
+    ["Why it drifts", episode.drift],
+    ...data.shared[episode.warnings].map((warning) => ["Warning", warning]),
+    ["Task", episode.task],
+    ["Length", episode.steps && `${count(episode.steps)} step${episode.steps > 1 ? "s" : ""}`],
+    ["First divergence", episode.divergence == null ? null : `step ${episode.divergence}`],
+    ["Contact before it", episode.contact && `step ${step}: ${between.join(" and ")}`],
+    [
+      "Task solved",
+      (logged ?? replayed) == null
+        ? null
+        : `in the log: ${said(logged)}; in the replay: ${said(replayed)}`,
+    ],
+    [
+      "Video",
+      episode.video || !episode.openLoop.length
+        ? null
+        : `None was drawn. To draw it, verify with --videos all --episodes ${episode.position}`,
+    ],
+  ];
+  const pair = ([label, text]) => (text ? [element("dt", {}, label), element("dd", {}, text)] : []);
+  byId("facts").replaceChildren(...facts.flatMap(pair));
+}
+
+function showVideo({ video }) {
+  byId("video").hidden = !video;
+  if (!video) return;
+  const link = element("a", { href: video }, video.split("/").pop());
+  const caption = element("figcaption", {}, link);
+  const player = video.endsWith(".gif")
+    ? element("img", { src: video, alt: "The replay" })
+    : element("video", { src: video, controls: true, muted: true, preload: "metadata" });
+  player.onerror = () => {
+    player.remove();
+    caption.append(` cannot be played. It should be at ${video}, relative to this page.`);
+  };
+  byId("video").append(player, caption);
+}
+
+function showLists(episode) {
+  const list = (title, explanation, notes) =>
+    element(
+      "div",
+      { hidden: !notes.length },
+      element("h3", {}, title),
+      element("p", { className: "quiet" }, explanation),
+      element("ul", {}, ...notes.map((note) => element("li", {}, note))),
+    );
+  byId("lists").replaceChildren(
+    list("Assumed", "The dataset does not state these.", data.shared[episode.assumed]),
+    list("Not checked", "The verdict says nothing about these.", data.shared[episode.unchecked]),
+  );
+}
+
+function showErrors(episode) {
+  const curves = unpackCurves(episode);
+  const tolerances = new Map(data.shared[episode.tolerances]);
+  const kinds = data.kinds.filter(([kind]) => MEASURES.some((m) => spread(episode[m.key], kind)));
+  byId("errors").hidden = !kinds.length;
+  byId("legend").hidden = byId("scale").hidden = !curves;
+  const hideKey = (name, isHidden) =>
+    (document.querySelector(`#legend .${name}`).parentNode.hidden = isHidden);
+  hideKey("one-step", !episode.oneStep.length);
+  hideKey("divergence", episode.divergence == null);
+  byId("resolution").textContent = resolution(episode, curves);
+
+  document.querySelectorAll(".plot").forEach((plot) => Plotly.purge(plot));
+  const figures = kinds.map(([kind, title, unit]) =>
+    element("figure", {}, caption(episode, kind, title, unit, tolerances.get(kind))),
+  );
+  byId("charts").replaceChildren(...figures);
+  if (!curves) return;
+  kinds.forEach(([kind, , unit], index) => {
+    const plot = figures[index].appendChild(element("div", { className: "plot" }));
+    plot.dataset.kind = kind;
+    draw(plot, curves, kind, unit, tolerances.get(kind), episode.divergence);
+  });
+}
+
+function resolution(episode, curves) {
+  if (!curves) {
+    return `This page holds no curves for this episode. To get them, verify with --episodes ${episode.position}`;
+  }
+  const zoom = "Drag to zoom, double-click to go back.";
+  if (curves.strideRows === 1) return zoom;
+  return `${zoom} Each point is the largest error of ${curves.strideRows} steps.`;
+}
+
+function caption(episode, kind, title, unit, tolerance) {
+  const [whole] = MEASURES.map(({ key }) => spread(episode[key], kind)).filter(Boolean);
+  const held = tolerance ? `tolerance ${tolerance} ${unit}` : "no tolerance";
+  const lines = MEASURES.flatMap(({ key, name }) => {
+    const own = spread(episode[key], kind);
+    const text = own && `${name}: median ${amount(own.median)}, largest ${amount(own.max)} ${unit}`;
+    return own ? [element("small", {}, text)] : [];
+  });
+  const about = element("span", { className: "quiet" }, ` ${whole.part} · ${held}`);
+  return element("figcaption", {}, element("b", {}, title), about, ...lines);
+}
+
+// Plotly reads markup in its labels, so it is given no text from the dataset.
+function draw(plot, curves, kind, unit, tolerance, divergence) {
+  const { rows, strideRows } = curves;
+  const isLogarithmic = byId("logarithmic").checked;
+  const traces = MEASURES.filter(({ key }) => curves[key].has(kind)).map(({ key, name, line }) => {
+    // A point that stands for several rows is drawn across them, from its first to its last.
+    const points = curves[key].get(kind).flatMap((error, index) => {
+      const first = index * strideRows;
+      const ends = new Set([first, Math.min(first + strideRows, rows) - 1]);
+      return [...ends].map((row) => ({ row, error }));
+    });
+    const floor = isLogarithmic ? SMALLEST_ERROR : 0;
+    return {
+      name,
+      line,
+      mode: "lines",
+      x: points.map(({ row }) => row),
+      y: points.map(({ error }) => (error == null ? null : Math.max(error, floor))),
+      text: points.map(({ error }) => amount(error).replace("<", "&lt;")),
+      hovertemplate: `%{text} ${unit}`,
+    };
+  });
+
+  const top = Math.max(tolerance ?? 0, 10 * SMALLEST_ERROR, ...traces.flatMap((t) => t.y));
+  const shapes = [];
+  if (tolerance) {
+    const line = { color: colour("quiet"), width: 1.5, dash: "dash" };
+    shapes.push({ type: "line", xref: "paper", x0: 0, x1: 1, y0: tolerance, y1: tolerance, line });
+  }
+  if (divergence != null) {
+    const line = { color: colour("ink"), width: 1.5, dash: "dot" };
+    shapes.push({ type: "line", yref: "paper", y0: 0, y1: 1, x0: divergence, x1: divergence, line });
+  }
+  const axis = { gridcolor: colour("wash"), zeroline: false };
+  const layout = {
+    shapes,
+    showlegend: false,
+    hovermode: "x unified",
+    font: { family: "system-ui, sans-serif", size: 11, color: colour("quiet") },
+    margin: { l: 66, r: 8, t: 6, b: 36 },
+    xaxis: { ...axis, title: { text: "step", standoff: 4 }, range: [0, rows - 1] },
+    yaxis: {
+      ...axis,
+      title: { text: unit, standoff: 4 },
+      ...(isLogarithmic ? decades(top) : { range: [-0.02 * top, 1.08 * top] }),
+    },
+  };
+  Plotly.newPlot(plot, traces, layout, { displayModeBar: false, responsive: true, doubleClick: "reset" });
+}
+
+function decades(top) {
+  const [low, high] = [Math.log10(SMALLEST_ERROR), Math.log10(top)];
+  const powers = Array.from({ length: Math.ceil(high - low) + 1 }, (_, index) => low + index);
+  const tickvals = powers.map((power) => Number(`1e${Math.round(power)}`));
+  const ticktext = tickvals.map((value, index) => (index ? "" : "≤") + value);
+  return { type: "log", range: [low - 0.15, high + 0.3], tickvals, ticktext };
+}

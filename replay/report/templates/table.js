@@ -1,0 +1,181 @@
+// The table: filtering, sorting, paging and choosing. Only one page of rows is ever in the document.
+
+const PAGE_ROWS = 12;
+const error = (key, kind, statistic) => (episode) => spread(episode[key], kind)?.[statistic];
+const causeKinds = (episode) => episode.causes?.map((index) => data.causes[index][0]).join(", ");
+const COLUMNS = [
+  { title: "#", style: "number", value: (e) => e.position },
+  { title: "Episode", style: "name", value: (e) => e.id, cell: episodeLink },
+  { title: "Verdict", value: (e) => e.rank, cell: (e) => verdictLabel(e.verdict) },
+  { title: "Cause", value: causeKinds },
+  { title: "Warnings", style: "number", value: (e) => data.shared[e.warnings].length || null, isError: true },
+  { title: "Diverges", about: "at step", style: "number", value: (e) => e.divergence },
+  ...[
+    ["Tool error", "largest, mm", error("openLoop", "eef_position_mm", "max")],
+    ["Object error", "largest, mm", error("openLoop", "object_position_mm", "max")],
+    ["One-step error", "tool median, mm", error("oneStep", "eef_position_mm", "median")],
+  ].map(([title, about, value]) => {
+    return { title, about, value, style: "number", isError: true, cell: (e) => amount(value(e)) };
+  }),
+  { title: "Task", style: "task", value: (e) => e.task },
+  { title: "Reason", style: "reason", value: (e) => e.reason },
+].filter((column) => episodes.some((episode) => column.value(episode) != null));
+
+const view = {
+  verdicts: new Set(),
+  cause: null,
+  column: COLUMNS.find((column) => column.title === "Verdict"),
+  direction: 1,
+  listed: episodes,
+  first: 0,
+  chosen: null,
+};
+const verdictButtons = [...document.querySelectorAll("[data-verdict]")];
+const causeButtons = [...document.querySelectorAll("[data-cause]")];
+const collator = new Intl.Collator("en", { numeric: true });
+
+function episodeLink(episode) {
+  return element("a", { href: `#${episode.position}` }, episode.id);
+}
+
+function searchText(episode) {
+  const { id, verdict, reason, task, warnings } = episode;
+  const texts = [id, verdict, reason, task, causeKinds(episode), ...data.shared[warnings]];
+  return (episode.searchText ??= texts.join("\n").toLowerCase());
+}
+
+function filtered() {
+  const text = byId("search").value.trim().toLowerCase();
+  return episodes.filter(
+    (episode) =>
+      (!view.verdicts.size || view.verdicts.has(episode.verdict)) &&
+      (view.cause === null || episode.causes?.includes(view.cause)) &&
+      (!text || searchText(episode).includes(text)),
+  );
+}
+
+/** What has no value goes last in either direction, and ties stay worst first. */
+function sorted(list) {
+  const compare = (a, b) => {
+    if (a == null || b == null) return (a == null) - (b == null);
+    return view.direction * (typeof a === "string" ? collator.compare(a, b) : a - b);
+  };
+  const keyed = list.map((episode) => [view.column.value(episode), episode]);
+  return keyed.sort(([a], [b]) => compare(a, b)).map(([, episode]) => episode);
+}
+
+function relist() {
+  view.listed = sorted(filtered());
+  view.first = 0;
+  if (!view.listed.includes(view.chosen)) showEpisode((view.chosen = view.listed[0]));
+  showTable();
+}
+
+function choose(episode) {
+  if (episode !== view.chosen) showEpisode((view.chosen = episode));
+  const index = view.listed.indexOf(episode);
+  view.first = index - (index % PAGE_ROWS);
+  history.replaceState(null, "", `#${episode.position}`);
+  showTable();
+  byId("episode").focus({ preventScroll: true });
+  byId("episode").scrollIntoView();
+}
+
+function row(episode) {
+  const cells = COLUMNS.map(({ style = "", value, cell }) => {
+    const content = (cell ?? value)(episode) ?? "–";
+    const title = ["task", "reason"].includes(style) ? content : "";
+    return element("td", { className: style, title }, content);
+  });
+  const onclick = (event) => {
+    event.preventDefault();
+    choose(episode);
+  };
+  return element("tr", { onclick, ariaCurrent: String(episode === view.chosen) }, ...cells);
+}
+
+function showTable() {
+  const { listed, first } = view;
+  const shown = listed.slice(first, first + PAGE_ROWS);
+  document.querySelector("tbody").replaceChildren(...shown.map(row));
+  document.querySelectorAll("th").forEach((heading, index) => {
+    const order = view.direction > 0 ? "ascending" : "descending";
+    heading.ariaSort = COLUMNS[index] === view.column ? order : null;
+  });
+  const isFiltered = view.verdicts.size || view.cause !== null || byId("search").value;
+  const range = `${count(first + 1)} to ${count(first + shown.length)} of ${count(listed.length)}`;
+  const isWorstFirst = view.column?.title === "Verdict" && view.direction > 0;
+  byId("range").textContent = listed.length
+    ? range + (isFiltered ? " that match" : "") + (isWorstFirst ? ", worst first" : "")
+    : "No episode matches.";
+  byId("clear").hidden = !isFiltered;
+  byId("pager").hidden = listed.length <= PAGE_ROWS;
+  byId("earlier").disabled = first === 0;
+  byId("later").disabled = first + PAGE_ROWS >= listed.length;
+  byId("stepper").hidden = listed.length < 2;
+  byId("before").disabled = view.chosen === listed[0];
+  byId("after").disabled = view.chosen === listed.at(-1);
+  verdictButtons.forEach((b) => (b.ariaPressed = view.verdicts.has(b.dataset.verdict)));
+  causeButtons.forEach((b) => (b.ariaPressed = Number(b.dataset.cause) === view.cause));
+}
+
+function heading(column) {
+  const onclick = () => {
+    view.direction = column === view.column ? -view.direction : column.isError ? -1 : 1;
+    view.column = column;
+    relist();
+  };
+  const label = [element("b", {}, column.title), element("small", {}, column.about ?? "")];
+  const button = element("button", { onclick }, ...label);
+  return element("th", { className: column.style ?? "", scope: "col" }, button);
+}
+
+function clearFilters() {
+  view.verdicts.clear();
+  view.cause = null;
+  byId("search").value = "";
+}
+
+function turnPage(pages) {
+  view.first += pages * PAGE_ROWS;
+  showTable();
+}
+
+function followAddress() {
+  const episode = episodes.find(({ position }) => `#${position}` === location.hash);
+  clearFilters();
+  if (episode) showEpisode((view.chosen = episode));
+  relist();
+  if (episode) choose(episode);
+}
+
+for (const button of verdictButtons) {
+  button.onclick = () => {
+    if (!view.verdicts.delete(button.dataset.verdict)) view.verdicts.add(button.dataset.verdict);
+    relist();
+  };
+}
+for (const button of causeButtons) {
+  button.onclick = () => {
+    const cause = Number(button.dataset.cause);
+    const wasChosen = cause === view.cause;
+    clearFilters();
+    view.cause = wasChosen ? null : cause;
+    relist();
+    byId("episodes").scrollIntoView();
+  };
+}
+byId("search").oninput = relist;
+byId("clear").onclick = () => {
+  clearFilters();
+  relist();
+};
+byId("earlier").onclick = () => turnPage(-1);
+byId("later").onclick = () => turnPage(1);
+byId("before").onclick = () => choose(view.listed[view.listed.indexOf(view.chosen) - 1]);
+byId("after").onclick = () => choose(view.listed[view.listed.indexOf(view.chosen) + 1]);
+byId("logarithmic").onchange = () => showErrors(view.chosen);
+addEventListener("hashchange", followAddress);
+
+document.querySelector("thead tr").append(...COLUMNS.map(heading));
+followAddress();
