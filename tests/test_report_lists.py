@@ -61,6 +61,13 @@ def test_an_id_takes_one_line_and_is_otherwise_unchanged():
     assert kept(report_of(["drifted"] * 2, ids)) == [r"a\nb\u2028c", ids[1]]
 
 
+def test_a_file_name_that_is_not_utf8_is_spelled_out_alike_everywhere():
+    report, spelled = report_of(["drifted"], ["caf\udce9"]), r"caf\udce9"
+    assert kept(report) == [spelled]
+    assert Report.model_validate_json(Path("report.json").read_bytes()).episodes[0].id == spelled
+    assert suite_of(report).find("testcase").get("name") == spelled
+
+
 def test_a_sample_leaves_the_list_of_the_whole_alone():
     kept(report_of(VERDICTS))
     write_report(report_of(["mismatched"]), Path("report.json"), keep_list=False)

@@ -115,7 +115,7 @@ def visit(browser):
 
 
 def names(page):
-    return page.locator("td.name").all_inner_texts()
+    return page.locator("td.name a").all_inner_texts()
 
 
 def sort_by(page, title):
@@ -144,7 +144,8 @@ def test_a_real_fault_is_shown_first_with_its_curves_and_task(data, visit):
     shown = page.inner_text("#episode")
     assert all(t in shown for t in [bad.reason, f"lift it {MARKUP}", *bad.assumed, *bad.unchecked])
     assert page.locator(".plot").count() == len(bad.open_loop)
-    for kind in (TOOL.kind, "object_rotation_deg"):
+    for kind, is_out in [(TOOL.kind, True), ("object_rotation_deg", False)]:
+        assert page.is_visible(f"figure:has([data-kind={kind}]) mark") == is_out
         traces, (tolerance, divergence) = plotted(page, kind)
         for name, errors in [("Open loop", bad.open_loop), ("One step", bad.one_step)]:
             assert max(traces[name]["y"][1:]) == pytest.approx(errors[kind].max, rel=1e-3)
@@ -157,9 +158,9 @@ def test_sorting_filtering_paging_and_opening(visit):
     report.causes = [Cause(kind="scale", message="Too small.", episodes=["demo_3", "demo_13"])]
     page = visit(report)
     assert names(page)[:5] == ["demo_30", "demo_23", "demo_13", "demo_3", "demo_29"]
-    sort_by(page, "Tool error")
+    sort_by(page, "End effector")
     assert names(page)[:2] == ["demo_29", "demo_28"]
-    sort_by(page, "Tool error")
+    sort_by(page, "End effector")
     assert names(page)[:2] == ["demo_0", "demo_1"]  # and not the one that has no error
     sort_by(page, "Episode")
     page.click("#later")
@@ -179,7 +180,7 @@ def test_sorting_filtering_paging_and_opening(visit):
     assert names(page) == ["demo_23"]
     page.fill("#search", "nothing like it")
     assert (names(page), page.is_visible("#episode")) == ([], False)
-    page.get_by_role("button", name="Show its 2 episodes").click()
+    page.get_by_role("button", name="Show the 2 episodes").click()
     assert names(page) == ["demo_3", "demo_13"]
     expect(page.locator("#facts")).to_contain_text("Too small.")
     page.click("#clear")

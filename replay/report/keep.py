@@ -10,8 +10,8 @@ from replay.report.text import printable
 if TYPE_CHECKING:
     from replay.report.model import EpisodeResult
 
-# Scripts match these ids, so only what would break a line or steer a terminal is spelled out.
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+# Scripts match these ids, so only controls, and bytes that are not UTF-8, are spelled out.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 def write_keep_list(episodes: list["EpisodeResult"], file: Path) -> None:

@@ -1,5 +1,7 @@
 """The report: what `report.json` holds and `replay.verify` returns."""
 
+import json
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Literal, get_args
@@ -14,6 +16,7 @@ from replay.files import atomic_path
 from replay.report.curves import Curves
 from replay.report.keep import write_keep_list
 from replay.report.page import write_page
+from replay.report.text import printable
 
 REPORT_FILE = "report.json"
 PAGE_FILE = "report.html"
@@ -126,10 +129,18 @@ def worst_first(episodes: list[EpisodeResult]) -> list[EpisodeResult]:
 def write_report(report: Report, file: Path, *, keep_list: bool = True) -> None:
     """Write `file`, and beside it the page and the ids to keep, which a sample cannot give."""
     with atomic_path(file) as partial:
-        partial.write_text(report.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        partial.write_text(_json(report) + "\n", encoding="utf-8")
     if keep_list:
         write_keep_list(report.episodes, file.with_name(KEEP_FILE))
     write_page(report, worst_first(report.episodes), file.with_name(PAGE_FILE))
+
+
+def _json(report: Report) -> str:
+    try:
+        return report.model_dump_json(indent=2)
+    except ValueError:  # a file name that is not UTF-8 reaches Python with surrogates in it
+        text = json.dumps(report.model_dump(), indent=2, ensure_ascii=False)
+        return re.sub(r"[\ud800-\udfff]", lambda found: "\\" + printable(found[0]), text)
 
 
 def summarise(errors: Errors) -> dict[str, ChannelErrors]:

@@ -22,10 +22,10 @@ _COARSE_POINTS = 32
 _MOST_CURVE_BYTES = 12_000_000
 
 _TITLES = {
-    "eef_position_mm": "Tool position",
-    "eef_rotation_deg": "Tool rotation",
-    "camera_position_mm": "Tool position, by the wrist camera",
-    "camera_rotation_deg": "Tool rotation, by the wrist camera",
+    "eef_position_mm": "End effector position",
+    "eef_rotation_deg": "End effector rotation",
+    "camera_position_mm": "Wrist position, by its camera",
+    "camera_rotation_deg": "Wrist rotation, by its camera",
     "joint_rad": "Arm joints",
     "gripper_mm": "Gripper",
     "lift_mm": "Lift height",
@@ -35,8 +35,8 @@ _TITLES = {
     "object_rotation_deg": "Object rotation",
     "object_joint_mm": "Sliding joints of objects",
     "object_joint_deg": "Hinges of objects",
-    "derived_position_mm": "Relative positions",
-    "derived_rotation_deg": "Relative rotations",
+    "derived_position_mm": "Observed relative positions",
+    "derived_rotation_deg": "Observed relative rotations",
 }
 
 
@@ -106,11 +106,12 @@ def _episode(episode: "EpisodeResult", shared: _Shared) -> dict[str, Any]:
 
 
 def _spreads(by_kind: dict[str, "ChannelErrors"], shared: _Shared) -> list[list[float | None]]:
-    """For each kind of channel: its name and worst part, its median and its maximum."""
+    """For each kind of channel: its name and whose it is, its median and its maximum."""
     rows: list[list[float | None]] = []
     for kind, errors in by_kind.items():
         worst = max(((own.max, part) for part, own in errors.parts.items()), default=(0, ""))[1]
-        rows.append([shared.texts([kind, worst]), _rounded(errors.median), _rounded(errors.max)])
+        whose = worst if len(errors.parts) < 2 else f"worst of {len(errors.parts)}; peak: {worst}"
+        rows.append([shared.texts([kind, whose]), _rounded(errors.median), _rounded(errors.max)])
     return rows
 
 

@@ -20,7 +20,7 @@ function amount(error) {
   return error < SMALLEST_ERROR ? `<${SMALLEST_ERROR}` : String(Number(error.toPrecision(3)));
 }
 
-/** The median, the maximum and the worst part of one kind of channel, if it was compared. */
+/** The median, the maximum and the owner of one kind of channel, if it was compared. */
 function spread(rows, kind) {
   const row = rows.find(([names]) => data.shared[names][0] === kind);
   return row && { part: data.shared[row[0]][1], median: row[1], max: row[2] };

@@ -6,6 +6,9 @@ const MEASURES = [
   { key: "oneStep", name: "One step", line: { color: colour("orange"), width: 1.5 } },
 ];
 
+// Into another folder, or that run would replace this report and its keep.txt.
+const optionsForOne = ({ position }) => `--episodes ${position} --out episode-${position}`;
+
 function showEpisode(episode) {
   byId("episode").hidden = !episode;
   byId("video").replaceChildren();
@@ -41,7 +44,7 @@ function showFacts(episode) {
       "Video",
       episode.video || !episode.openLoop.length
         ? null
-        : `None was drawn. To draw it, verify with --videos all --episodes ${episode.position}`,
+        : `None was drawn. For one, verify with ${optionsForOne(episode)} --videos all`,
     ],
   ];
   const pair = ([label, text]) => (text ? [element("dt", {}, label), element("dd", {}, text)] : []);
@@ -104,9 +107,7 @@ function showErrors(episode) {
 }
 
 function resolution(episode, curves) {
-  if (!curves) {
-    return `This page holds no curves for this episode. To get them, verify with --episodes ${episode.position}`;
-  }
+  if (!curves) return `There are no curves here. For them, verify with ${optionsForOne(episode)}`;
   const zoom = "Drag to zoom, double-click to go back.";
   if (curves.strideRows === 1) return zoom;
   return `${zoom} Each point is the largest error of ${curves.strideRows} steps.`;
@@ -120,8 +121,10 @@ function caption(episode, kind, title, unit, tolerance) {
     const text = own && `${name}: median ${amount(own.median)}, largest ${amount(own.max)} ${unit}`;
     return own ? [element("small", {}, text)] : [];
   });
-  const about = element("span", { className: "quiet" }, ` ${whole.part} · ${held}`);
-  return element("figcaption", {}, element("b", {}, title), about, ...lines);
+  const isOut = spread(episode.openLoop, kind)?.max > tolerance;
+  const flag = isOut ? element("mark", {}, "leaves tolerance") : "";
+  const about = element("small", {}, `${whole.part} · ${held}`);
+  return element("figcaption", {}, element("b", {}, title), " ", flag, about, ...lines);
 }
 
 // Plotly reads markup in its labels, so it is given no text from the dataset.
@@ -167,11 +170,13 @@ function draw(plot, curves, kind, unit, tolerance, divergence) {
     xaxis: { ...axis, title: { text: "step", standoff: 4 }, range: [0, rows - 1] },
     yaxis: {
       ...axis,
+      fixedrange: true,
       title: { text: unit, standoff: 4 },
       ...(isLogarithmic ? decades(top) : { range: [-0.02 * top, 1.08 * top] }),
     },
   };
-  Plotly.newPlot(plot, traces, layout, { displayModeBar: false, responsive: true, doubleClick: "reset" });
+  const config = { displayModeBar: false, responsive: true, doubleClick: "reset", showTips: false };
+  Plotly.newPlot(plot, traces, layout, config);
 }
 
 function decades(top) {

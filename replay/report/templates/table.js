@@ -3,21 +3,21 @@
 const PAGE_ROWS = 12;
 const error = (key, kind, statistic) => (episode) => spread(episode[key], kind)?.[statistic];
 const causeKinds = (episode) => episode.causes?.map((index) => data.causes[index][0]).join(", ");
+const warningCount = (episode) => data.shared[episode.warnings].length || null;
 const COLUMNS = [
   { title: "#", style: "number", value: (e) => e.position },
-  { title: "Episode", style: "name", value: (e) => e.id, cell: episodeLink },
+  { title: "Episode", style: "name", value: (e) => e.id, cell: nameAndTask },
   { title: "Verdict", value: (e) => e.rank, cell: (e) => verdictLabel(e.verdict) },
   { title: "Cause", value: causeKinds },
-  { title: "Warnings", style: "number", value: (e) => data.shared[e.warnings].length || null, isError: true },
+  { title: "Warnings", style: "number", value: warningCount, isError: true },
   { title: "Diverges", about: "at step", style: "number", value: (e) => e.divergence },
   ...[
-    ["Tool error", "largest, mm", error("openLoop", "eef_position_mm", "max")],
-    ["Object error", "largest, mm", error("openLoop", "object_position_mm", "max")],
-    ["One-step error", "tool median, mm", error("oneStep", "eef_position_mm", "median")],
+    ["End effector", "largest error, mm", error("openLoop", "eef_position_mm", "max")],
+    ["Object", "largest error, mm", error("openLoop", "object_position_mm", "max")],
+    ["One step", "median error, mm", error("oneStep", "eef_position_mm", "median")],
   ].map(([title, about, value]) => {
     return { title, about, value, style: "number", isError: true, cell: (e) => amount(value(e)) };
   }),
-  { title: "Task", style: "task", value: (e) => e.task },
   { title: "Reason", style: "reason", value: (e) => e.reason },
 ].filter((column) => episodes.some((episode) => column.value(episode) != null));
 
@@ -34,8 +34,9 @@ const verdictButtons = [...document.querySelectorAll("[data-verdict]")];
 const causeButtons = [...document.querySelectorAll("[data-cause]")];
 const collator = new Intl.Collator("en", { numeric: true });
 
-function episodeLink(episode) {
-  return element("a", { href: `#${episode.position}` }, episode.id);
+function nameAndTask({ id, position, task }) {
+  const link = element("a", { href: `#${position}` }, id);
+  return element("div", {}, link, task ? element("small", { title: task }, task) : "");
 }
 
 function searchText(episode) {
@@ -84,7 +85,7 @@ function choose(episode) {
 function row(episode) {
   const cells = COLUMNS.map(({ style = "", value, cell }) => {
     const content = (cell ?? value)(episode) ?? "–";
-    const title = ["task", "reason"].includes(style) ? content : "";
+    const title = style === "reason" ? content : "";
     return element("td", { className: style, title }, content);
   });
   const onclick = (event) => {
