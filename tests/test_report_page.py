@@ -300,7 +300,7 @@ def test_every_kind_of_channel_has_a_title():
         ({"tasks": ["pick", "place"]}, "pick; place"),
         ({"instruction": "caf\udce9"}, "caf?"),
         ({"task": "a" * 9999}, "a" * 500 + "…"),
-        ({"task": np.arange(3), "lang": " ", "ep_meta": "{", "problem_info": "[1]"}, None),
+        ({"task": np.arange(3), "lang": "|  |", "ep_meta": "{", "problem_info": "[1]"}, None),
     ],
     ids=["json", "list", "not UTF-8", "long", "no text"],
 )

@@ -15,7 +15,8 @@ def task_text(attributes: Mapping[str, Any]) -> str | None:
         for name in _NAMES:
             value = table.get(name)
             parts = value if isinstance(value, list) else [value]
-            if text := "; ".join(part for part in parts if isinstance(part, str)).strip():
+            text = "; ".join(part for part in parts if isinstance(part, str)).strip()
+            if any(map(str.isalpha, text)):  # DROID joins empty instructions into "|  |"
                 # HDF5 hands out bytes that are not UTF-8 as surrogates, which no file can hold.
                 text = text.encode(errors="replace").decode()
                 return text[:_MOST_CHARACTERS] + "…" * (len(text) > _MOST_CHARACTERS)

@@ -167,7 +167,13 @@ function draw(plot, curves, kind, unit, tolerance, divergence) {
     hovermode: "x unified",
     font: { family: "system-ui, sans-serif", size: 11, color: colour("quiet") },
     margin: { l: 66, r: 8, t: 6, b: 36 },
-    xaxis: { ...axis, title: { text: "step", standoff: 4 }, range: [0, rows - 1] },
+    xaxis: {
+      ...axis,
+      title: { text: "step", standoff: 4 },
+      range: [0, rows - 1],
+      spikedash: "solid", // a dotted pointer would pass for the first divergence
+      spikethickness: 1,
+    },
     yaxis: {
       ...axis,
       fixedrange: true,
