@@ -55,7 +55,7 @@ class SkipStart(_Correction):
     rows: PositiveInt
 
     def apply(self, sheet: Sheet) -> None:
-        sheet.lose(self.rows, 0)
+        sheet.lose(sheet.lost_first + self.rows, 0)
 
 
 class Shift(_OfColumns):
@@ -69,7 +69,8 @@ class Shift(_OfColumns):
             values = sheet.read([name])
             rows = np.clip(np.arange(len(values)) + self.steps, 0, len(values) - 1)
             sheet.write([name], values[rows])
-        sheet.lose(max(-self.steps, 0), max(self.steps, 0))
+            sheet.shifts[name] += self.steps
+            sheet.lose(max(-self.steps, -sheet.shifts[name]), max(self.steps, sheet.shifts[name]))
 
 
 class Reorder(_OfColumns):

@@ -1,5 +1,6 @@
 """A record's columns while corrections change them. The record itself stays as it is."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,10 +19,11 @@ ToolPoses = Callable[[Record, str], Poses]
 
 
 class Sheet:
-    def __init__(self, record: Record, tool_poses: ToolPoses) -> None:
+    def __init__(self, record: Record, tool_poses: ToolPoses | None = None) -> None:
         self._record, self._tool_poses = record, tool_poses
         self.changed: dict[str, Floats] = {}
         self.lost_first = self.lost_last = 0  # rows that some column has no value for
+        self.shifts: Counter[str] = Counter()
 
     def _column(self, column: str) -> Floats:
         return self.changed[column] if column in self.changed else required(self._record, column)
@@ -75,6 +77,7 @@ class Sheet:
         return said
 
     def tool_poses(self, frame: str) -> Poses:
+        assert self._tool_poses is not None
         return self._tool_poses(self.record(is_cut=False), frame)
 
     def record(self, is_cut: bool = True) -> Record:

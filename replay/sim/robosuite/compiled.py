@@ -71,6 +71,10 @@ def _osc_config(composite: dict[str, Any], arm: RobosuiteArm) -> OscConfig:
     return validate(OscConfig, config, "The controller config", Unreadable)
 
 
+def _set_gains(arms: Any, kp: Floats, damping_ratio: Floats) -> None:
+    arms["kp"], arms["kd"] = kp, 2 * np.sqrt(kp) * damping_ratio
+
+
 class CompiledSimulator(BoundSimulator):
     name = "compiled"
     layout: RobosuiteLayout
@@ -130,8 +134,7 @@ class CompiledSimulator(BoundSimulator):
             record["input_range"] = (-_ABSOLUTE_ACTION_LIMIT, _ABSOLUTE_ACTION_LIMIT)
         if (np.diff(record["input_range"][:count]) <= 0).any():
             raise Unreadable("The controller's input_max is not above its input_min.")
-        record["kp"] = config.per_axis("kp", 6)
-        record["kd"] = 2 * np.sqrt(record["kp"]) * config.per_axis("damping_ratio", 6)
+        _set_gains(record, config.per_axis("kp", 6), config.per_axis("damping_ratio", 6))
 
         model, data = self.layout.model, self.data
         site = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_SITE, f"{arm.name}_{arm.side}_center")
@@ -153,6 +156,17 @@ class CompiledSimulator(BoundSimulator):
         record["finger_actuators"][:count] = actuators
         record["finger_middle"][:count] = (high + low) / 2
         record["finger_closing_travel"][:count] = (high - low) / 2 * gripper.closing_direction
+
+    def set_gains(self, kp: Floats, damping_ratio: Floats) -> None:
+        _set_gains(self._arms, kp, damping_ratio)
+
+    def take_world_moves(self) -> Any:
+        """From now on an action is metres and radians in the world. Returns the arms as they were."""
+        declared, arms = self._arms.copy(), self._arms
+        arms["is_delta"], arms["is_in_base_frame"] = True, False
+        arms["input_range"] = arms["output_range"] = (-_ABSOLUTE_ACTION_LIMIT, _ABSOLUTE_ACTION_LIMIT)
+        arms["frame_position_m"], arms["frame_to_world"] = 0, np.eye(3)
+        return declared
 
     def _nominal_poses(self, arm: RobosuiteArm) -> list[Floats]:
         names = [self.layout.model.joint(joint).name for joint in arm.joints]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import mujoco
 import numpy as np
 
 from replay.arrays import Flags
@@ -15,6 +16,7 @@ from replay.episode import Episode, RobosuiteSetup
 from replay.errors import Unreadable, Unverifiable
 from replay.sim.base import Trajectory
 from replay.sim.kinematics import Kinematics
+from replay.sim.layout import FreeObject
 from replay.sim.replayer import Replayer
 from replay.sim.robosuite.base import RobosuiteSimulator, known_gripper
 from replay.sim.robosuite.build import build_simulator, with_live_masses
@@ -23,6 +25,14 @@ from replay.sim.robosuite.log import RobosuiteLog
 
 _EXACT_RAD = 1e-7
 _WITHIN_REACH_M = 0.1  # of the tool, for an object whose true size is not known
+
+
+def ignore_parked_objects(model: mujoco.MjModel, parked: list[FreeObject]) -> None:
+    """They tumble through each other far away, and would take a third of the time."""
+    bodies = np.isin(model.body_rootid, [item.body for item in parked])
+    geoms = bodies[model.geom_bodyid]
+    model.geom_contype[geoms] = model.geom_conaffinity[geoms] = 0
+    model.body_contype[bodies] = model.body_conaffinity[bodies] = 0
 
 
 class RobosuiteReplayer(Replayer):
@@ -39,7 +49,7 @@ class RobosuiteReplayer(Replayer):
         self.episode, self.simulator = episode, simulator
         self._check_action_width()
         self.log = RobosuiteLog(episode, simulator)
-        self._ignore_parked_objects()
+        ignore_parked_objects(simulator.layout.model, self.log.parked)
         self.fit = fit_hidden_state(episode, simulator, self.log)
         self.assumed = [*episode.assumed, *notes, *self.log.assumed, *self.fit.assumed]
         self.unchecked = [*episode.unchecked, *self.log.unchecked]
@@ -53,14 +63,6 @@ class RobosuiteReplayer(Replayer):
             if self.episode.setup.controller_is_stated:
                 raise Unreadable(f"{cause}.")
             raise Unverifiable(f"{cause}. Name the recording's controller in a convention file.")
-
-    def _ignore_parked_objects(self) -> None:
-        """They tumble through each other far away, and would take a third of the time."""
-        model = self.simulator.layout.model
-        bodies = np.isin(model.body_rootid, [item.body for item in self.log.parked])
-        geoms = bodies[model.geom_bodyid]
-        model.geom_contype[geoms] = model.geom_conaffinity[geoms] = 0
-        model.body_contype[bodies] = model.body_conaffinity[bodies] = 0
 
     def reset(self) -> None:
         anchors = self.log.anchors

@@ -1,0 +1,109 @@
+"""Replaying the sampled episodes under an explanation."""
+
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+from replay.assessment import Assessment
+from replay.conventions.sheet import Sheet
+from replay.diagnosis.explanation import ACTIONS, Explanation
+from replay.episode import Episode
+from replay.errors import Unreadable
+from replay.inputs import Reading
+from replay.readers.base import Record, Source
+from replay.readers.dataset import Entry
+from replay.report.model import EpisodeResult
+from replay.runner import Job
+
+LONGEST_ROWS = 800
+_OVERHEAD_STEPS = 30  # what an episode costs before its first step: its model, and hidden state
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """An episode, and how it fared under some convention."""
+
+    entry: Entry
+    result: EpisodeResult
+    assessment: Assessment | None
+
+    @property
+    def is_sound(self) -> bool:
+        return self.result.is_sound
+
+
+class _Held:
+    """A source that keeps one episode in memory, cut to a length that bounds the work."""
+
+    def __init__(self, entry: Entry) -> None:
+        self._source, self._index = entry.source, entry.index
+        self._record: Record | None = None
+        self.is_cut = False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._source, name)
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def read(self, index: int) -> Record:
+        if index != self._index:
+            return self._source.read(index)
+        if self._record is None:
+            self._record = self._source.read(index)
+        return self._record
+
+    def cut(self, steps: int) -> None:
+        sheet = Sheet(self.read(self._index))
+        sheet.lose(0, steps - LONGEST_ROWS)
+        self._record, self.is_cut = sheet.record(), True
+
+
+class Bench:
+    def __init__(self, reading: Reading) -> None:
+        self.reading = reading
+        self.steps_spent = 0  # in steps of a verification
+        self._trials: dict[tuple[int, str], Case] = {}
+        self._readings: dict[str, Reading] = {"[]": reading}
+
+    def open(self, entry: Entry) -> Case:
+        """As declared."""
+        return self.trial(self.hold(entry), Explanation())
+
+    def hold(self, entry: Entry) -> Entry:
+        held = _Held(entry)
+        entry = replace(entry, source=cast(Source, held))
+        try:
+            columns = held.read(entry.index).columns
+        except Unreadable:
+            return entry
+        name = next((name for name in ("actions", "action") if name in columns), next(iter(columns), ""))
+        try:
+            if name and (steps := len(columns[name])) > LONGEST_ROWS:
+                held.cut(steps)
+        except Unreadable:
+            pass  # its trial reports it
+        return entry
+
+    def trial(self, entry: Entry, explanation: Explanation) -> Case:
+        reading = self.reading_for(explanation)
+        key = entry.position, repr(reading.changes)
+        if key not in self._trials:
+            result, assessment = Job(reading).assess(entry)
+            if getattr(entry.source, "is_cut", False):
+                result.unchecked.insert(0, f"everything after step {LONGEST_ROWS}")
+            self.steps_spent += _OVERHEAD_STEPS + result.steps * bool(assessment)
+            self._trials[key] = Case(entry, result, assessment)
+        return self._trials[key]
+
+    def reading_for(self, explanation: Explanation) -> Reading:
+        """What was decided for a whole dataset, a fitted robot above all, holds for any actions."""
+        changes = explanation.applied_to(self.reading.changes)
+        deciding = repr([f for f in explanation.faults if f.subject != ACTIONS or f.settings])
+        first = self._readings.setdefault(deciding, self.reading.with_changes(changes))
+        return replace(first, changes=changes)
+
+    def record(self, entry: Entry, explanation: Explanation) -> Record:
+        return self.reading_for(explanation).sheet(entry, entry.source.read(entry.index)).record()
+
+    def episode(self, entry: Entry, explanation: Explanation) -> Episode[Any]:
+        return self.reading_for(explanation).decode(entry, self.record(entry, explanation))

@@ -1,0 +1,1 @@
+"""What the rest of the log implies for each stored column."""

@@ -1,0 +1,127 @@
+"""Faults in robosuite's observations, which the states or the joints give a second time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from replay.compare.consistency import contradiction
+from replay.conventions.corrections import MoveAlong, Rescale, Shift
+from replay.conventions.flaws import MOST_RADIANS
+from replay.diagnosis.evidence.columns import Columns, Implied
+from replay.diagnosis.evidence.specimen import Specimen
+from replay.diagnosis.explanation import Explanation, Fault, best, combined, single
+from replay.diagnosis.matching.lines import Linear
+from replay.diagnosis.matching.view import cells_of, names_of
+from replay.episode import Signal
+from replay.quantity import Quantity
+
+
+def observation_explanations(specimens: Sequence[Specimen]) -> list[Explanation]:
+    if specimens[0].episode.states is not None:
+        return _explain_off(specimens, lambda signal: True)
+    # The joints vouch for the robot's poses. Nothing vouches for an object but its copies.
+    degrees = _joints_in_degrees(specimens[0])
+    specimens = [specimen.after(degrees) for specimen in specimens]
+    robots = _explain_off(specimens, _is_of_robot)[0]
+    specimens = [specimen.after(robots) for specimen in specimens]
+    options = []
+    for objects in (Explanation(), _for_objects(robots, specimens[0]), _by_copies(specimens)):
+        if objects.faults or not options:
+            rest = _explain_off([specimen.after(objects) for specimen in specimens], lambda _: True)
+            options += [degrees + robots + objects + own for own in rest[:2]]
+    return best(options)
+
+
+def _is_of_robot(signal: Signal) -> bool:
+    return signal.quantity.of.startswith("robot") and signal.quantity.reference is None
+
+
+def _joints_in_degrees(specimen: Specimen) -> Explanation:
+    faults = [
+        Fault(
+            "units",
+            f"'{signal.origin.column}'",
+            "in degrees",
+            "converted",
+            (Rescale(columns=names_of(cells_of(signal.origin)), scale=np.pi / 180),),
+        )
+        for signal in specimen.episode.signals
+        if signal.origin and signal.quantity.kind == "joints" and _is_of_robot(signal)
+        if np.abs(signal.values).max() > MOST_RADIANS
+    ]
+    return Explanation(tuple(faults))
+
+
+def _implied(specimens: Sequence[Specimen]) -> Iterator[tuple[Implied, bool]]:
+    """Each signal that has a second source, and whether it disagrees with that."""
+    by_name = [{own.name: own for own in specimen.log.duplicates} for specimen in specimens]
+    for signal in specimens[0].episode.signals:
+        if signal.origin and all(signal.name in duplicates for duplicates in by_name):
+            own = [duplicates[signal.name] for duplicates in by_name]
+            values = [np.where(np.isnan(d.logged), np.nan, d.implied) for d in own]
+            yield Implied(signal, values), any(contradiction(d, "") for d in own)
+
+
+def _explain_off(
+    specimens: Sequence[Specimen], is_wanted: Callable[[Signal], bool]
+) -> list[Explanation]:
+    columns, parts = Columns(specimens), list(_implied(specimens))
+    off = [part for part, is_off in parts if is_off and is_wanted(part.signal)]
+    # What moves most shows a change best, and what rests may then have had the same.
+    off.sort(key=lambda part: -np.nanstd(part.values[0], axis=0).min())
+    turns = [columns.rotations(part) for part in off if part.signal.quantity.kind == "rotation"]
+    others, known = [], list[Linear]()
+    for part in (part for part in off if part.signal.quantity.kind != "rotation"):
+        match = columns.numbers([part], known)
+        known += [match.linear] if match.linear else []
+        others.append(match.explanations)
+        if part.signal.quantity.kind == "position":
+            turn = part.signal.quantity.model_copy(update={"kind": "rotation"})
+            for axes, _ in parts:
+                if axes.signal.quantity == turn and axes.origin.lead_rows == part.origin.lead_rows:
+                    others[-1] = best([*others[-1], columns.along_tool(part, axes)])
+    return combined([*turns, *others])
+
+
+def _objects(specimen: Specimen) -> dict[Quantity, list[Signal]]:
+    signals: dict[Quantity, list[Signal]] = {}
+    for signal in specimen.episode.signals:
+        if signal.quantity.is_pose and not _is_of_robot(signal) and not signal.quantity.reference:
+            signals.setdefault(signal.quantity, []).append(signal)
+    return signals
+
+
+def _for_objects(robots: Explanation, specimen: Specimen) -> Explanation:
+    """What was done to the first tool's pose, done to each object's."""
+    faults = []
+    for quantity, (signal, *_) in _objects(specimen).items():
+        tool = next(
+            (s for s in specimen.episode.signals if _is_of_robot(s) and s.quantity.kind == quantity.kind),
+            None,
+        )
+        if tool is None or tool.origin is None or signal.origin is None:
+            continue
+        for fault in robots.faults:
+            corrections = [
+                own.model_copy(update={"columns": names_of(cells_of(signal.origin))})
+                for own in fault.corrections
+                if getattr(own, "columns", ()) == names_of(cells_of(tool.origin))
+                and not isinstance(own, MoveAlong | Shift)
+            ]
+            if corrections:
+                subject = f"'{signal.origin.column}'"
+                faults.append(replace(fault, subject=subject, corrections=tuple(corrections)))
+    return Explanation(tuple(faults))
+
+
+def _by_copies(specimens: Sequence[Specimen]) -> Explanation:
+    """Each object's first column, by its second."""
+    total, columns = Explanation(), Columns(specimens)
+    objects = [_objects(specimen) for specimen in specimens]
+    for quantity, (signal, *copies) in objects[0].items():
+        if copies and not np.allclose(signal.values, copies[0].values, atol=1e-4):
+            part = Implied(signal, [own[quantity][1].values for own in objects])
+            is_turn = quantity.kind == "rotation"
+            total += (columns.rotations(part) if is_turn else columns.numbers([part]).explanations)[0]
+    return total

@@ -1,0 +1,184 @@
+"""Faults in joint targets, by the targets that the log implies."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from replay import quaternions
+from replay.arrays import Floats
+from replay.conventions.commands import action_parts
+from replay.conventions.corrections import AddState, Shift
+from replay.conventions.rotations import decode
+from replay.diagnosis.evidence.columns import Columns, Implied
+from replay.diagnosis.evidence.inverse_dynamics import solve_run
+from replay.diagnosis.evidence.servo_forms import relative_forms
+from replay.diagnosis.evidence.servo_observations import first_values, is_exact, measured
+from replay.diagnosis.evidence.specimen import Specimen
+from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, best, combined
+from replay.diagnosis.matching.numbers import explain
+from replay.diagnosis.matching.view import ALL_SHIFTS, Gripper, View, cells_of, names_of
+from replay.episode import Signal
+from replay.quantity import Quantity
+from replay.sim.servo.log import ServoLog
+from replay.sim.servo.simulator import ServoSimulator
+
+_SOLVED_STEPS = 150  # in all
+_SOLVED_SHARE = 0.6
+_UNSURE_STEPS = 3  # at each end of a run
+_MOVING_RAD = 0.02
+_SAME = 1e-5
+_FINGER_FLOOR = 1e-3
+_FINGER_RANGE = (0.12, 0.93)  # beyond which a finger may be on its stop
+
+
+def action_explanations(specimens: Sequence[Specimen]) -> list[Explanation]:
+    commands = {q: s for q, s in specimens[0].episode.setup.commands.items() if s.origin}
+    logged = [first_values(specimen) for specimen in specimens]
+    implied = [{q: values[1:] for q, values in own.items()} for own in logged]
+    is_solved = is_exact(specimens[0]) and any(q.kind == "joints" for q in commands)
+    if is_solved:
+        count = _SOLVED_STEPS // len(specimens)
+        implied = [own | _solved(s, count) for own, s in zip(implied, specimens, strict=True)]
+    parts = {
+        quantity: Implied(signal, [own[quantity] for own in implied])
+        for quantity, signal in commands.items()
+        if all(quantity in own and own[quantity].shape[1] == signal.values.shape[1] for own in implied)
+    }
+    columns, options = Columns(specimens, ACTIONS), []
+    joints = [part for q, part in parts.items() if q.kind in ("joints", "gripper", "twist")]
+    shift = 0
+    if joints and _are_off(specimens, joints):
+        match = explain(_joint_view(columns, joints, is_solved))
+        options.append(match.explanations)
+        shift = match.shift
+    positions, turns = ([p for q, p in parts.items() if q.kind == k] for k in ("position", "rotation"))
+    if positions and _are_off(specimens, [*positions, *turns]):
+        poses = columns.poses(positions, turns, [*{0, shift}] if options else ALL_SHIFTS)
+        options.append(best([*poses, *_pose_deltas(columns, [*positions, *turns])]))
+    return [_shifting_whole_columns(own, specimens[0], len(options)) for own in combined(options)]
+
+
+def _are_off(specimens: Sequence[Specimen], parts: Sequence[Implied]) -> bool:
+    for part in parts:
+        for specimen, implied in zip(specimens, part.values, strict=True):
+            asked = specimen.episode.setup.commands[part.signal.quantity].values[: len(implied)]
+            if part.signal.quantity.kind == "rotation":
+                misses = quaternions.angle_between_rad(asked, implied[: len(asked)])
+            else:
+                misses = np.abs(asked - implied[: len(asked)])
+            if np.nanmax(misses, initial=0) > _SAME:
+                return True
+    return False
+
+
+def _states(specimen: Specimen, parts: Sequence[Implied]) -> list[Signal]:
+    signals = {measured(signal.quantity): signal for signal in reversed(specimen.episode.signals)}
+    return [signals[part.signal.quantity] for part in parts]
+
+
+def _joint_view(columns: Columns, parts: Sequence[Implied], is_solved: bool) -> View:
+    specimen = columns.specimens[0]
+    view = columns.view(parts, is_masked=not is_solved)
+    arms, floor, grippers = specimen.episode.setup.environment.arms, view.floor.copy(), {}
+    for block in (block for block in view.blocks if block.kind == "gripper"):
+        fingers = arms[block.owner].fingers if block.owner in arms else {}
+        grippers[block.places[0]] = Gripper(0, 1, travel_m=next(iter(fingers.values()), None))
+        floor[block.places[0]] = _FINGER_FLOOR if is_solved else floor[block.places[0]]
+    view = replace(view, grippers=grippers, floor=floor)
+    states = _states(specimen, parts)
+    if not all(signal.origin and signal.origin.scale == 1 for signal in states):
+        return view
+    cells = [cell for signal in states if signal.origin for cell in cells_of(signal.origin)]
+    state = replace(view, cells=cells, stored=columns.stored(cells))
+    is_delta = np.repeat([p.signal.was_delta for p in parts], [len(b.places) for b in view.blocks])
+    view = replace(view, implied=view.implied - is_delta * state.stored)
+    return replace(view, forms=relative_forms(view, state, bool(is_delta.any())))
+
+
+def _pose_deltas(columns: Columns, parts: Sequence[Implied]) -> list[Explanation]:
+    """Commanded poses that differ from the next row's just by the row's own."""
+    corrections = []
+    for part, state in zip(parts, _states(columns.specimens[0], parts), strict=True):
+        if state.origin is None or state.origin.encoding != part.origin.encoding:
+            return []
+        cells, encoding, implied = cells_of(part.origin), part.origin.encoding, columns.implied(part)
+        rows = np.isfinite(implied + columns.stored(cells)[:, :1]).all(axis=1)
+        stored, start = columns.stored(cells)[rows], columns.stored(cells_of(state.origin))[rows]
+        sign, names = -1 if part.signal.was_delta else 1, (names_of(cells), names_of(cells_of(state.origin)))
+        if encoding is None:
+            misses = np.abs((stored if sign < 0 else stored + start) - implied[rows])
+        else:
+            turn = decode(stored, encoding)
+            goal = turn if sign < 0 else quaternions.multiply(turn, decode(start, encoding))
+            misses = quaternions.angle_between_rad(goal, implied[rows])
+        if np.median(misses) > 0.02:
+            if encoding is None:
+                return []
+            continue
+        corrections.append(
+            AddState(do="subtract_state" if sign < 0 else "add_state", columns=names[0], state=names[1], encoding=encoding)
+        )
+    is_declared = parts[0].signal.was_delta
+    words = "targets, where deltas are declared" if is_declared else "deltas from the state, where targets are declared"
+    cure = "made deltas" if is_declared else "added to the state"
+    return [Explanation((Fault("absolute_vs_delta", ACTIONS, words, cure, tuple(corrections)),))]
+
+
+def _shifting_whole_columns(explanation: Explanation, specimen: Specimen, views: int) -> Explanation:
+    """Where every part that shows it has the same shift, so have those that are never compared."""
+    shifts = [f for f in explanation.faults if isinstance(f.corrections[0], Shift)]
+    others = [fault for fault in explanation.faults if fault.kind != "time_shift"]
+    is_first = all(own.kind != "absolute_vs_delta" for own in others)
+    commands = specimen.episode.setup.commands
+    has_poses = any(quantity.is_pose for quantity in commands)
+    if not shifts or len({fault.words for fault in shifts}) > 1 or not is_first or views < 1 + has_poses:
+        return explanation
+    names = tuple(dict.fromkeys(s.origin.column for s in commands.values() if s.origin))
+    whole = shifts[0].corrections[0].model_copy(update={"columns": names})
+    return replace(explanation, faults=(replace(shifts[0], corrections=(whole,)), *others))
+
+
+def _solved(specimen: Specimen, count: int) -> dict[Quantity, Floats]:
+    """The targets under which our servo follows the log, on one run of steps."""
+    episode = specimen.episode
+    signals = tuple(s for s in episode.signals if "velocit" not in s.quantity.kind)
+    episode, environment = replace(episode, signals=signals), episode.setup.environment
+    simulator = ServoSimulator(episode.setup)
+    log, layout, logged = ServoLog(episode, simulator), simulator.layout, first_values(specimen)
+
+    guess = log.commands[1:].copy()
+    parts = {q: own for q, own in action_parts(environment) if q in logged}
+    for quantity, own in parts.items():
+        guess[:, own] = logged[quantity][1:]
+    joints_rad = log.anchors.qpos[:, layout.qpos_of(layout.arm_joints)]
+    has_moved = np.abs(joints_rad - joints_rad[0]).max(axis=1) > _MOVING_RAD
+    count = min(count, max(int(_SOLVED_SHARE * len(guess)), min(len(guess), 12)))
+    first = int(np.clip(has_moved.argmax() - 10, 0, len(guess) - count))
+    steps = slice(first, first + count)
+    anchors = log.anchors._replace(qpos=log.anchors.qpos[steps], qvel=log.anchors.qvel[steps])
+
+    places, watched = [], []
+    for arm, own in zip(layout.arms, environment.action_slices().values(), strict=True):
+        fingers = arm.fingers[: int(Quantity(kind="gripper", of=arm.name) in logged)]
+        watched.append(layout.qpos_of(np.r_[arm.joints, fingers].astype(int)))
+        places.append(list(range(own.start, own.start + len(watched[-1]))))
+
+    def misses(actions: Floats) -> list[Floats]:
+        simulator.reset(anchors.qpos[0], anchors.qvel[0], guess[max(first - 1, 0)])
+        specimen.bench.steps_spent += count // 5
+        off = simulator.play(actions, anchors).qpos[1:] - log.anchors.qpos[first + 1 :][:count]
+        # A finger's metres count as its share of the travel.
+        return [off[:, own] * np.where(layout.model.jnt_type[np.searchsorted(layout.model.jnt_qposadr, own)] == 2, 25, 1) for own in watched]
+
+    solved = np.full_like(guess, np.nan)
+    solved[steps] = solve_run(misses, places, guess[steps], iterations=6)
+    solved[: first + _UNSURE_STEPS] = solved[first + count - _UNSURE_STEPS :] = np.nan
+    values = {}
+    for quantity, own in parts.items():
+        if quantity.of in environment.arms:
+            values[quantity] = solved[:, own]
+        if quantity.kind == "gripper":
+            is_between = (guess[:, own] > _FINGER_RANGE[0]) & (guess[:, own] < _FINGER_RANGE[1])
+            values[quantity] = np.where(is_between, solved[:, own], np.nan)
+    return values

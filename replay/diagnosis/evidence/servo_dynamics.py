@@ -1,0 +1,75 @@
+"""The rate and the stiffness of servos that we simulate exactly."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from replay.diagnosis.evidence.osc_dynamics import rate_fault
+from replay.diagnosis.evidence.specimen import Specimen
+from replay.diagnosis.explanation import Explanation, Fault
+from replay.diagnosis.matching.lines import rounded
+from replay.episode import ServoSetup
+from replay.sim.servo.log import ServoLog
+from replay.sim.servo.simulator import ServoSimulator
+
+_STEPS = 50
+_CLEARLY_BETTER = 4.0
+_FARTHEST_FACTOR = 6.0
+
+
+def dynamics_explanations(specimen: Specimen) -> Iterator[Explanation]:
+    """Under the specimen's actions, which have to be right already."""
+    setup = specimen.episode.setup
+
+    def misfit(setup: ServoSetup) -> float:
+        episode = replace(specimen.episode, setup=setup)
+        simulator = ServoSimulator(setup)
+        log, layout = ServoLog(episode, simulator), simulator.layout
+        count, own = min(_STEPS, log.rows // 2), layout.qpos_of(layout.arm_joints)
+        simulator.reset(log.anchors.qpos[0], log.anchors.qvel[0], log.commands[0])
+        specimen.bench.steps_spent += count // 2
+        run = simulator.play(episode.actions[:count], log.anchors)
+        misses = np.abs(run.qpos - log.anchors.qpos[: count + 1])[1:, own].max(axis=1)
+        return float(np.exp(np.log(np.nan_to_num(misses, nan=1) + 1e-8).mean()))
+
+    declared = misfit(setup)
+    timestep_s = ServoSimulator(setup).layout.model.opt.timestep
+    by_count: dict[int, float] = {}
+
+    def at_period(factor: float) -> float:
+        count = max(round(factor / setup.rate_hz / timestep_s), 1)
+        if count not in by_count:
+            by_count[count] = misfit(replace(setup, rate_hz=1 / (count * timestep_s)))
+        return by_count[count]
+
+    usual_hz = setup.environment.rate_hz
+    rate_hz, left = usual_hz, misfit(replace(setup, rate_hz=usual_hz))
+    if left > declared / _CLEARLY_BETTER**2:
+        _best_factor(at_period, 0.03)
+        count = min(by_count, key=by_count.__getitem__)
+        if by_count[count] < left:
+            rate_hz, left = rounded(1 / (count * timestep_s), 6), by_count[count]
+    if left < declared / _CLEARLY_BETTER:
+        yield Explanation((rate_fault(rate_hz, setup.rate_hz),), float(np.log(left / declared)))
+
+    if left > declared / _CLEARLY_BETTER**3:
+        factor = _best_factor(lambda factor: misfit(replace(setup, stiffness=setup.stiffness * factor)), 1e-4)
+        stiffness = rounded(setup.stiffness * factor, 4)
+        if (left := misfit(replace(setup, stiffness=stiffness))) < declared / _CLEARLY_BETTER:
+            words = f"The arms' servos are {stiffness:g} times as stiff as those of {setup.environment.name}"
+            settings = {"servo": {"stiffness": stiffness}}
+            fault = Fault("controller_gains", "", words, "with those gains", settings=settings)
+            yield Explanation((fault,), float(np.log(left / declared)))
+
+
+def _best_factor(misfit: Callable[[float], float], within: float) -> float:
+    farthest = np.log(_FARTHEST_FACTOR)
+    found = minimize_scalar(
+        lambda log: misfit(float(np.exp(log))),
+        bounds=(-farthest, farthest),
+        method="bounded",
+        options={"xatol": within, "maxiter": 20},
+    )
+    return float(np.exp(found.x))

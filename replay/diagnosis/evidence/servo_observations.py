@@ -1,0 +1,270 @@
+"""Faults in the logged joints and poses of a recording of joint targets.
+
+Where two columns disagree, either may be the wrong one. So each is taken as the truth in turn, and
+the others are explained by it.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from replay.arrays import Floats
+from replay.compare.channels import errors_between
+from replay.conventions.commands import AS_TARGET, action_parts
+from replay.conventions.corrections import Reencode, Rescale
+from replay.conventions.flaws import MOST_RADIANS
+from replay.diagnosis.evidence.columns import Columns, Implied
+from replay.diagnosis.evidence.servo_forms import accumulated
+from replay.diagnosis.evidence.specimen import Specimen
+from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, best, combined
+from replay.diagnosis.matching.numbers import explain
+from replay.diagnosis.matching.view import ALL_SHIFTS, cells_of, names_of
+from replay.episode import Signal
+from replay.poses import Poses
+from replay.quantity import Quantity
+from replay.sim.inverse import reach
+from replay.sim.kinematics import Kinematics
+from replay.sim.servo.free_play import home_action
+from replay.sim.servo.log import ServoLog
+from replay.sim.servo.simulator import ServoSimulator
+from replay.sim.servo.tools import pose_channels
+
+_MEASURED = {target: kind for kind, target in AS_TARGET.items()}
+_SAME = 1e-4
+_FURTHEST_M = 10.0
+_HELD_STEPS = 150  # before which few episodes have touched anything
+_PLAIN_KINDS = {"units", "axis_sign", "column_order"}
+
+
+def measured(quantity: Quantity) -> Quantity:
+    """A target counts as its joint."""
+    return quantity.model_copy(update={"kind": _MEASURED.get(quantity.kind, quantity.kind)})
+
+
+def logged_parts(specimen: Specimen) -> list[dict[Quantity, Signal]]:
+    """Joints and grippers, by the column or the family of columns that holds them."""
+    arms = "|".join(map(re.escape, specimen.episode.setup.environment.arms))
+    families: dict[str, dict[Quantity, Signal]] = {}
+    for signal in specimen.episode.signals:
+        quantity = measured(signal.quantity)
+        if signal.origin and quantity.kind in ("joints", "gripper") and not quantity.of_next_row:
+            family = re.sub(arms, "", signal.origin.column)
+            families.setdefault(family, {}).setdefault(quantity, signal)
+    return list(families.values())
+
+
+def first_values(specimen: Specimen) -> dict[Quantity, Floats]:
+    return {measured(s.quantity): s.values for s in reversed(specimen.episode.signals)}
+
+
+def is_exact(specimen: Specimen) -> bool:
+    """Whether our own servo can be inverted for it."""
+    environment = specimen.episode.setup.environment
+    if environment.recorded_in != "mujoco" or not environment.has_dynamics:
+        return False
+    kinds = {(s.quantity.kind, s.quantity.of) for s in specimen.episode.signals}
+    return all(("joints", arm) in kinds for arm in environment.arms)
+
+
+def observation_explanations(specimens: Sequence[Specimen]) -> list[Explanation]:
+    plain = _implausible(specimens[0])
+    specimens = [specimen.after(plain) for specimen in specimens]
+    if specimens[0].episode.setup.why_no_model:
+        return [plain, *(plain + own for own in _other_quaternions(specimens[0]))]
+    options = []
+    for root in best([Explanation(), *_roots(specimens)], 5):
+        rest = _dependents([specimen.after(root) for specimen in specimens])
+        options += [plain + replace(root, misfit=0) + own for own in rest[:3]]
+    return best(options)
+
+
+def _implausible(specimen: Specimen) -> Explanation:
+    """Units that no robot's joints or poses can be in, where no model says more."""
+    setup, faults = specimen.episode.setup, []
+    if setup.environment.has_dynamics and not is_exact(specimen):
+        return Explanation()
+    for kind, most, scale, unit in (
+        ("joints", MOST_RADIANS, np.pi / 180, "degrees"),
+        ("position", _FURTHEST_M, 1e-3, "millimetres"),
+    ):
+        for subject, signals in ((None, specimen.episode.signals), (ACTIONS, setup.commands.values())):
+            own = [s for s in signals if s.origin and measured(s.quantity).kind == kind and s.quantity.of != "lift"]
+            if own and max(np.median(np.abs(s.values).max(axis=1)) for s in own) > most:
+                names = names_of(cell for signal in own for cell in cells_of(signal.origin))
+                named = subject or ", ".join(dict.fromkeys(f"'{s.origin.column}'" for s in own))
+                correction = Rescale(columns=names, scale=scale)
+                faults.append(Fault("units", named, f"in {unit}", "converted", (correction,)))
+    # A model tells the units of the actions, and those of all else that is as large.
+    is_modelled = setup.environment.has_dynamics
+    faults = [fault for fault in faults if fault.subject != ACTIONS or not is_modelled]
+    if is_modelled and _starts_near_home(specimen.after(Explanation(tuple(faults)))) is False:
+        return Explanation()
+    return Explanation(tuple(faults))
+
+
+def _starts_near_home(specimen: Specimen) -> bool:
+    """Or at least within the joints' ranges."""
+    log = specimen.log
+    model, layout = log.states.layout.model, log.states.layout
+    joints_rad = log.anchors.qpos[:, layout.qpos_of(layout.arm_joints)]
+    low, high = model.jnt_range[layout.arm_joints].T
+    return bool(((joints_rad > low - 0.1) & (joints_rad < high + 0.1) | (low == high)).all())
+
+
+def _other_quaternions(specimen: Specimen) -> Iterator[Explanation]:
+    faults = []
+    episode = specimen.episode
+    for signal in (*episode.signals, *episode.setup.commands.values()):
+        if signal.origin and signal.origin.encoding in ("wxyz", "xyzw"):
+            declared = signal.origin.encoding
+            other, names = "xyzw" if declared == "wxyz" else "wxyz", names_of(cells_of(signal.origin))
+            words = f"quaternions in {other} order, where quaternions in {declared} order are declared"
+            correction = Reencode(columns=names, stored_as=other, to=declared)
+            subject = f"'{signal.origin.column}'"
+            faults.append(Fault("quaternion_order", subject, words, "reordered", (correction,)))
+    if faults:
+        yield Explanation(tuple(faults))
+
+
+def _roots(specimens: Sequence[Specimen]) -> Iterator[Explanation]:
+    """Corrections of the first column of joints, by each other source."""
+    first, columns = specimens[0], Columns(specimens)
+    if not (families := logged_parts(first)):
+        return
+    sources = []
+    if _poses_are_off(specimens) and first.episode.setup.environment.has_dynamics:
+        sources.append([_solved_from_poses(specimen) for specimen in specimens])
+    others = [[_other_copies(specimen)[how] for specimen in specimens] for how in (0, 1)]
+    sources += [own for own in others if own[0] and _differ(families[0], own[0])]
+    for source in sources:
+        parts = _parts(families[0], source)
+        view = columns.view(parts)
+        yield from explain(replace(view, forms=[accumulated(view, None)])).explanations[:2]
+    if is_exact(first):
+        replayed = _parts(families[0], [_replayed(specimen) for specimen in specimens])
+        yield from explain(replace(columns.view(replayed, is_masked=False), shifts=[0])).explanations[:1]
+        home = _parts(families[0], [_home(specimen) for specimen in specimens])
+        options = explain(replace(columns.view(home, is_masked=False), shifts=[0])).explanations
+        yield from [own for own in options if own.misfit < 1 and {*own.kinds} <= _PLAIN_KINDS][:1]
+
+
+def _parts(family: dict[Quantity, Signal], source: Sequence[dict[Quantity, Floats]]) -> list[Implied]:
+    return [
+        Implied(signal, [own.get(quantity, np.full_like(signal.values, np.nan)) for own in source])
+        for quantity, signal in family.items()
+    ]
+
+
+def _differ(family: dict[Quantity, Signal], values: dict[Quantity, Floats]) -> bool:
+    return any(
+        np.nanmax(np.abs(signal.values - values[quantity][: len(signal.values)]), initial=0) > _SAME
+        for quantity, signal in family.items()
+        if quantity in values
+    )
+
+
+def _other_copies(specimen: Specimen) -> tuple[dict[Quantity, Floats], dict[Quantity, Floats]]:
+    """The later columns of the same joints, and the actions of the rows before."""
+    later = {q: s.values for own in logged_parts(specimen)[:0:-1] for q, s in own.items()}
+    asked = {}
+    if not is_exact(specimen):
+        for quantity, command in specimen.episode.setup.commands.items():
+            if quantity.kind in AS_TARGET:
+                rows = np.pad(command.values, ((1, 0), (0, 0)), constant_values=np.nan)
+                asked[quantity] = rows[: specimen.rows]
+    return later, asked
+
+
+def _home(specimen: Specimen) -> dict[Quantity, Floats]:
+    environment = specimen.episode.setup.environment
+    home = home_action(environment)[None]
+    return {q: home[:, own] for q, own in action_parts(environment) if q.kind == "joints"}
+
+
+def _replayed(specimen: Specimen) -> dict[Quantity, Floats]:
+    """Where the actions lead from the robot's home, or else from rest on the first of them."""
+    episode, simulator = specimen.episode, ServoSimulator(specimen.episode.setup)
+    actions, layout = episode.actions[: min(_HELD_STEPS, specimen.rows // 2)], simulator.layout
+    start, home = actions[0].copy(), home_action(episode.setup.environment)
+    joints = [own for q, own in action_parts(episode.setup.environment) if q.kind == "joints"]
+    if max(np.abs(start - home)[own].max() for own in joints) < 0.1:
+        for own in joints:
+            start[own] = home[own]
+    simulator.reset(simulator.qpos_at(start[None])[0], np.zeros(layout.model.nv), start)
+    run = simulator.play(actions)
+    states = Kinematics(layout, run.qpos, run.qvel)
+    values = {}
+    for arm, spec in zip(layout.arms, episode.setup.environment.arms.values(), strict=True):
+        joints_of_arm = Quantity(kind="joints", of=arm.name)
+        values[joints_of_arm] = states.value(joints_of_arm)
+        for closed, opened in list(spec.fingers.values())[:1]:
+            finger = run.qpos[:, layout.qpos_of(arm.fingers[:1])]
+            values[Quantity(kind="gripper", of=arm.name)] = (finger - closed) / (opened - closed)
+    return values
+
+
+def _solved_from_poses(specimen: Specimen) -> dict[Quantity, Floats]:
+    """Each row from the one before, so that the logged joints choose no more than the first."""
+    log = specimen.log
+    assert isinstance(log, ServoLog)
+    layout, values = log.states.layout, {}
+    home = log.at_rest_on(home_action(specimen.episode.setup.environment)[None], slice(0, 1)).qpos
+    for arm in log.posed_arms:
+        tool, joints = log.tools[arm], layout.joint_groups[arm]
+        own = layout.qpos_of(joints)
+        poses = Poses(*(log.measurements[channel] for channel in pose_channels("eef", arm)))
+        goals, qpos = tool.in_world(poses, log.by_joints), log.by_joints.qpos.copy()
+        first = Kinematics(layout, qpos[:1], qpos[:1]).position_m(tool.frame)
+        if np.linalg.norm(first - goals.position_m[0]) > 0.01 or np.abs(qpos[0, own]).max() > np.pi:
+            qpos[0, own] = home[0, own]
+        for row in range(0, len(qpos), 3):
+            qpos[row, own] = qpos[max(row - 1, 0), own]
+            goal = Poses(*(part[row, None] for part in goals))
+            solved = reach(layout, qpos[row, None], joints, tool.frame, goal, 3 if row else 40)
+            qpos[row : row + 3, own] = solved[0, own]
+        values[Quantity(kind="joints", of=arm)] = reach(layout, qpos, joints, tool.frame, goals)[:, own]
+        # Episodes start with open grippers, which decides where nothing else does.
+        values[Quantity(kind="gripper", of=arm)] = np.ones((1, 1))
+    return values
+
+
+def _poses_are_off(specimens: Sequence[Specimen]) -> bool:
+    for specimen in specimens:
+        log, tolerances = specimen.log, specimen.episode.tolerances.by_channel_kind()
+        assert isinstance(log, ServoLog)
+        errors = errors_between(log.measurements, log.measure(log.by_joints))
+        share = 1e-2 if is_exact(specimen) else 0.7
+        for channel in (c for arm in log.posed_arms for c in pose_channels("eef", arm)):
+            if errors[channel].max() > share * tolerances[channel.kind]:
+                return True
+    return False
+
+
+def _dependents(specimens: Sequence[Specimen]) -> list[Explanation]:
+    """The poses and the other columns of joints, by the first column."""
+    columns, options = Columns(specimens), []
+    firsts = [first_values(specimen) for specimen in specimens]
+    for index, family in enumerate(logged_parts(specimens[0])[1:], 1):
+        if any(_differ(logged_parts(s)[index], own) for s, own in zip(specimens, firsts, strict=True)):
+            view = columns.view(_parts(family, firsts))
+            options.append(explain(replace(view, forms=[accumulated(view, None)])).explanations)
+    if _poses_are_off(specimens):
+        options.append(_poses(specimens))
+    return combined(options)
+
+
+def _poses(specimens: Sequence[Specimen]) -> list[Explanation]:
+    log = specimens[0].log
+    assert isinstance(log, ServoLog)
+    signals = {signal.quantity: signal for signal in reversed(specimens[0].episode.signals)}
+    parts: tuple[list[Implied], list[Implied]] = [], []
+    for arm, index in product(log.posed_arms, (0, 1)):
+        quantity = log.tools[arm].quantities()[index]
+        signal = signals[quantity.model_copy(update={"in_frame": None})]
+        if signal.origin:
+            values = [own.log.by_joints.value(quantity) for own in specimens]  # type: ignore[attr-defined]
+            parts[index].append(Implied(signal, values))
+    return Columns(specimens).poses(*parts, ALL_SHIFTS) if parts[0] else [Explanation()]

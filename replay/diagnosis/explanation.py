@@ -1,0 +1,110 @@
+"""A fault, and a set of them that may explain a mismatch."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import product
+from typing import Any, Literal
+
+from replay.conventions.corrections import AnyCorrection
+from replay.conventions.presets import overlay
+from replay.conventions.schema import Convention
+
+Kind = Literal[
+    "time_shift",
+    "control_rate",
+    "dropped_steps",
+    "absolute_vs_delta",
+    "scale",
+    "normalized",
+    "units",
+    "rotation_encoding",
+    "quaternion_order",
+    "frame",
+    "axis_sign",
+    "column_order",
+    "gripper",
+    "controller_gains",
+    "start_state",
+]
+ACTIONS = "Actions"
+_KEPT = 6
+
+
+@dataclass(frozen=True)
+class Fault:
+    """It reads: "{subject} are {words}. The error falls when they are {cure}."
+
+    Without a subject, `words` is a whole sentence and `cure` a whole clause.
+    """
+
+    kind: Kind
+    subject: str  # ACTIONS, a column's name, or nothing
+    words: str
+    cure: str
+    corrections: tuple[AnyCorrection, ...] = ()
+    settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # tables of a convention
+    price: float = 1.0  # the misfit that it has to remove before it is believed
+    is_certain: bool = True  # else it is dropped if the replay passes without it
+    loss: str | None = None  # what no convention can bring back
+    also_fits: tuple[Kind, ...] = ()  # other names for the very same change
+
+
+@dataclass(frozen=True)
+class Explanation:
+    faults: tuple[Fault, ...] = ()
+    misfit: float = 0.0  # what is left, in the unit of the prices
+
+    @property
+    def cost(self) -> float:
+        """One converter makes the same mistake in many columns, so a kind is paid for once."""
+        prices: dict[Kind, list[float]] = {}
+        for fault in self.faults:
+            prices.setdefault(fault.kind, []).append(fault.price)
+        return self.misfit + sum(max(own) + 0.01 * len(own) for own in prices.values())
+
+    @property
+    def kinds(self) -> list[Kind]:
+        return list(dict.fromkeys(fault.kind for fault in self.faults))
+
+    def __add__(self, later: "Explanation") -> "Explanation":
+        return Explanation(self.faults + later.faults, self.misfit + later.misfit)
+
+    def without(self, kind: Kind) -> "Explanation":
+        return replace(self, faults=tuple(fault for fault in self.faults if fault.kind != kind))
+
+    def as_uncertain(self) -> "Explanation":
+        return replace(self, faults=tuple(replace(f, is_certain=False) for f in self.faults))
+
+    def only_in(self, episodes: str | tuple[str, ...]) -> "Explanation":
+        def narrowed(fault: Fault) -> Fault:
+            own = (c.model_copy(update={"episodes": episodes}) for c in fault.corrections)
+            return replace(fault, corrections=tuple(own))
+
+        return replace(self, faults=tuple(map(narrowed, self.faults)))
+
+    def applied_to(self, convention: Convention) -> Convention:
+        for fault in self.faults:
+            changes = {"version": 1, **fault.settings, "corrections": fault.corrections}
+            convention = overlay(convention, Convention.model_validate(changes))
+        return convention
+
+
+def single(fault: Fault) -> Explanation:
+    return Explanation((fault,))
+
+
+def best(explanations: Iterable[Explanation], count: int = _KEPT) -> list[Explanation]:
+    """The cheapest of each wording."""
+    kept: dict[object, Explanation] = {}
+    for explanation in sorted(explanations, key=lambda own: own.cost):
+        wording = frozenset((fault.kind, fault.subject, fault.cure) for fault in explanation.faults)
+        kept.setdefault(wording, explanation)
+    return list(kept.values())[:count]
+
+
+def combined(independent: Iterable[list[Explanation]]) -> list[Explanation]:
+    """One of each list."""
+    totals = [Explanation()]
+    for options in independent:
+        totals = best(total + option for total, option in product(totals, options))
+    return totals

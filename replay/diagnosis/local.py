@@ -1,0 +1,195 @@
+"""Faults that leave most steps as they should be, or that no convention can undo."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from replay.arrays import Flags, Floats, Ints
+from replay.assessment import Assessment
+from replay.compare.channels import Channel, motion
+from replay.compare.contacts import Touch
+from replay.conventions.corrections import SkipStart
+from replay.diagnosis.explanation import ACTIONS, Fault
+from replay.sim.kinematics import Kinematics
+
+_OTHER_ENGINE_BAR_MM = 2.5
+_START_ROWS = 4
+_WARM_UP_STEPS = 4
+_TRIED_ROWS = 10
+_MOST_SPANNED = 5  # actions between two rows
+_BETTER = 0.6
+_MOSTLY = 0.6
+_MOST_OFF_SHARE = 0.65
+_KEEP = "Leave those episodes out: `replay verify` lists the others in keep.txt"
+
+
+@dataclass(frozen=True)
+class Remainder:
+    """The one-step errors of an episode that is still mismatched."""
+
+    assessment: Assessment
+
+    @cached_property
+    def _tools(self) -> list[Channel]:
+        steps = self.assessment.steps
+        return [c for c in steps.errors if c.kind == "eef_position_mm"] if steps else []
+
+    @cached_property
+    def _over_bars(self) -> Floats:
+        """(channels, rows): each error over its bar, and NaN where contact may explain it."""
+        steps, rows = self.assessment.steps, []
+        assert steps is not None
+        for channel, errors in steps.errors.items():
+            if channel in steps.touch and channel.kind.startswith("eef"):
+                is_free = steps.touch[channel] != Touch.HARD
+                bar = steps.fidelity.bar(channel)
+                bars = np.where(steps.touch[channel] == Touch.FREE, bar.free, bar.contact)
+                rows.append(np.where(is_free | (errors > 3 * bar.rough_contact), errors / bars, np.nan))
+            elif channel.kind == "eef_position_mm":
+                rows.append(errors / _OTHER_ENGINE_BAR_MM)
+        return np.array(rows)
+
+    @cached_property
+    def is_off(self) -> Flags:
+        is_off = (self._over_bars > 1).any(axis=0)
+        is_off[0] = False
+        return is_off
+
+    @cached_property
+    def _motion_mm(self) -> Floats:
+        logged = self.assessment.run.logged
+        return np.max([motion(tool, logged[tool]) for tool in self._tools], axis=0)
+
+    @cached_property
+    def _is_telling(self) -> Flags:
+        is_judged = np.isfinite(self._over_bars).any(axis=0)
+        return is_judged & ((self._motion_mm > self._motion_mm.max() / 20) | self.is_off)
+
+    @property
+    def off_share(self) -> float:
+        """Of the steps that move, and that contact does not excuse."""
+        is_known = self._tools and self._is_telling.any()
+        return float(self.is_off[self._is_telling].mean()) if is_known else 1.0
+
+    @property
+    def mostly_agrees(self) -> bool:
+        return self.off_share < _MOST_OFF_SHARE
+
+    def start_faults(self) -> Iterator[Fault]:
+        """To be tried: they pass only if the first rows are all that is wrong."""
+        result = self.assessment.result
+        if not self._tools or (result.first_divergence or 0) > 2 or not self.mostly_agrees:
+            return
+        if self.is_off[2 * _START_ROWS :].sum() > 0.05 * len(self.is_off):
+            return
+        for rows in range(1, _START_ROWS):
+            which = "Row 0 is" if rows == 1 else f"Rows 0 to {rows - 1} are"
+            words = f"The start state is wrong. {which} not where the rest of the episode comes from"
+            cure = f"when the episode starts at row {rows}"
+            yield Fault("start_state", "", words, cure, (SkipStart(rows=rows),))
+
+    def _spans(self, row: int) -> Floats:
+        """How far from `row` the tools end, after 0, 1, 2 ... actions from the row before."""
+        replayer = self.assessment.replayer
+        log, actions = replayer.log, replayer.episode.actions
+        first, anchors = max(row - 1 - _WARM_UP_STEPS, 0), log.anchors
+        own = anchors._replace(qpos=anchors.qpos[first:row], qvel=anchors.qvel[first:row])
+        following = actions[min(row, len(actions) - 1)]
+        misses_mm = [self._motion_mm[row]]
+        for count in range(1, _MOST_SPANNED + 1):
+            between = np.linspace(actions[row - 1], following, count + 1)[:-1]
+            replayer.reset()
+            run = replayer.simulator.play(np.vstack([actions[first : row - 1], between]), own)
+            ends = log.measure(Kinematics(replayer.simulator.layout, run.qpos[-2:], run.qvel[-2:]))
+            misses_m = [np.linalg.norm(ends[t][-1] - log.measurements[t][row]) for t in self._tools]
+            misses_mm.append(1000 * max(misses_m))
+            if count > 1 and misses_mm[-1] > misses_mm[-2]:
+                break
+        return np.pad(misses_mm, (0, _MOST_SPANNED + 1 - len(misses_mm)), constant_values=np.inf)
+
+    @cached_property
+    def _tried(self) -> tuple[Ints, Floats]:
+        """Some of the rows that are off, and their `_spans`."""
+        leads = self.is_off & ~np.roll(self.is_off, 1) if self.mostly_agrees else self.is_off
+        rows = np.flatnonzero(leads)
+        rows = np.sort(rows[np.argsort(-self._motion_mm[rows])[: 2 * _TRIED_ROWS]])
+        rows = rows[:: -(-len(rows) // _TRIED_ROWS) or 1]
+        return rows, np.array([self._spans(row) for row in rows]).reshape(-1, _MOST_SPANNED + 1)
+
+    def _clock_steps(self) -> Floats | None:
+        """By row: the actions that the states' clock counts since the row before."""
+        replayer = self.assessment.replayer
+        if (states := replayer.episode.states) is None or not np.ptp(states[:, 0]):
+            return None
+        period_s = replayer.simulator.physics_steps * replayer.simulator.layout.model.opt.timestep
+        return np.r_[1, np.diff(states[:, 0]) / period_s]
+
+    def gap_rows(self) -> Ints:
+        """Those before which rows are missing, or that repeat the one before."""
+        if not self._tools or not self.mostly_agrees:
+            return np.array([], int)
+        clock = self._clock_steps()
+        if clock is not None and 0 < (is_gap := np.abs(clock - 1) > 0.5).mean() < 0.5:
+            return np.flatnonzero(is_gap)
+        rows, spans_mm = self._tried
+        qpos = self.assessment.replayer.log.anchors.qpos
+        is_repeat = (qpos[rows] == qpos[rows - 1]).all(axis=1) & (self._motion_mm[rows - 1] > 0)
+        is_gap = is_repeat | (spans_mm[:, 2:].min(axis=1) < _BETTER * spans_mm[:, 1])
+        return rows[is_gap] if len(rows) and is_gap.mean() >= _MOSTLY else rows[:0]
+
+    def stride(self) -> tuple[int, float, float] | None:
+        """The actions that every row spans, and the error in mm for one and for that many."""
+        if not self._tools or not self.is_off.any():
+            return None
+        spans_mm = self._tried[1]
+        typical_mm = np.median(spans_mm, axis=0)
+        count = int(typical_mm[1:].argmin()) + 1
+        is_clear = typical_mm[count] < _BETTER * typical_mm[1]
+        is_everywhere = self.is_off[self._motion_mm > self._motion_mm.max() / 3].mean() > 0.8
+        if count > 1 and is_clear and is_everywhere and (spans_mm[:, count] < spans_mm[:, 1]).mean() > 0.7:
+            return count, float(typical_mm[1]), float(typical_mm[count])
+        return None
+
+    def is_clipped(self) -> bool:
+        """Whether just those steps miss on which some action stands at an end that recurs."""
+        if not self._tools or self.is_off.sum() < 2:
+            return False
+        actions = self.assessment.replayer.episode.actions[: len(self.is_off) - 1]
+        at_end = np.zeros(len(actions), bool)
+        for values in actions.T:
+            for is_end in (values == values.min(), values == values.max()):
+                is_rare = 2 <= is_end.sum() < 0.45 * len(values) and len(np.unique(values)) > 8
+                at_end |= is_end & is_rare & (self.is_off[1:][is_end].mean() > 0.3)
+        near_end = at_end | np.roll(at_end, 1) | np.roll(at_end, 2)
+        rest = self._is_telling[1:] & ~near_end
+        return bool(near_end[self.is_off[1:]].mean() > 0.9 and rest.sum() >= 5 and self.is_off[1:][rest].mean() < 0.05)
+
+
+def lossy_fault(remainders: Sequence[Remainder]) -> Fault | None:
+    first = remainders[0]
+    if sum(own.is_clipped() for own in remainders) > len(remainders) / 2:
+        words = "clipped: only steps on which a value stands at its limit miss the log"
+        loss = "Convert the source again without clipping. The clipped values are lost."
+        return Fault("normalized", ACTIONS, words, "", loss=loss)
+    gaps = [(own, rows) for own in remainders if len(rows := own.gap_rows())]
+    if len(gaps) >= len(remainders) / 2:
+        own, rows = gaps[0]
+        listed = ", ".join(map(str, rows[:5])) + ", ..." * (len(rows) > 5)
+        words = (
+            f"Rows are missing or repeated, as before row{'s' * (len(rows) > 1)} {listed} of "
+            f"{own.assessment.result.id}. The steps between agree with the log"
+        )
+        return Fault("dropped_steps", "", words, "", loss=f"Convert the source again. Or else: {_KEEP}.")
+    if stride := first.stride():
+        count, before_mm, after_mm = stride
+        rate_hz = first.assessment.replayer.episode.setup.rate_hz
+        words = (
+            f"Only one row in {count} was kept, so the data is at {rate_hz / count:.3g} Hz and its "
+            f"actions are for {rate_hz:.3g}. One-step error falls from {before_mm:.2g} mm to "
+            f"{after_mm:.2g} mm when {count} actions are played for each row"
+        )
+        loss = "Convert the source again at its own rate. The actions between the rows are lost."
+        return Fault("control_rate", "", words, "", loss=loss, also_fits=("dropped_steps",))
+    return None

@@ -1,0 +1,218 @@
+"""Explaining a view: a shift, an order, a linear map and a form, in any combination."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from replay.arrays import Floats
+from replay.diagnosis.explanation import Explanation, Fault, best, combined
+from replay.diagnosis.matching import grippers
+from replay.diagnosis.matching.frames import turnings
+from replay.diagnosis.matching.lines import Linear, fit_lines, offsets, scalings
+from replay.diagnosis.matching.orders import Order, likely_orders, usual_orders
+from replay.diagnosis.matching.view import Form, Ruler, View, shift_faults, shifted
+from replay.diagnosis.matching.wording import linear_faults, order_faults, rescale
+
+_FINALISTS = 3  # in the stored order, and as many in others
+_LINES_PRICE, _TURN_PRICE = 1.0, 2.0  # for each place, and for all
+_SCALED_KINDS = ("scale", "units", "normalized")
+
+
+class Outline(NamedTuple):
+    """The choices that no fit makes."""
+
+    shift: int
+    form: int
+    order: Order
+
+
+@dataclass(frozen=True)
+class Match:
+    explanations: list[Explanation]
+    shift: int  # of the best
+    linear: Linear | None  # of the best: other columns may have gone through it too
+
+
+def explain(view: View, known: Sequence[Linear] = ()) -> Match:
+    return _Matcher(view).run(known)
+
+
+class _Matcher:
+    def __init__(self, view: View) -> None:
+        self._view, self._rows = view, view.rows
+        self._forms = [Form(lambda shift: view.implied, lambda places: ()), *view.forms]
+        self._unmoved = tuple(range(len(view.cells)))
+        self._usual = usual_orders(view.blocks) if view.may_reorder_blocks else {}
+        self._usual.pop(self._unmoved, None)
+        self._blocks = [block for block in view.blocks if block.kind != "gripper"]
+        self._arms = sorted(place for block in self._blocks for place in block.places)
+        self._noise = 0.0
+
+    def run(self, known: Sequence[Linear]) -> Match:
+        if not len(self._rows):
+            return Match([Explanation()], 0, None)
+        self._noise = self._least_noise()
+        options = [
+            (explanation, outline.shift, linear)
+            for outline in self._finalists()
+            for explanation, linear in self._explanations(outline, known)
+        ]
+        _, shift, linear = min(options, key=lambda option: option[0].cost)
+        explanations = best(option[0] for option in options)
+        if self._ruler(Outline(0, 0, self._unmoved)).is_noisy:
+            explanations = [explanation.as_uncertain() for explanation in explanations]
+        return Match(explanations, shift, linear)
+
+    def _ruler(self, outline: Outline) -> Ruler:
+        view, form = self._view, self._forms[outline.form]
+        implied = form.implied(outline.shift)[self._rows]
+        limits = view.limits if not outline.form else None
+        return Ruler(implied, view.floor, limits).for_noise(self._noise)
+
+    def _stored(self, outline: Outline) -> Floats:
+        prepared = self._forms[outline.form].prepare(self._view.stored)
+        return shifted(prepared, outline.shift)[:, outline.order]
+
+    def _outlines(self, shift: int, form: int) -> list[Outline]:
+        plain = Outline(shift, form, self._unmoved)
+        orders = likely_orders(self._stored(plain)[self._rows], self._ruler(plain), list(self._usual))
+        return [plain._replace(order=order) for order in dict.fromkeys([self._unmoved, *orders])]
+
+    def _flexible(self, outline: Outline) -> tuple[float, float]:
+        """The cost and the noise of the better of a line for each place, and a turn."""
+        stored, ruler = self._stored(outline)[self._rows], self._ruler(outline)
+        slope, offset = fit_lines(stored, ruler, with_offset=True)
+        options = np.array([stored, -stored, slope * stored + offset])
+        costs = ruler.misfit(options) + np.array([[0], [0.3], [_LINES_PRICE]])
+        values = np.take_along_axis(options, costs.argmin(axis=0)[None, None], axis=0)[0]
+        cost = float(costs.min(axis=0).sum())
+        if outline.order == self._unmoved:
+            for linear in turnings(stored, ruler, self._blocks, is_thorough=False):
+                turned = ruler.misfit(linear(stored))[self._arms].sum() + _TURN_PRICE
+                turned += np.delete(costs.min(axis=0), self._arms).sum()
+                cost, values = (turned, linear(stored)) if turned < cost else (cost, values)
+        price = bool(outline.shift) + bool(outline.form) + (outline.order != self._unmoved)
+        return cost + price, ruler.noise(values)
+
+    def _least_noise(self) -> float:
+        """What even the best outline leaves is no evidence for one more fault."""
+        self._ranked = self._ranking()
+        self._noise = min(self._ranked.values())[1]
+        if self._ruler(Outline(0, 0, self._unmoved)).is_noisy:
+            nearest = sorted(self._ranked, key=self._ranked.__getitem__)[: 8 * _FINALISTS]
+            plain = [outline for outline in self._ranked if outline[1:] == (0, self._unmoved)]
+            self._ranked = {outline: self._flexible(outline) for outline in {*nearest, *plain}}
+        return self._noise
+
+    def _ranking(self) -> dict[Outline, tuple[float, float]]:
+        view = self._view
+        coarse = [index for index, form in enumerate(self._forms) if not form.is_slight]
+        ranked = {}
+        for shift, form in product(view.shifts, coarse):
+            ranked |= {outline: self._flexible(outline) for outline in self._outlines(shift, form)}
+        leader = min((o for o in ranked if not o.form), key=ranked.__getitem__)
+        for form in set(range(len(self._forms))) - set(coarse):
+            for order in {self._unmoved, leader.order}:
+                outline = Outline(leader.shift, form, order)
+                ranked[outline] = self._flexible(outline)
+        return ranked
+
+    def _finalists(self) -> list[Outline]:
+        ranked = sorted(self._ranked, key=lambda outline: (self._ranked[outline], outline))
+        unmoved = [outline for outline in ranked if outline.order == self._unmoved]
+        moved = [outline for outline in ranked if outline.order != self._unmoved]
+        return [*unmoved[:_FINALISTS], *moved[:_FINALISTS]]
+
+    def _linears(self, outline: Outline, known: Sequence[Linear]) -> Iterator[tuple[Linear, float]]:
+        """Each over all places, with its misfit on the arms'."""
+        every_row, arms = self._stored(outline), self._arms
+        stored, ruler = every_row[self._rows], self._ruler(outline)
+        width = stored.shape[1]
+        if not arms:
+            yield Linear.identity(width), 0.0
+            return
+        own, own_ruler = stored[:, arms], ruler.of(arms)
+        blocks = [b._replace(places=[arms.index(p) for p in b.places]) for b in self._blocks]
+
+        def cost(linear: Linear) -> float:
+            return float(own_ruler.misfit(linear(own)).sum()) + linear.price
+
+        lines = list(scalings(own, own_ruler, blocks))
+        lines += offsets(own, own_ruler, every_row[:, arms], min(lines, key=cost))
+        whole = [replace(linear, price=0) for linear in known if len(linear.scale) == width]
+        for line in lines:
+            whole.append(replace(Linear.identity(width), price=line.price))
+            whole[-1].scale[arms], whole[-1].offset[arms] = line.scale, line.offset
+        if cost(min(lines, key=cost)) > 1 or any((line.scale < 0).any() for line in lines):
+            whole += turnings(stored, ruler, self._blocks, is_thorough=True)
+        elif outline.order == self._unmoved:
+            whole += turnings(stored, ruler, self._blocks, is_thorough=False)
+        for linear in whole:
+            yield linear, float(ruler.misfit(linear(stored))[arms].sum())
+
+    def _explanations(
+        self, outline: Outline, known: Sequence[Linear]
+    ) -> Iterator[tuple[Explanation, Linear]]:
+        view, form = self._view, self._forms[outline.form]
+        shift = shift_faults(view.subject, view.cells, outline.shift)
+        order = order_faults(view, outline.order, self._usual)
+        options = []
+        for linear, misfit in self._linears(outline, known):
+            faults = linear_faults(view, linear, self._blocks) if self._arms else ()
+            if form.absorbs_offset and (np.abs(linear.scale) == 1).all():
+                faults = tuple(_absorbed(fault, form.faults(self._arms)[0]) for fault in faults)
+            options.append((Explanation(faults, misfit), linear))
+        for arms, linear in sorted(options, key=lambda option: option[0].cost)[:_FINALISTS + 1]:
+            for own in self._grippers(outline, arms, linear):
+                middle = (*order, *arms.faults, *form.faults(self._arms), *own.faults)
+                faults = (*middle, *shift) if form.is_shifted_last else (*shift, *middle)
+                yield Explanation(faults, arms.misfit + own.misfit), linear
+
+    def _grippers(self, outline: Outline, arms: Explanation, linear: Linear) -> list[Explanation]:
+        forms = {0, outline.form * self._forms[outline.form].covers_grippers}
+        return combined(
+            best(
+                (
+                    explanation
+                    for form in forms
+                    for explanation in self._gripper(place, outline._replace(form=form), arms, linear)
+                ),
+                2,
+            )
+            for place in self._view.grippers
+        )[:2]
+
+    def _gripper(
+        self, place: int, outline: Outline, arms: Explanation, linear: Linear
+    ) -> Iterator[Explanation]:
+        view, gripper = self._view, self._view.grippers[place]
+        values, ruler = self._stored(outline)[:, place], self._ruler(outline).of([place])
+        scaled = next((fault for fault in arms.faults if fault.kind in _SCALED_KINDS), None)
+        is_normalized = scaled is not None and scaled.kind == "normalized"
+        scales = set() if is_normalized else {*np.abs(linear.scale[self._arms]).tolist()}
+        rows, unchanged = values[self._rows], 0.0
+        for reading in grippers.readings(values, gripper, ruler, rows, scales, is_normalized):
+            read = reading.scale * values + reading.offset
+            misfit = (
+                gripper.judge(read) if gripper.judge else ruler.misfit(read[self._rows, None]).sum()
+            )
+            faults = self._forms[outline.form].faults([place])
+            if reading[:2] == (1, 0):
+                unchanged = misfit
+            else:
+                correction = rescale(view, [place], *np.array([reading[:2]]).T)
+                words = grippers.in_words(reading, gripper)
+                fault = Fault("gripper", view.subject, words, "converted", price=reading.price)
+                if reading.follows_arms and scaled is not None:
+                    fault, misfit = scaled, misfit + reading.price
+                is_certain = fault is scaled or misfit < unchanged / 2
+                faults = (replace(fault, corrections=(correction,), is_certain=is_certain), *faults)
+            spread = 0 if outline.form else 3 * grippers.range_misfit(read, gripper)
+            yield Explanation(faults, float(misfit) + spread * bool(gripper.judge or reading.follows_arms or scaled))
+
+
+def _absorbed(fault: Fault, into: Fault) -> Fault:
+    return replace(into, corrections=fault.corrections) if fault.kind == "normalized" else fault

@@ -1,0 +1,154 @@
+"""Explaining stored rotations: another encoding, the inverse, or another frame."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from replay import quaternions
+from replay.arrays import Floats
+from replay.conventions import rotations
+from replay.conventions.corrections import Reencode, Rescale, Turn
+from replay.diagnosis.explanation import Explanation, Fault, best
+from replay.diagnosis.matching import frames
+from replay.diagnosis.matching.view import ALL_SHIFTS, Cell, Ruler, names_of, shift_faults, shifted
+
+_AXES = 3  # an angle stands for as many numbers
+_ITERATIONS = 6
+_FINALISTS = 5
+_QUATERNIONS = ("wxyz", "xyzw")
+
+
+@dataclass(frozen=True)
+class RotationView:
+    subject: str
+    cells: list[Cell]
+    encoding: str  # as declared
+    stored: Floats
+    implied_wxyz: Floats
+    floor_rad: float
+    shifts: Sequence[int] = ALL_SHIFTS
+    rad_per_unit: float = 1.0  # of a declared rotation vector
+    is_pose: bool = True  # and no change of one
+
+
+def encoding_words(encoding: str) -> str:
+    if encoding in _QUATERNIONS:
+        return f"quaternions in {encoding} order"
+    if encoding.startswith("euler"):
+        axes = "moving" if encoding.endswith("moving") else "fixed"
+        return f"Euler angles ({encoding.split('_')[2]}, about {axes} axes)"
+    if encoding.startswith("rotation_6d"):
+        return f"a matrix's first two {encoding.rpartition('_')[2]}"
+    return {"axis_angle": "axis-angle vectors", "matrix": "matrices"}[encoding]
+
+
+def encoding_price(encoding: str) -> float:
+    return 1.0 + 0.2 * (encoding.startswith("euler") and encoding != "euler_angles_rpy")
+
+
+def _decodings(view: RotationView) -> Iterator[tuple[Floats, tuple[Fault, ...]]]:
+    """The stored rotations under each reading, and the faults that it would be."""
+    names, width = names_of(view.cells), len(view.cells)
+    column, start = view.cells[0]
+    converted = (f"{column}[{start}:{start + rotations.width_of(view.encoding)}]",)
+    is_known = np.isfinite(view.stored).all(axis=1)
+    encodings = [name for name in rotations.ENCODINGS if rotations.width_of(name) == width]
+    units = (1.0, np.pi / 180) if width == 3 else (1.0,)
+    for encoding, unit, invert in product(encodings, units, (False, True)):
+        if invert and "6d" in encoding:  # the inverse of rows is columns
+            continue
+        wxyz = np.full((len(is_known), 4), np.nan)
+        wxyz[is_known] = rotations.decode(unit * view.stored[is_known], encoding)
+        faults = []
+        if unit != 1:
+            degrees = Rescale(columns=names, scale=unit)
+            faults.append(Fault("units", view.subject, "in degrees", "converted", (degrees,)))
+        corrections: tuple[Reencode | Rescale, ...] = (
+            Reencode(columns=names, stored_as=encoding, to=view.encoding, invert=invert),
+        )
+        if view.rad_per_unit != 1:
+            corrections += (Rescale(columns=converted, scale=1 / view.rad_per_unit),)
+        said = encoding_words(encoding) + " of the inverse rotation" * invert
+        words = f"{said}, where {encoding_words(view.encoding)} are declared"
+        if {encoding, view.encoding} == {*_QUATERNIONS} and not invert:
+            faults.append(Fault("quaternion_order", view.subject, words, "reordered", corrections, price=0.8))
+        elif encoding != view.encoding or invert:
+            price = encoding_price(encoding) + 0.3 * invert
+            faults.append(Fault("rotation_encoding", view.subject, words, "converted", corrections, price=price))
+        yield quaternions.inverse(wxyz) if invert else wxyz, tuple(faults)
+
+
+def _typical(turns_wxyz: Floats, floor_rad: float) -> Floats:
+    weights = np.ones(len(turns_wxyz))
+    for _ in range(_ITERATIONS):
+        mean = np.linalg.eigh((turns_wxyz * weights[:, None]).T @ turns_wxyz)[1][:, -1]
+        misses_rad = quaternions.angle_between_rad(turns_wxyz, mean)
+        weights = 1 / (1 + (misses_rad / max(np.median(misses_rad), floor_rad)) ** 2) ** 2
+    return mean
+
+
+def _turned(wxyz: Floats, turn: Floats, about: str) -> Floats:
+    return quaternions.multiply(*((turn, wxyz) if about == "world" else (wxyz, turn)))
+
+
+def explain_rotations(view: RotationView) -> list[Explanation]:
+    rows = np.flatnonzero(np.isfinite(view.implied_wxyz + view.stored[:, :1]).all(axis=1))
+    if not len(rows):
+        return [Explanation()]
+    implied = view.implied_wxyz[rows]
+
+    def misses(wxyz: Floats) -> Floats:
+        return quaternions.angle_between_rad(wxyz, implied)[:, None]
+
+    options = []
+    for (decoded, faults), shift in product(list(_decodings(view)), view.shifts):
+        wxyz = shifted(decoded, shift)[rows]
+        is_known = np.isfinite(wxyz[:, 0])
+        if is_known.sum() < len(rows) / 2:
+            continue
+        faults = (*shift_faults(view.subject, view.cells, shift), *faults)
+        options.append((wxyz, faults, None, ""))
+        back = quaternions.inverse(wxyz[is_known])
+        for about in ("world", "own") if view.is_pose else ():
+            turns = _turned(back, implied[is_known], about)
+            options.append((wxyz, faults, _typical(turns, view.floor_rad), about))
+    if not options:
+        return [Explanation()]
+
+    ruler = Ruler(np.zeros((len(rows), 1)), np.array([view.floor_rad]), None)
+    left = [misses(w if turn is None else _turned(w, turn, about)) for w, _, turn, about in options]
+    ruler = ruler.for_noise(min(np.nanmedian(own) for own in left) / view.floor_rad)
+    costs = [
+        Explanation(faults, _AXES * ruler.misfit(own)[0]).cost + 1.5 * (turn is not None)
+        for own, (_, faults, turn, _) in zip(left, options, strict=True)
+    ]
+    explanations = []
+    for index in np.argsort(costs)[:_FINALISTS]:
+        wxyz, faults, fitted, about = options[index]
+        if fitted is None:
+            explanations.append(Explanation(faults, _AXES * ruler.misfit(left[index])[0]))
+            continue
+        for turn, price in frames.plainer_turns(fitted):
+            if frames.is_a_turn(turn):
+                misfit = _AXES * ruler.misfit(misses(_turned(wxyz, turn, about)))[0]
+                explanations.append(Explanation((*faults, _frame(view, turn, about, price)), misfit))
+    explanations = best(explanations) or [Explanation()]
+    return [own.as_uncertain() for own in explanations] if ruler.is_noisy else explanations
+
+
+def _frame(view: RotationView, turn: Floats, about: str, price: float) -> Fault:
+    column, start = view.cells[0]
+    correction = Turn.model_validate(
+        {
+            "columns": [f"{column}[{start}:{start + rotations.width_of(view.encoding)}]"],
+            "by_deg": frames.turn_deg(turn).tolist(),
+            "encoding": view.encoding,
+            "about": about,
+        }
+    )
+    whose = "in another frame," if about == "world" else "those of other axes on the same body,"
+    words = f"{whose} turned by {frames.in_words(turn)}"
+    cure = "brought into the declared frame"
+    return Fault("frame", view.subject, words, cure, (correction,), price=1.1 + price)

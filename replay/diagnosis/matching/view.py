@@ -1,0 +1,169 @@
+"""Stored numbers beside the values that the rest of the log implies for them."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from replay.arrays import Floats, Ints
+from replay.diagnosis.explanation import ACTIONS, Fault
+from replay.conventions.corrections import Shift
+from replay.episode import Origin
+
+MOST_SHIFT = 10
+ALL_SHIFTS = tuple(sorted(range(-MOST_SHIFT, MOST_SHIFT + 1), key=abs))
+_IN_WORDS = "no one two three four five six seven eight nine ten".split()
+# How many rows make one unit of misfit. Errors that are more than rounding last for many rows.
+EXACT_ROWS, NOISY_ROWS = 3.0, 15.0
+_NOISY_FLOORS = 2.0
+
+Cell = tuple[str, int]  # a column, and a place in it
+
+
+def cells_of(origin: Origin) -> list[Cell]:
+    return [(origin.column, place) for place in range(origin.start, origin.stop)]
+
+
+def names_of(cells: Iterable[Cell]) -> tuple[str, ...]:
+    """As a convention file has them."""
+    runs: list[tuple[str, int, int]] = []
+    for column, place in cells:
+        goes_on = runs and runs[-1][::2] == (column, place)
+        runs.append((column, runs.pop()[1] if goes_on else place, place + 1))
+    return tuple(f"{column}[{start}:{stop}]" for column, start, stop in runs)
+
+
+def joined(episodes: Sequence[Floats], rows: Sequence[int]) -> Floats:
+    """One below the other, cut or filled to `rows`, and so far apart that no shift mixes them."""
+    parts = []
+    for values, count in zip(episodes, rows, strict=True):
+        after = MOST_SHIFT + max(count - len(values), 0)
+        parts.append(np.pad(values[:count], ((MOST_SHIFT, after), (0, 0)), constant_values=np.nan))
+    return np.vstack(parts)
+
+
+def shifted(values: Floats, steps: int) -> Floats:
+    return np.roll(values, -steps, axis=0)
+
+
+def shift_faults(subject: str, cells: Iterable[Cell], steps: int) -> tuple[Fault, ...]:
+    if not steps:
+        return ()
+    count = f"{_IN_WORDS[abs(steps)]} step{'s' * (abs(steps) > 1)}"
+    words = f"{count} {'late' if steps > 0 else 'early'}"
+    if subject == ACTIONS:
+        row = f"t{1 - steps:+d}".removesuffix("+0")
+        words += f": action[t] produced observation[{row}]"
+    correction = Shift(columns=names_of(cells), steps=steps)
+    price = 1 + 0.05 * abs(steps) + 0.2 * (subject != ACTIONS)
+    return (Fault("time_shift", subject, words, "shifted", (correction,), price=price),)
+
+
+class Block(NamedTuple):
+    """Places of a vector that belong together."""
+
+    # A move or a turn is a free vector, and a position a point.
+    kind: Literal["move", "turn", "position", "joints", "gripper", "other"]
+    owner: str
+    places: list[int]
+    units: Mapping[float, str] = {}  # by the factor that undoes each
+
+
+class Gripper(NamedTuple):
+    closed: float
+    open: float
+    # The misfit of whole joined values, where the implied ones are too rough to be compared.
+    judge: Callable[[Floats], float] | None = None
+    travel_m: tuple[float, float] | None = None  # of a finger, closed and open
+
+
+@dataclass(frozen=True)
+class Form:
+    """Another thing that the stored numbers may be: deltas, say, or Euler angles."""
+
+    implied: Callable[[int], Floats]  # what they would then hold, under a given shift
+    faults: Callable[[list[int]], tuple[Fault, ...]]  # that make those places what is declared
+    prepare: Callable[[Floats], Floats] = np.asarray  # the stored numbers, before any fit
+    is_shifted_last: bool = False
+    is_slight: bool = False  # close to the declared form, so that both show the same shift
+    absorbs_offset: bool = False
+    covers_grippers: bool = False
+
+    @classmethod
+    def fixed(cls, implied: Floats, fault: Fault) -> "Form":
+        return cls(lambda shift: implied, lambda places: (fault,))
+
+
+@dataclass(frozen=True)
+class View:
+    """Both tables are `joined`. NaN marks what is not known, or is kept for the proof."""
+
+    subject: str
+    cells: list[Cell]
+    blocks: list[Block]
+    stored: Floats
+    implied: Floats
+    floor: Floats  # by place: differences below this mean nothing
+    limits: Floats | None = None  # (2, places): beyond these, all values act alike
+    grippers: Mapping[int, Gripper] = field(default_factory=dict)
+    forms: Sequence[Form] = ()
+    shifts: Sequence[int] = ALL_SHIFTS
+    may_reorder_blocks: bool = True
+
+    @property
+    def rows(self) -> Ints:
+        return np.flatnonzero(np.isfinite(self.implied).any(axis=1))
+
+    def names(self, places: Iterable[int]) -> tuple[str, ...]:
+        return names_of(self.cells[place] for place in places)
+
+
+@dataclass(frozen=True)
+class Ruler:
+    """Measures how far values are from the implied ones, so that a few wild rows decide nothing."""
+
+    implied: Floats  # (rows, places)
+    floor: Floats
+    limits: Floats | None
+    rows_per_unit: float = EXACT_ROWS
+
+    def misses(self, values: Floats) -> Floats:
+        """NaN where either is unknown. `values` may have leading axes."""
+        misses = values - self.implied
+        if self.limits is None:
+            return misses
+        low, high = self.limits
+        slack = 10 * self.floor
+        is_beyond = (np.abs(self.implied - high) < slack) & (misses > 0)
+        is_beyond |= (np.abs(self.implied - low) < slack) & (misses < 0)
+        return np.where(is_beyond, 0.0, misses)
+
+    def misfit(self, values: Floats) -> Floats:
+        """By place."""
+        losses = np.log1p((self.misses(values) / self.floor) ** 2) / 2
+        known = np.isfinite(losses)
+        mean = np.where(known, losses, 0).sum(axis=-2) / np.maximum(known.sum(axis=-2), 1)
+        return mean * np.isfinite(self.implied).sum(axis=0) / self.rows_per_unit
+
+    def total(self, values: Floats) -> float:
+        return float(self.misfit(values).sum())
+
+    def of(self, places: Sequence[int]) -> "Ruler":
+        limits = None if self.limits is None else self.limits[:, places]
+        return Ruler(self.implied[:, places], self.floor[places], limits, self.rows_per_unit)
+
+    def noise(self, values: Floats) -> float:
+        """The typical miss, in floors, of what is not at rest on zero."""
+        misses = np.abs(self.misses(values)) / self.floor
+        is_telling = np.isfinite(misses) & (np.abs(self.implied) > 3 * self.floor)
+        return float(np.median(misses[is_telling])) if is_telling.any() else 0.0
+
+    def for_noise(self, floors: float) -> "Ruler":
+        if floors < _NOISY_FLOORS:
+            return self
+        return Ruler(self.implied, self.floor * floors, self.limits, NOISY_ROWS)
+
+    @property
+    def is_noisy(self) -> bool:
+        return self.rows_per_unit == NOISY_ROWS
