@@ -9,6 +9,8 @@ from replay.errors import ReplayError
 
 if TYPE_CHECKING:
     from replay.api import read_episodes, verify
+    from replay.diagnosis.api import diagnose
+    from replay.fixing.api import fix
     from replay.episode import Episode
     from replay.gym.env import make_env
     from replay.gym.wrapper import ReplayWrapper
@@ -20,6 +22,8 @@ __all__ = [
     "ReplayError",
     "ReplayWrapper",
     "Report",
+    "diagnose",
+    "fix",
     "make_env",
     "read_episodes",
     "verify",
@@ -30,6 +34,8 @@ _HOMES = {
     "Episode": "replay.episode",
     "ReplayWrapper": "replay.gym.wrapper",
     "Report": "replay.report.model",
+    "diagnose": "replay.diagnosis.api",
+    "fix": "replay.fixing.api",
     "make_env": "replay.gym.env",
     "read_episodes": "replay.api",
     "verify": "replay.api",

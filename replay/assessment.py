@@ -83,6 +83,7 @@ def assess(episode: Episode, open_loop_only: bool = False, position: int = 0) ->
         success=_success(replayer, states, assumed, unchecked),
         unchecked=unchecked,
         assumed=assumed,
+        warnings=replayer.warnings(),
         tolerances=episode.tolerances.model_dump(),
     )
     return Assessment(result, replayer, trajectory, run, steps)

@@ -62,9 +62,9 @@ class Reading:
     @classmethod
     def of(cls, config: AnyPath | None, env: AnyPath | None, assets: AnyPath | None) -> "Reading":
         changes = load_convention(None if config is None else Path(config))
-        if env is not None:
-            recorder = changes.recorder.model_copy(update={"env": str(env)})
-            changes = changes.model_copy(update={"recorder": recorder})
+        given = {"env": env, "assets": assets}
+        changes = changes.with_recorder(**{k: str(v) for k, v in given.items() if v is not None})
+        assets = changes.recorder.assets
         named = changes.recorder.env
         environment = None if named is None else find_environment(named)
         if assets is not None and not Path(assets).is_dir():

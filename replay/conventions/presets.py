@@ -52,11 +52,9 @@ def load_convention(name_or_file: str | Path | None) -> Convention:
     name, file = str(name_or_file), Path(name_or_file)
     if file.is_file():
         convention = _load(file)
-        env = convention.recorder.env
-        if env is not None and (file.parent / env).is_dir():
-            recorder = convention.recorder.model_copy(update={"env": str(file.parent / env)})
-            return convention.model_copy(update={"recorder": recorder})
-        return convention
+        stated = convention.recorder.model_dump(include={"env", "assets"}, exclude_none=True)
+        folders = {k: str(file.parent / v) for k, v in stated.items() if (file.parent / v).exists()}
+        return convention.with_recorder(**folders)
     if name in _preset_files():
         return Convention(version=1, preset=name)
     hint = choices_hint(name, _preset_files())

@@ -37,6 +37,7 @@ class Recorder(Table):
     """Overrides what the dataset says of its simulator, or supplies it."""
 
     env: str | None = None
+    assets: str | None = None
     robots: tuple[str, ...] | None = None
     robosuite: EraName | None = None
     rate_hz: PositiveFloat | None = None
@@ -87,3 +88,6 @@ class Convention(Table):
     objects: dict[str, Placement] = {}  # where those that are not logged start
     # Made in order, before anything else is read.
     corrections: tuple[Annotated[AnyCorrection, BeforeValidator(parse_correction)], ...] = ()
+
+    def with_recorder(self, **changes: Any) -> "Convention":
+        return self.model_copy(update={"recorder": self.recorder.model_copy(update=changes)})

@@ -13,6 +13,7 @@ from replay.episode import RobosuiteSetup
 _SEARCHED = 3  # episodes at a time
 _TRIED = 4  # explanations of one search
 _ROUNDS = 3
+_WORTH_A_TRY = 6.0  # in cost, above the cheapest
 _TIED = 1.0  # in cost
 
 
@@ -87,11 +88,9 @@ class Search:
 
     def _tries(self, ranked: Sequence[Explanation], probes: Sequence[Case]) -> Iterator[Explanation]:
         leader = ranked[0] if ranked else Explanation()
-        for rank, own in enumerate(ranked[:_TRIED] or [leader]):
-            if own.cost < 1.5 * leader.cost + 10:
-                yield own
-            if not rank and (assessment := self._failing(leader, probes).assessment):
-                yield from (leader + single(f) for f in Remainder(assessment).start_faults())
+        yield from (own for own in ranked[:_TRIED] if own.cost < leader.cost + _WORTH_A_TRY)
+        if assessment := self._failing(leader, probes).assessment:
+            yield from (leader + single(fault) for fault in Remainder(assessment).start_faults())
         yield from with_other_dynamics(self._bench, probes[0], ranked)
 
     def _failing(self, explanation: Explanation, probes: Sequence[Case]) -> Case:

@@ -104,11 +104,11 @@ class LeRobotSource:
                 entries = [
                     json.loads(line) for line in read_text(lines).splitlines() if line.strip()
                 ]
-                rows += [{k: row.get(k) for k in ("episode_index", "length")} for row in entries]
+                rows += [{k: row.get(k) for k in ("episode_index", "length", "tasks")} for row in entries]
             for file in sorted(self.path.glob("meta/episodes/*/*.parquet")):
                 with parquet.damage_of(file):
                     table = parquet.open_parquet(file)
-                    wanted = re.compile("episode_index|length|videos/.*")
+                    wanted = re.compile("episode_index|length|tasks|videos/.*")
                     rows += table.read(
                         list(filter(wanted.fullmatch, table.schema_arrow.names))
                     ).to_pylist()
@@ -197,6 +197,7 @@ class LeRobotSource:
         attributes = self._info.model_dump() | {
             "is_lerobot": True,
             "modality": self._modality,
+            "tasks": self._listed.get(episode or 0, {}).get("tasks"),
             "listed_length": self._listed.get(episode or 0, {}).get("length"),
         }
         columns: Mapping[str, Any] = parquet.Columns(file, names, runs, order)

@@ -55,6 +55,10 @@ class Replayer(ABC):
     @abstractmethod
     def fidelity(self) -> Fidelity: ...
 
+    def warnings(self) -> list[str]:
+        """About values that the physics is blind to."""
+        return []
+
     def maybe_contact(self) -> Flags:
         """Rows that get the bars of contact, though the replay has none."""
         return np.zeros(self.log.rows, bool)

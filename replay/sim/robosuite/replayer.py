@@ -11,6 +11,7 @@ from replay.compare.bars import Fidelity
 from replay.compare.channels import Errors
 from replay.compare.consistency import clock_gap, contradiction
 from replay.compare.finding import Finding
+from replay.compare.values import beyond_range, odd_signs
 from replay.compare.verdict import Verdict
 from replay.episode import Episode, RobosuiteSetup
 from replay.errors import Unreadable, Unverifiable
@@ -80,6 +81,16 @@ class RobosuiteReplayer(Replayer):
         grippers = {arm.name: known_gripper(layout.model, arm) for arm in layout.arms}
         linkages = {name for name, known in grippers.items() if known and known.varies_with_mujoco}
         return Fidelity(self.log.precision, self.fit.posture_is_estimated, frozenset(linkages))
+
+    def warnings(self) -> list[str]:
+        actions, simulator = self.episode.actions, self.simulator
+        arms = simulator.layout.arms
+        each = actions.shape[1] // len(arms)
+        grippers = [each * (index + 1) - 1 for index, arm in enumerate(arms) if len(arm.fingers)]
+        if len(arms) != len(self.episode.setup.controllers):  # then its places are not known
+            return []
+        limits = simulator.action_low, simulator.action_high
+        return [*odd_signs(actions, grippers), *beyond_range(actions, *limits, grippers)]
 
     def maybe_contact(self) -> Flags:
         setup, states = self.episode.setup, self.log.states

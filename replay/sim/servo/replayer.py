@@ -20,6 +20,8 @@ from replay.compare.contacts import Event
 from replay.compare.finding import Finding
 from replay.compare.joint_paths import JointPaths
 from replay.compare.tracking import Tracking
+from replay.compare.values import beyond_range, openings_out_of_range
+from replay.conventions.commands import action_parts
 from replay.compare.verdict import Verdict
 from replay.episode import FLOAT32_PRECISION, Episode, ServoSetup
 from replay.quantity import Quantity
@@ -101,6 +103,15 @@ class ServoReplayer(Replayer):
     @property
     def _starts_in_motion(self) -> bool:
         return not all(self._is_home) and not self.log.anchors.has_qvel.any()
+
+    @property
+    def _gripper_places(self) -> dict[str, int]:
+        parts = action_parts(self.episode.setup.environment)
+        return {quantity.of: own.start for quantity, own in parts if quantity.kind == "gripper"}
+
+    def warnings(self) -> list[str]:
+        limits = self.simulator.action_low, self.simulator.action_high
+        return list(beyond_range(self.episode.actions, *limits, [*self._gripper_places.values()]))
 
     def maybe_contact(self) -> Flags:
         """Until the servos have forgotten a wrong first speed, steps get the bars of contact."""
@@ -186,6 +197,8 @@ class ServoReplayer(Replayer):
         events = self.unseen_events(replayed) if is_exact else _events_of(trackings)
         found = [contradiction(duplicate, "the other observations") for duplicate in log.duplicates]
         found += [finding for arm in log.measured_arms for finding in self._out_of_range(arm)]
+        for arm, place in self._gripper_places.items():
+            found += openings_out_of_range(arm, self.episode.actions[:, place])
         idle = [arm for arm in log.tools if log.is_idle(arm)]
         unchecked += [f"how {arm} follows its actions: it does not move" for arm in idle]
         if any(event.verb == "may have met" for event in events.values()):

@@ -1,0 +1,52 @@
+"""`replay.diagnose`."""
+
+from pathlib import Path
+
+from replay.convention_file import CONVENTION_FILE, write_pinned_convention
+from replay.diagnosis.causes import claim
+from replay.diagnosis.run import Diagnosis, diagnose_entries
+from replay.files import check_writable
+from replay.inputs import AnyPath, Reading
+from replay.readers.dataset import Dataset
+from replay.report.model import REPORT_FILE, Report, write_report
+from replay.runner import build_report
+
+
+def diagnose(
+    path: AnyPath,
+    *,
+    config: AnyPath | None = None,
+    env: AnyPath | None = None,
+    assets: AnyPath | None = None,
+    episodes: str | None = None,
+    out: AnyPath | None = None,
+) -> Report:
+    """Name what is wrong with the dataset under `path`, as `replay diagnose` does.
+
+    The report has the sampled episodes as declared, and `causes`, best first. With `out` it is
+    written there, beside `convention.toml`.
+    """
+    reading, dataset = Reading.of(config, env, assets), Dataset(Path(path))
+    entries = dataset.select(episodes)
+    if out is not None:
+        check_writable(Path(out))
+    diagnosis = diagnose_entries(reading, entries, is_whole=episodes is None)
+    notes = [note for source in dataset.sources for note in source.notes] + diagnosis.notes
+    report = build_report(path, reading, [case.result for case in diagnosis.cases], notes)
+    report.causes = diagnosis.causes
+    if out is not None:
+        _write_convention(reading, diagnosis, Path(out) / CONVENTION_FILE)
+        write_report(report, Path(out) / REPORT_FILE, keep_list=False)
+    return report
+
+
+def _write_convention(reading: Reading, diagnosis: Diagnosis, file: Path) -> None:
+    explanation, comments = diagnosis.explanation, dict[int | str, str]()
+    index = len(reading.changes.corrections)
+    for fault in explanation.faults:
+        for key in (*[index] * bool(fault.corrections), *fault.settings):
+            comments[key] = f"{comments.get(key, '')} {claim([fault])}".strip()
+        index += len(fault.corrections)
+    uncured = [cause.message for cause in diagnosis.causes if cause.remedy]
+    convention = explanation.applied_to(reading.changes)
+    write_pinned_convention(convention, file, comments, uncured)

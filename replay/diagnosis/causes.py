@@ -1,0 +1,162 @@
+"""An explanation in plain words, with the figures that bear it out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from replay.compare.bars import BARS
+from replay.compare.channels import Channel, motion
+from replay.diagnosis.bench import Case
+from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, Kind
+from replay.diagnosis.search import Verdict
+from replay.report.model import Cause
+
+_FIGURES = {
+    "eef_position_mm": "One-step error",
+    "eef_rotation_deg": "One-step error in rotation",
+    "gripper_mm": "The fingers' one-step error",
+    "joint_rad": "The joints' one-step error",
+    "object_position_mm": "The objects' one-step error",
+    "object_rotation_deg": "The objects' one-step error in rotation",
+}
+_FALLS = 1.5  # times, for a figure to be worth telling
+_MOST_SUBJECTS = 3
+
+
+def claim(faults: Sequence[Fault]) -> str:
+    """What faults of one kind say, with the columns that share words named together."""
+    by_words: dict[str, list[str]] = {}
+    for fault in faults:
+        by_words.setdefault(fault.words, []).extend(filter(None, fault.subject.split(", ")))
+    sentences = []
+    for words, subjects in by_words.items():
+        columns = [name for name in dict.fromkeys(subjects) if name != ACTIONS]
+        if len(columns) > _MOST_SUBJECTS + 1:
+            columns[_MOST_SUBJECTS:] = [f"{len(columns) - _MOST_SUBJECTS} more"]
+        listed = " and ".join(filter(None, [", ".join(columns[:-1]), *columns[-1:]]))
+        if ACTIONS in subjects:
+            sentences.insert(0, f"Actions{f', and {listed},' * bool(columns)} are {words}.")
+        else:
+            sentences.append(f"The values of {listed} are {words}." if columns else f"{words}.")
+    return " ".join(sentences)
+
+
+def _summary(explanation: Explanation, besides: Explanation) -> str:
+    """Of what it says otherwise than `besides`."""
+    said = {(fault.kind, fault.subject) for fault in besides.faults}
+    own = [fault for fault in explanation.faults if (fault.kind, fault.subject) not in said]
+    kinds = dict.fromkeys(fault.kind for fault in own)
+    return " ".join(claim([fault for fault in own if fault.kind == kind]) for kind in kinds)
+
+
+def _errors(cases: Sequence[Case], kind: str) -> np.ndarray:
+    """On the steps that move or miss, of the worst arm or object."""
+    parts = [np.zeros(0)]
+    for case in cases:
+        steps = case.assessment.steps if case.assessment else None
+        channels = [channel for channel in steps.errors if channel.kind == kind] if steps else []
+        if steps and channels:
+            errors = np.max([steps.errors[channel] for channel in channels], axis=0)
+            moved = np.max([motion(channel, steps.logged[channel]) for channel in channels], axis=0)
+            parts.append(errors[1:][(moved > moved.max() / 20)[1:] | (errors[1:] > moved.max() / 20)])
+    return np.concatenate(parts)
+
+
+def _amount(kind: str, value: float) -> str:
+    digits = np.format_float_positional(max(value, 1e-9), 2, fractional=False, trim="-")
+    return f"{digits} {Channel(kind, '').unit}"
+
+
+def _fall(before: Sequence[Case], after: Sequence[Case], kind: Kind) -> str | None:
+    channels = sorted(_FIGURES, key=lambda own: (own == "gripper_mm") != (kind == "gripper"))
+    for statistic, which in ((np.median, ""), (np.max, " on the worst step")):
+        for channel in channels:
+            old, new = _errors(before, channel), _errors(after, channel)
+            if not len(old) or not len(new):
+                continue
+            if statistic(old) > max(_FALLS * statistic(new), min(BARS[channel][:2])):
+                both = (_amount(channel, float(statistic(own))) for own in (old, new))
+                return f"{_FIGURES[channel]}{which} falls from {' to '.join(both)}"
+    return None
+
+
+def _effect(verdict: Verdict, faults: Sequence[Fault], is_alone: bool) -> str:
+    first = faults[0]
+    if not first.cure:
+        return ""
+    cure = f"when they are {first.cure}" if first.subject else first.cure
+    cure += "" if is_alone else ", and the rest is corrected too"
+    if fall := _fall(verdict.declared, verdict.corrected, first.kind):
+        return f" {fall} {cure}."
+    was_replayed = any(case.assessment for case in verdict.declared)
+    return f" The {'log agrees with itself' if was_replayed else 'episodes can be replayed'} {cure}."
+
+
+def _proof(verdict: Verdict, more: Sequence[Case]) -> str:
+    cases = [*verdict.corrected, *more]
+    steps, count = sum(case.result.steps for case in cases), len(cases)
+    if not all(case.is_sound for case in cases):
+        return f"Seen in {count} episode{'s' * (count > 1)} of {steps} steps, which still fail."
+    searched = {case.entry.position for case in verdict.searched}
+    unseen = sum(case.entry.position not in searched for case in cases)
+    others = f", and {unseen} of the episodes not at all" if unseen else ""
+    return (
+        f"Corrected, {count} episode{'s' * (count > 1)} of {steps} steps pass{'es' * (count == 1)}. "
+        f"The search saw only short windows of them{others}."
+    )
+
+
+def _runner_up(verdict: Verdict) -> str:
+    if verdict.runner_up is None or verdict.runner_up_case is None:
+        return "Nothing else comes close."
+    said, case = _summary(verdict.runner_up, verdict.explanation), verdict.runner_up_case
+    if case.is_sound:
+        return f"{said} That passes too, but is less simple or fits less closely."
+    errors = _errors([case], "eef_position_mm")
+    left = f", with {_amount('eef_position_mm', float(np.median(errors)))} a step" if len(errors) else ""
+    return f"{said} That leaves {case.result.id} {case.result.verdict}{left}."
+
+
+def causes_of(verdict: Verdict, more: Sequence[Case], sampled: int) -> list[Cause]:
+    """`more` are further episodes that pass under it."""
+    explanation, causes = verdict.explanation, []
+    count = len(verdict.declared)
+    for kind in explanation.kinds:
+        faults = [fault for fault in explanation.faults if fault.kind == kind]
+        message = claim(faults) + _effect(verdict, faults, len(explanation.kinds) == 1)
+        if count < sampled:
+            message += f" It shows in {count} of the {sampled} episodes that were looked at."
+        ties = [tie for tie in verdict.ties if not {(f.kind, f.subject) for f in faults} <= {(f.kind, f.subject) for f in tie.faults}]
+        for tie in ties:
+            message += f" The data cannot tell this from: {_summary(tie, explanation)}"
+        tied = [own for fault in faults for own in fault.also_fits]
+        tied += [own for tie in ties for own in tie.kinds if own == kind or own not in explanation.kinds]
+        causes.append(
+            Cause(
+                kind=kind,
+                message=message,
+                episodes=[case.result.id for case in verdict.declared],
+                proof=_proof(verdict, more),
+                runner_up=_runner_up(verdict),
+                tied_with=list(dict.fromkeys(tied)),
+                remedy=next((fault.loss for fault in faults if fault.loss), None),
+            )
+        )
+    return causes
+
+
+def unexplained(cases: Sequence[Case]) -> Cause:
+    first, count = cases[0].result, len(cases)
+    return Cause(
+        kind="unexplained",
+        message=(
+            f"No convention that was tried explains {count} episode{'s' * (count > 1)}. "
+            f"In {first.id}: {first.reason}"
+        ),
+        episodes=[case.result.id for case in cases],
+        remedy=(
+            "Check that the actions and the log are of the same episode, and that the robot and "
+            "its controller are the recorder's. Or leave those episodes out: replay verify lists "
+            "the others in keep.txt."
+        ),
+    )

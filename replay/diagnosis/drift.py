@@ -1,0 +1,78 @@
+"""Why a sound episode leaves its log in open loop."""
+
+from importlib.metadata import version
+
+import numpy as np
+
+from replay.assessment import Assessment
+from replay.compare.bars import BARS
+from replay.compare.channels import Channel, errors_between
+from replay.compare.contacts import Touch
+from replay.episode import RobosuiteSetup
+from replay.report.model import Drift
+from replay.sim.kinematics import Kinematics
+
+_NUDGE_RAD = 1e-6
+_AS_FAR = 0.3  # of the replay's own distance from the log
+_INEXACT_MM = BARS["eef_position_mm"].free
+_PUBLIC_MUJOCO = (3, 3)  # the last whose box contacts are those of the public recordings
+
+
+def explain_drift(assessment: Assessment) -> Drift:
+    channel = assessment.run.departures()[0][1]
+    drift = float(np.nanmax(assessment.run.errors[channel]))
+    nudged = _nudged(assessment, channel, _AS_FAR * drift)
+    as_far = nudged > _AS_FAR * drift
+    message = (
+        f"A nudge of {_NUDGE_RAD:g} rad at the start moves {channel} by {channel.amount(nudged)}, "
+        f"and the log is {channel.amount(drift)} away: "
+    )
+    contact = assessment.result.contact
+    is_likely = False
+    if as_far:
+        message += "contact amplifies rounding, and no replay would stay with it."
+    elif contact and "not logged" in contact.between[1]:
+        message += "that is not chaos. The recording likely met an object that the replay lacks."
+    elif assessment.steps and not assessment.steps.fidelity.has_our_dynamics:
+        message += "that is not chaos, but the other engine that made the recording."
+    else:
+        is_likely = _contacts_differ(assessment)
+        message += "that is not chaos alone." if is_likely else "so small a nudge does not show why."
+    installed = version("mujoco")
+    setup = assessment.replayer.episode.setup
+    is_old = isinstance(setup, RobosuiteSetup) and not setup.era.composite
+    if is_old and tuple(map(int, installed.split(".")[:2])) > _PUBLIC_MUJOCO:
+        is_likely = True
+        message += (
+            f" The installed MuJoCo {installed} is a likely reason: from 3.4 on, box contacts "
+            "differ from those of older recordings. Try 3.3.7."
+        )
+    elif is_likely:
+        message += (
+            f" The installed MuJoCo {installed} is a likely reason: single steps agree without "
+            "contact and not with it, so the recorder's release solved contacts otherwise."
+        )
+    return Drift(message=message, nudge_diverges_as_far=as_far, mujoco_is_likely=is_likely)
+
+
+def _nudged(assessment: Assessment, channel: Channel, far_enough: float) -> float:
+    replayer, farthest = assessment.replayer, 0.0
+    simulator, layout = replayer.simulator, replayer.simulator.layout
+    for sign in (1, -1):
+        replayer.reset()
+        simulator.data.qpos[layout.qpos_of(layout.arm_joints)] += sign * _NUDGE_RAD
+        run = simulator.play(replayer.episode.actions)
+        nudged = replayer.log.measure(Kinematics(layout, run.qpos, run.qvel))
+        apart = errors_between({channel: assessment.run.replayed[channel]}, nudged)[channel]
+        if (farthest := max(farthest, float(np.nanmax(apart)))) > far_enough:
+            break
+    return farthest
+
+
+def _contacts_differ(assessment: Assessment) -> bool:
+    steps = assessment.steps
+    return steps is not None and any(
+        (steps.errors[channel][touch != Touch.FREE] > _INEXACT_MM).any()
+        for channel, touch in steps.touch.items()
+        if channel.unit == "mm"
+    )
