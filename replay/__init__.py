@@ -10,8 +10,8 @@ from replay.errors import ReplayError
 if TYPE_CHECKING:
     from replay.api import read_episodes, verify
     from replay.diagnosis.api import diagnose
-    from replay.fixing.api import fix
     from replay.episode import Episode
+    from replay.fixing.api import fix
     from replay.gym.env import make_env
     from replay.gym.wrapper import ReplayWrapper
     from replay.report.model import Report

@@ -2,21 +2,20 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import get_args
 
 from rich.console import Console
 from rich.progress import track
 
 from replay.environments.servo_schema import ServoEnvironment
 from replay.episode import Episode
-from replay.errors import ReplayError, choices_hint
+from replay.errors import ReplayError
 from replay.files import check_writable
 from replay.fitting.model import check_unused, save_environment
 from replay.inputs import AnyPath, Reading
 from replay.readers.dataset import Dataset
 from replay.report.junit import write_junit
 from replay.report.model import REPORT_FILE, Report, write_report
-from replay.runner import Job, Videos, build_report, run_all
+from replay.runner import Job, Videos, build_report, check_videos, run_all
 
 
 def read_episodes(
@@ -55,8 +54,7 @@ def verify(
     damaged episode is reported, not raised; `ReplayError` is for wrong options and for a path
     that holds no dataset.
     """
-    if videos not in get_args(Videos):
-        raise ReplayError(f"videos cannot be '{videos}'. {choices_hint(videos, get_args(Videos))}")
+    check_videos(videos)
     if jobs < 1:
         raise ReplayError("jobs must be 1 or more.")
     reading = Reading.of(config, env, assets)

@@ -14,6 +14,8 @@ from replay.report.text import printable
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from replay.report.model import Report
+
 DEFAULT_OUT = Path("replay-out")
 
 app = typer.Typer(
@@ -40,6 +42,27 @@ Env = Annotated[
 ]
 Assets = Annotated[
     Path | None, typer.Option(metavar="DIR", help="A folder that holds the model's own meshes.")
+]
+
+
+Episodes = Annotated[
+    str | None,
+    typer.Option(metavar="SPEC", help="Positions (0, 0:10, 1,4), ids, or masks (mask:train)."),
+]
+Out = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR",
+        help=f"Where the report and videos/ go. Without it: {DEFAULT_OUT}/ and videos/.",
+    ),
+]
+WhichVideos = Annotated[
+    Videos, typer.Option(help="Draw divergence videos. Failed means not reproduced.")
+]
+Jobs = Annotated[int, typer.Option(metavar="N", min=1, help="Worker processes.")]
+OpenLoopOnly = Annotated[
+    bool,
+    typer.Option("--open-loop-only", help="Twice as fast, but cannot tell drift from a fault."),
 ]
 
 
@@ -71,25 +94,14 @@ def verify(
     config: Config = None,
     env: Env = None,
     assets: Assets = None,
-    episodes: Annotated[
-        str | None,
-        typer.Option(metavar="SPEC", help="Positions (0, 0:10, 1,4), ids, or masks (mask:train)."),
+    episodes: Episodes = None,
+    out: Out = None,
+    videos: WhichVideos = Videos.none,
+    jobs: Jobs = 1,
+    open_loop_only: OpenLoopOnly = False,
+    junit: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the verdicts as JUnit XML.")
     ] = None,
-    out: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="DIR",
-            help=f"Where report.json and videos/ go. Without it: {DEFAULT_OUT}/ and videos/.",
-        ),
-    ] = None,
-    videos: Annotated[
-        Videos, typer.Option(help="Draw divergence videos. Failed means not reproduced.")
-    ] = Videos.none,
-    jobs: Annotated[int, typer.Option(metavar="N", min=1, help="Worker processes.")] = 1,
-    open_loop_only: Annotated[
-        bool,
-        typer.Option("--open-loop-only", help="Twice as fast, but cannot tell drift from a fault."),
-    ] = False,
     save_env: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save an unknown robot's fitted model.")
     ] = None,
@@ -119,13 +131,83 @@ def verify(
         open_loop_only=open_loop_only,
         progress=True,
         save_env=save_env,
+        junit=junit,
     )
     if out is None:
         write_report(report, DEFAULT_OUT / REPORT_FILE)
     print_summary(report, _console())
-    print(printable(f"Report: {(out or DEFAULT_OUT) / REPORT_FILE}"))
+    _print_outputs(report, out or DEFAULT_OUT)
+    if report.counts["mismatched"]:
+        print("To find out why, run the same with: replay diagnose")
+    raise typer.Exit(report.exit_code)
+
+
+def _print_outputs(report: "Report", folder: Path) -> None:
+    print(printable(f"Report: {folder / 'report.json'}, and report.html beside it"))
     if drawn := [Path(episode.video) for episode in report.episodes if episode.video]:
         print(printable(f"Video: {drawn[0]}" if len(drawn) == 1 else f"Videos: {drawn[0].parent}"))
+
+
+@app.command()
+def diagnose(
+    path: DatasetPath,
+    config: Config = None,
+    env: Env = None,
+    assets: Assets = None,
+    episodes: Episodes = None,
+    out: Out = None,
+    videos: WhichVideos = Videos.none,
+    jobs: Annotated[
+        int, typer.Option(metavar="N", min=1, help="Not used: the sample is small.")
+    ] = 1,
+    open_loop_only: Annotated[
+        bool, typer.Option("--open-loop-only", help="Not used: a diagnosis needs single steps.")
+    ] = False,
+) -> None:
+    """Name the cause of a mismatch, and write the convention under which the data passes.
+
+    It looks at a sample. The exit codes are those of verify, for the data as it is declared.
+    """
+    from replay.startup import import_mujoco_without_opengl
+
+    import_mujoco_without_opengl()
+    from replay.diagnosis.api import diagnose_into
+    from replay.inputs import Reading
+    from replay.report.summary import print_diagnosis
+
+    folder, console = out or DEFAULT_OUT, _console()
+    with console.status("Diagnosing"):
+        reading, video_dir = Reading.of(config, env, assets), (out or Path()) / "videos"
+        report = diagnose_into(path, reading, episodes, folder, videos.value, video_dir)
+    print_diagnosis(report, console, folder / "convention.toml")
+    _print_outputs(report, folder)
+    raise typer.Exit(report.exit_code)
+
+
+@app.command()
+def fix(
+    path: DatasetPath,
+    config: Annotated[
+        Path, typer.Option(metavar="FILE", help="A convention file, as diagnose writes it.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="NEW_PATH", help="The copy. It must not exist.")],
+    env: Env = None,
+    assets: Assets = None,
+    jobs: Jobs = 1,
+) -> None:
+    """Write a corrected copy in the dataset's own format, and verify it.
+
+    The exit codes are those of verify, for the copy.
+    """
+    from replay.startup import import_mujoco_without_opengl
+
+    import_mujoco_without_opengl()
+    from replay.fixing import api
+    from replay.report.summary import print_summary
+
+    report = api.fix(path, config=config, out=out, env=env, assets=assets, jobs=jobs, progress=True)
+    print_summary(report, _console(), with_notes=False)
+    print(printable(f"Copy: {out}"))
     raise typer.Exit(report.exit_code)
 
 

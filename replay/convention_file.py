@@ -47,7 +47,9 @@ def _comment(text: str) -> list[str]:
     return [f"# {line}" for line in textwrap.wrap(printable(text), _WIDTH - 2)]
 
 
-def _lines(data: dict[str, Any], convention: Convention, comments: Mapping[Any, str]) -> Iterator[str]:
+def _lines(
+    data: dict[str, Any], convention: Convention, comments: Mapping[Any, str]
+) -> Iterator[str]:
     """A part to a line, which TOML writers would spread over a table each."""
     tables = {name: own for name, own in data.items() if isinstance(own, dict)}
     yield from (_line(key, value) for key, value in data.items() if key not in tables)
@@ -62,7 +64,13 @@ def _lines(data: dict[str, Any], convention: Convention, comments: Mapping[Any, 
         yield from (_line(key, stated[key]) for key in last)
 
 
-def _write(file: Path, header: str, data: dict[str, Any], convention: Convention, comments: Mapping[Any, str]) -> None:
+def _write(
+    file: Path,
+    header: str,
+    data: dict[str, Any],
+    convention: Convention,
+    comments: Mapping[Any, str],
+) -> None:
     """A folder is named relative to the file, so that both can be committed."""
     for key in ("env", "assets"):
         if (folder := data.get("recorder", {}).get(key)) and Path(folder).exists():
@@ -89,5 +97,7 @@ def write_pinned_convention(
     said = [f"No convention can mend this: {message}" for message in uncured]
     if not said and not comments and not changes.corrections:
         said = ["No fault was found."]
-    header = _PINNED_HEADER + "".join(f"{line}\n" for text in said for line in ("#", *_comment(text)))
+    header = _PINNED_HEADER + "".join(
+        f"{line}\n" for text in said for line in ("#", *_comment(text))
+    )
     _write(file, header, data, changes, comments)

@@ -1,6 +1,7 @@
 """Where shipped data and caches live, and how outputs are written."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -52,7 +53,7 @@ def check_writable(folder: Path) -> None:
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a path to write to, which takes the name `path` only once it is whole."""
+    """Yield a path for a file or a folder, which takes the name `path` only once it is whole."""
     partial = path.with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -60,6 +61,6 @@ def atomic_path(path: Path) -> Iterator[Path]:
             yield partial
             partial.replace(path)
         finally:
-            partial.unlink(missing_ok=True)
+            shutil.rmtree(partial) if partial.is_dir() else partial.unlink(missing_ok=True)
     except OSError as error:
         raise ReplayError(f"Cannot write {path}: {error.strerror or error}.") from error

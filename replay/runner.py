@@ -7,11 +7,11 @@ from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 from replay import __version__
 from replay.episode import Episode
-from replay.errors import ReplayError, Unreadable, Unverifiable
+from replay.errors import ReplayError, Unreadable, Unverifiable, choices_hint
 from replay.inputs import AnyPath, Reading
 from replay.readers.dataset import Entry
 from replay.report.curves import Curves
@@ -23,6 +23,11 @@ if TYPE_CHECKING:
     from replay.assessment import Assessment
 
 Videos = Literal["none", "failed", "all"]
+
+
+def check_videos(videos: str) -> None:
+    if videos not in get_args(Videos):
+        raise ReplayError(f"videos cannot be '{videos}'. {choices_hint(videos, get_args(Videos))}")
 
 
 class Outcome(NamedTuple):

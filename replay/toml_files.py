@@ -2,6 +2,7 @@
 
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -65,4 +66,27 @@ def validate(
         # The location also names each member of a union that was tried.
         key = ".".join(str(part) for part in first["loc"] if not _UNION_MEMBER.match(str(part)))
         cause = first["msg"].removeprefix("Value error, ")
-        raise failure(f"{origin}: {key + ': ' if key else ''}{cause}") from error
+        mistyped = re.match(r"unknown key '(.*?)'\.|(\w+) cannot be", cause)
+        path = [part for part in first["loc"] if not _UNION_MEMBER.match(str(part))]
+        line = _line_of(origin, [*path, *filter(None, mistyped.groups() if mistyped else ())])
+        where = f"{origin}, line {line}" if line else origin
+        raise failure(f"{where}: {key + ': ' if key else ''}{cause}") from error
+
+
+def _line_of(file: Path | str, path: list[str | int]) -> int | None:
+    """The parser keeps no places, so this is the first line up to which the file has the key."""
+    if not isinstance(file, Path) or file.suffix == ".json":
+        return None
+    lines, found, statement = read_text(file).splitlines(), (0, None), 1
+    for count in range(1, len(lines) + 1):
+        try:
+            table, depth = tomllib.loads("\n".join(lines[:count])), 0
+        except tomllib.TOMLDecodeError:
+            continue  # within a value of several lines
+        with suppress(LookupError, TypeError):
+            for part in path:
+                table, depth = table[part], depth + 1  # type: ignore[index]
+        if depth > found[0]:
+            found = depth, statement  # type: ignore[assignment]
+        statement = count + 1
+    return found[1]

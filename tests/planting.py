@@ -69,7 +69,9 @@ class Log:
         return [place for place in range(self.width) if place not in self.grippers]
 
     def actions(self, columns):
-        return columns[self.action][:, _WIDE] if self.name == "canonical80" else columns[self.action]
+        return (
+            columns[self.action][:, _WIDE] if self.name == "canonical80" else columns[self.action]
+        )
 
     def change_actions(self, change):
         """`change(actions, columns)`. RoboTwin's own files repeat the targets, and all change."""
@@ -121,7 +123,9 @@ def _tool(columns):
     """The logged position and rotation of robosuite's hand."""
     group = "obs" if "obs/robot0_eef_pos" in columns else "observation"
     _needs(f"{group}/robot0_eef_pos" in columns)
-    return columns[f"{group}/robot0_eef_pos"], Rotation.from_quat(columns[f"{group}/robot0_eef_quat"])
+    return columns[f"{group}/robot0_eef_pos"], Rotation.from_quat(
+        columns[f"{group}/robot0_eef_quat"]
+    )
 
 
 def _any_turn(random):
@@ -170,7 +174,11 @@ def rows_dropped(log, random):
         actions = log.actions(columns)[:, log.arm_places]
         busy = np.abs(actions if log.is_osc else np.gradient(actions, axis=0)).max(axis=1)[4:-4]
         count = max(1, round(len(actions) * random.uniform(0.01, 0.05)))
-        rows = 4 + random.choice(len(busy), count, replace=False, p=busy / busy.sum()) if busy.any() else []
+        rows = (
+            4 + random.choice(len(busy), count, replace=False, p=busy / busy.sum())
+            if busy.any()
+            else []
+        )
         for name in columns:
             columns[name] = np.delete(columns[name], rows, axis=0)
     return "lossy"
@@ -288,13 +296,20 @@ def observed_rotations(log, random):
                 own = columns[name][:, first : first + 6]
                 own[:] = lerobot_files.transposed(own)
     elif log.has("endpose"):
+
         def as_euler(poses):
-            return np.hstack([poses[:, :3], Rotation.from_quat(poses[:, [4, 5, 6, 3]]).as_euler("xyz")])
+            return np.hstack(
+                [poses[:, :3], Rotation.from_quat(poses[:, [4, 5, 6, 3]]).as_euler("xyz")]
+            )
 
         log.change_columns("_endpose", as_euler)
     else:
         _needs(log.has("^obs/"))
-        how = [Rotation.as_rotvec, lambda turn: turn.as_euler("xyz"), lambda turn: turn.inv().as_quat()]
+        how = [
+            Rotation.as_rotvec,
+            lambda turn: turn.as_euler("xyz"),
+            lambda turn: turn.inv().as_quat(),
+        ]
         encode = how[random.integers(3)]
         log.change_columns("/robot0_eef_quat$", lambda xyzw: encode(Rotation.from_quat(xyzw)))
 
@@ -361,7 +376,9 @@ def column_order(log, random):
 
 
 def gripper(log, random):
-    options = [(-1, 0), (-0.5, 0.5), (0.5, 0.5)] if log.is_osc else [(-1, 1), (2, -1), (100, 0), (-2, 1)]
+    options = (
+        [(-1, 0), (-0.5, 0.5), (0.5, 0.5)] if log.is_osc else [(-1, 1), (2, -1), (100, 0), (-2, 1)]
+    )
     if log.name == "robotwin-stock":  # no finger is measured, so only the range can show
         options = options[1:3]
     scale, offset = options[random.integers(len(options))]
@@ -376,29 +393,41 @@ def gripper(log, random):
 def gains_misstated(log, random):
     _needs(log.is_osc and not log.name.startswith("rlds"))
     if random.random() < 0.6:
-        log.metadata["kp"] = round(150 * random.choice([random.uniform(0.3, 0.8), random.uniform(1.3, 2.5)]))
+        log.metadata["kp"] = round(
+            150 * random.choice([random.uniform(0.3, 0.8), random.uniform(1.3, 2.5)])
+        )
     else:
-        log.metadata["damping_ratio"] = round(random.choice([random.uniform(0.4, 0.8), random.uniform(1.3, 2)]), 2)
+        log.metadata["damping_ratio"] = round(
+            random.choice([random.uniform(0.4, 0.8), random.uniform(1.3, 2)]), 2
+        )
 
 
 def start_state(log, random):
     for columns in log.episodes:
         nudge = random.choice([-1, 1], 6) * random.uniform(0.03, 0.1, 6)
         if "states" in columns:
-            first = 10 if random.random() < 0.5 and log.name != "handover" and "can" not in log.name else 1
+            first = (
+                10
+                if random.random() < 0.5 and log.name != "handover" and "can" not in log.name
+                else 1
+            )
             columns["states"][0, first : first + 2] += nudge[:2]
         elif "observation/Can_pos" in columns:
             columns["observation/Can_pos"][0, :2] += nudge[:2]
         elif "endpose/left_endpose" in columns:
             columns["endpose/left_endpose"][0, :3] += nudge[:3]
         else:
-            columns["observations/qpos" if "aloha-" in log.name else "observation.state"][0, :6] += nudge
+            columns["observations/qpos" if "aloha-" in log.name else "observation.state"][
+                0, :6
+            ] += nudge
 
 
 def smooth_noise(log, random):
     def change(actions, _):
         times = np.linspace(0, 1, len(actions))[:, None, None]
-        waves = np.sin(random.uniform(2, 25, (3, log.width)) * times + random.uniform(0, 7, (3, log.width)))
+        waves = np.sin(
+            random.uniform(2, 25, (3, log.width)) * times + random.uniform(0, 7, (3, log.width))
+        )
         return actions.mean(axis=0) + np.maximum(actions.std(axis=0), 0.1) * waves.sum(axis=1) / 2
 
     log.change_actions(change)
@@ -449,11 +478,15 @@ def load(data, name):
         import tempfile
 
         with tempfile.TemporaryDirectory() as folder:
-            faults.copy_rlds(source, Path(folder) / "copy", lambda columns: episodes.append(dict(columns)))
+            faults.copy_rlds(
+                source, Path(folder) / "copy", lambda columns: episodes.append(dict(columns))
+            )
     elif name in OSC:
         with h5py.File(source) as file:
             ids = _demos(file)
-        faults.copy_hdf5(source, __import__("io").BytesIO(), lambda c: episodes.append(dict(c)), episodes=ids)
+        faults.copy_hdf5(
+            source, __import__("io").BytesIO(), lambda c: episodes.append(dict(c)), episodes=ids
+        )
     elif (source / "meta").is_dir():
         episodes = lerobot_files.read(source)
     else:
@@ -476,18 +509,27 @@ def save(log, data, target):
     def replace(columns):
         new = next(episodes)
         for name, values in new.items():
-            columns[name] = values.astype(columns[name].dtype) if name in columns and columns[name].dtype.kind != "f" else values
+            columns[name] = (
+                values.astype(columns[name].dtype)
+                if name in columns and columns[name].dtype.kind != "f"
+                else values
+            )
 
     if log.name.startswith("rlds"):
         return faults.copy_rlds(source, target, replace)
     if log.is_osc:
         with h5py.File(source) as file:
             ids, attributes = _demos(file), _stating(dict(file["data"].attrs), log.metadata)
-        return faults.copy_hdf5(source, target.with_suffix(".hdf5"), replace, episodes=ids, attributes=attributes)
+        return faults.copy_hdf5(
+            source, target.with_suffix(".hdf5"), replace, episodes=ids, attributes=attributes
+        )
     if (source / "meta").is_dir():
         info, modality = (source / "meta" / name for name in ("info.json", "modality.json"))
         info = json.loads(info.read_text())
-        options = {"fps": log.metadata.get("rate_hz", info["fps"]), "robot_type": info["robot_type"]}
+        options = {
+            "fps": log.metadata.get("rate_hz", info["fps"]),
+            "robot_type": info["robot_type"],
+        }
         options["modality"] = json.loads(modality.read_text()) if modality.exists() else None
         return lerobot_files.write(target, log.episodes, **options)
     target.mkdir()

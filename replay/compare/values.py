@@ -13,7 +13,9 @@ _FAR_OPENINGS = 0.7  # beyond closed or open. A teleoperator's hand gets to 0.3.
 _FAR_SIGNS = 4.0  # ranges; a policy's noise gets to 2
 
 
-def beyond_range(actions: Floats, low: Floats, high: Floats, grippers: Sequence[int]) -> Iterator[str]:
+def beyond_range(
+    actions: Floats, low: Floats, high: Floats, grippers: Sequence[int]
+) -> Iterator[str]:
     beyond = np.maximum(low - actions, actions - high) / (high - low)
     beyond[:, grippers] = 0
     if count := int((beyond > _NEAR).any(axis=1).sum()):

@@ -25,6 +25,13 @@ class Sheet:
         self.lost_first = self.lost_last = 0  # rows that some column has no value for
         self.shifts: Counter[str] = Counter()
 
+    @property
+    def rows(self) -> int:
+        """Of the actions, give or take one. They come first, since another column may be large."""
+        columns = self._record.columns
+        names = sorted(columns, key=lambda name: "action" not in name)
+        return next((rows for name in names if (rows := len(columns[name])) > 1), 1)
+
     def _column(self, column: str) -> Floats:
         return self.changed[column] if column in self.changed else required(self._record, column)
 

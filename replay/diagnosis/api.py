@@ -9,7 +9,7 @@ from replay.files import check_writable
 from replay.inputs import AnyPath, Reading
 from replay.readers.dataset import Dataset
 from replay.report.model import REPORT_FILE, Report, write_report
-from replay.runner import build_report
+from replay.runner import Videos, build_report, check_videos
 
 
 def diagnose(
@@ -20,23 +20,37 @@ def diagnose(
     assets: AnyPath | None = None,
     episodes: str | None = None,
     out: AnyPath | None = None,
+    videos: Videos = "none",
 ) -> Report:
     """Name what is wrong with the dataset under `path`, as `replay diagnose` does.
 
     The report has the sampled episodes as declared, and `causes`, best first. With `out` it is
     written there, beside `convention.toml`.
     """
-    reading, dataset = Reading.of(config, env, assets), Dataset(Path(path))
+    folder, reading = None if out is None else Path(out), Reading.of(config, env, assets)
+    return diagnose_into(path, reading, episodes, folder, videos, Path(out or ".") / "videos")
+
+
+def diagnose_into(
+    path: AnyPath,
+    reading: Reading,
+    episodes: str | None,
+    out: Path | None,
+    videos: Videos,
+    video_dir: Path,
+) -> Report:
+    check_videos(videos)
+    dataset = Dataset(Path(path))
     entries = dataset.select(episodes)
     if out is not None:
-        check_writable(Path(out))
+        check_writable(out)
     diagnosis = diagnose_entries(reading, entries, is_whole=episodes is None)
     notes = [note for source in dataset.sources for note in source.notes] + diagnosis.notes
     report = build_report(path, reading, [case.result for case in diagnosis.cases], notes)
     report.causes = diagnosis.causes
     if out is not None:
-        _write_convention(reading, diagnosis, Path(out) / CONVENTION_FILE)
-        write_report(report, Path(out) / REPORT_FILE, keep_list=False)
+        _write_convention(reading, diagnosis, out / CONVENTION_FILE)
+        write_report(report, out / REPORT_FILE, keep_list=False)
     return report
 
 

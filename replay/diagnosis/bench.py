@@ -1,7 +1,8 @@
 """Replaying the sampled episodes under an explanation."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 from replay.assessment import Assessment
 from replay.conventions.sheet import Sheet
@@ -9,7 +10,7 @@ from replay.diagnosis.explanation import ACTIONS, Explanation
 from replay.episode import Episode
 from replay.errors import Unreadable
 from replay.inputs import Reading
-from replay.readers.base import Record, Source
+from replay.readers.base import Record
 from replay.readers.dataset import Entry
 from replay.report.model import EpisodeResult
 from replay.runner import Job
@@ -31,38 +32,12 @@ class Case:
         return self.result.is_sound
 
 
-class _Held:
-    """A source that keeps one episode in memory, cut to a length that bounds the work."""
-
-    def __init__(self, entry: Entry) -> None:
-        self._source, self._index = entry.source, entry.index
-        self._record: Record | None = None
-        self.is_cut = False
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._source, name)
-
-    def __len__(self) -> int:
-        return len(self._source)
-
-    def read(self, index: int) -> Record:
-        if index != self._index:
-            return self._source.read(index)
-        if self._record is None:
-            self._record = self._source.read(index)
-        return self._record
-
-    def cut(self, steps: int) -> None:
-        sheet = Sheet(self.read(self._index))
-        sheet.lose(0, steps - LONGEST_ROWS)
-        self._record, self.is_cut = sheet.record(), True
-
-
 class Bench:
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
         self.steps_spent = 0  # in steps of a verification
         self._trials: dict[tuple[int, str], Case] = {}
+        self._cut: set[int] = set()
         self._readings: dict[str, Reading] = {"[]": reading}
 
     def open(self, entry: Entry) -> Case:
@@ -70,18 +45,13 @@ class Bench:
         return self.trial(self.hold(entry), Explanation())
 
     def hold(self, entry: Entry) -> Entry:
-        held = _Held(entry)
-        entry = replace(entry, source=cast(Source, held))
-        try:
-            columns = held.read(entry.index).columns
-        except Unreadable:
-            return entry
-        name = next((name for name in ("actions", "action") if name in columns), next(iter(columns), ""))
-        try:
-            if name and (steps := len(columns[name])) > LONGEST_ROWS:
-                held.cut(steps)
-        except Unreadable:
-            pass  # its trial reports it
+        """In memory, and cut to a length that bounds the work."""
+        with suppress(Unreadable):  # its trial reports that
+            sheet = Sheet(entry.source.read(entry.index))
+            if sheet.rows > LONGEST_ROWS:
+                sheet.lose(0, sheet.rows - LONGEST_ROWS)
+                self._cut.add(entry.position)
+            return entry.holding(sheet.record())
         return entry
 
     def trial(self, entry: Entry, explanation: Explanation) -> Case:
@@ -89,7 +59,7 @@ class Bench:
         key = entry.position, repr(reading.changes)
         if key not in self._trials:
             result, assessment = Job(reading).assess(entry)
-            if getattr(entry.source, "is_cut", False):
+            if entry.position in self._cut:
                 result.unchecked.insert(0, f"everything after step {LONGEST_ROWS}")
             self.steps_spent += _OVERHEAD_STEPS + result.steps * bool(assessment)
             self._trials[key] = Case(entry, result, assessment)

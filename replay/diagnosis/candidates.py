@@ -53,7 +53,9 @@ def _candidates(specimens: Sequence[Specimen]) -> list[Explanation]:
     return best(options)
 
 
-def with_other_dynamics(bench: Bench, case: Case, tried: Sequence[Explanation]) -> Iterator[Explanation]:
+def with_other_dynamics(
+    bench: Bench, case: Case, tried: Sequence[Explanation]
+) -> Iterator[Explanation]:
     """A wrong rate looks a little like a shift or a scale, so those are also left out."""
     starts = [Explanation()]
     for own in tried[:1]:
@@ -64,7 +66,9 @@ def with_other_dynamics(bench: Bench, case: Case, tried: Sequence[Explanation]) 
         with suppress(Unreadable, Unverifiable):
             setup = specimen.episode.setup
             if not isinstance(setup, RobosuiteSetup) and servo_observations.is_exact(specimen):
-                yield from (replace(start, misfit=0) + own for own in best(dynamics_explanations(specimen)))
+                yield from (
+                    replace(start, misfit=0) + own for own in best(dynamics_explanations(specimen))
+                )
 
 
 def _widths(specimens: Sequence[Specimen]) -> Explanation:
@@ -100,5 +104,7 @@ def _reencoded(columns: Sequence[WrongWidth], encoding: str | None) -> Explanati
         name = f"{error.column}[{error.own.start}:{error.own.stop}]"
         words = f"{encoding_words(str(own))}, where {encoding_words(error.encoding)} are declared"
         correction = Reencode(columns=(name,), stored_as=str(own), to=error.encoding)
-        total += single(Fault("rotation_encoding", f"'{error.column}'", words, "converted", (correction,)))
+        total += single(
+            Fault("rotation_encoding", f"'{error.column}'", words, "converted", (correction,))
+        )
     return total

@@ -58,7 +58,9 @@ def _errors(cases: Sequence[Case], kind: str) -> np.ndarray:
         if steps and channels:
             errors = np.max([steps.errors[channel] for channel in channels], axis=0)
             moved = np.max([motion(channel, steps.logged[channel]) for channel in channels], axis=0)
-            parts.append(errors[1:][(moved > moved.max() / 20)[1:] | (errors[1:] > moved.max() / 20)])
+            parts.append(
+                errors[1:][(moved > moved.max() / 20)[1:] | (errors[1:] > moved.max() / 20)]
+            )
     return np.concatenate(parts)
 
 
@@ -89,7 +91,9 @@ def _effect(verdict: Verdict, faults: Sequence[Fault], is_alone: bool) -> str:
     if fall := _fall(verdict.declared, verdict.corrected, first.kind):
         return f" {fall} {cure}."
     was_replayed = any(case.assessment for case in verdict.declared)
-    return f" The {'log agrees with itself' if was_replayed else 'episodes can be replayed'} {cure}."
+    return (
+        f" The {'log agrees with itself' if was_replayed else 'episodes can be replayed'} {cure}."
+    )
 
 
 def _proof(verdict: Verdict, more: Sequence[Case]) -> str:
@@ -113,7 +117,11 @@ def _runner_up(verdict: Verdict) -> str:
     if case.is_sound:
         return f"{said} That passes too, but is less simple or fits less closely."
     errors = _errors([case], "eef_position_mm")
-    left = f", with {_amount('eef_position_mm', float(np.median(errors)))} a step" if len(errors) else ""
+    left = (
+        f", with {_amount('eef_position_mm', float(np.median(errors)))} a step"
+        if len(errors)
+        else ""
+    )
     return f"{said} That leaves {case.result.id} {case.result.verdict}{left}."
 
 
@@ -126,11 +134,18 @@ def causes_of(verdict: Verdict, more: Sequence[Case], sampled: int) -> list[Caus
         message = claim(faults) + _effect(verdict, faults, len(explanation.kinds) == 1)
         if count < sampled:
             message += f" It shows in {count} of the {sampled} episodes that were looked at."
-        ties = [tie for tie in verdict.ties if not {(f.kind, f.subject) for f in faults} <= {(f.kind, f.subject) for f in tie.faults}]
+        ties = [
+            tie
+            for tie in verdict.ties
+            if not {(f.kind, f.subject) for f in faults}
+            <= {(f.kind, f.subject) for f in tie.faults}
+        ]
         for tie in ties:
             message += f" The data cannot tell this from: {_summary(tie, explanation)}"
         tied = [own for fault in faults for own in fault.also_fits]
-        tied += [own for tie in ties for own in tie.kinds if own == kind or own not in explanation.kinds]
+        tied += [
+            own for tie in ties for own in tie.kinds if own == kind or own not in explanation.kinds
+        ]
         causes.append(
             Cause(
                 kind=kind,

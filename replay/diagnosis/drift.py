@@ -37,7 +37,9 @@ def explain_drift(assessment: Assessment) -> Drift:
         message += "that is not chaos, but the other engine that made the recording."
     else:
         is_likely = _contacts_differ(assessment)
-        message += "that is not chaos alone." if is_likely else "so small a nudge does not show why."
+        message += (
+            "that is not chaos alone." if is_likely else "so small a nudge does not show why."
+        )
     installed = version("mujoco")
     setup = assessment.replayer.episode.setup
     is_old = isinstance(setup, RobosuiteSetup) and not setup.era.composite

@@ -42,7 +42,9 @@ class Fault:
     words: str
     cure: str
     corrections: tuple[AnyCorrection, ...] = ()
-    settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # tables of a convention
+    settings: Mapping[str, Mapping[str, Any]] = field(
+        default_factory=dict
+    )  # tables of a convention
     price: float = 1.0  # the misfit that it has to remove before it is believed
     is_certain: bool = True  # else it is dropped if the replay passes without it
     loss: str | None = None  # what no convention can bring back

@@ -46,7 +46,9 @@ class Remainder:
                 is_free = steps.touch[channel] != Touch.HARD
                 bar = steps.fidelity.bar(channel)
                 bars = np.where(steps.touch[channel] == Touch.FREE, bar.free, bar.contact)
-                rows.append(np.where(is_free | (errors > 3 * bar.rough_contact), errors / bars, np.nan))
+                rows.append(
+                    np.where(is_free | (errors > 3 * bar.rough_contact), errors / bars, np.nan)
+                )
             elif channel.kind == "eef_position_mm":
                 rows.append(errors / _OTHER_ENGINE_BAR_MM)
         return np.array(rows)
@@ -86,7 +88,9 @@ class Remainder:
             return
         for rows in range(1, _START_ROWS):
             which = "Row 0 is" if rows == 1 else f"Rows 0 to {rows - 1} are"
-            words = f"The start state is wrong. {which} not where the rest of the episode comes from"
+            words = (
+                f"The start state is wrong. {which} not where the rest of the episode comes from"
+            )
             cure = f"when the episode starts at row {rows}"
             yield Fault("start_state", "", words, cure, (SkipStart(rows=rows),))
 
@@ -148,7 +152,12 @@ class Remainder:
         count = int(typical_mm[1:].argmin()) + 1
         is_clear = typical_mm[count] < _BETTER * typical_mm[1]
         is_everywhere = self.is_off[self._motion_mm > self._motion_mm.max() / 3].mean() > 0.8
-        if count > 1 and is_clear and is_everywhere and (spans_mm[:, count] < spans_mm[:, 1]).mean() > 0.7:
+        if (
+            count > 1
+            and is_clear
+            and is_everywhere
+            and (spans_mm[:, count] < spans_mm[:, 1]).mean() > 0.7
+        ):
             return count, float(typical_mm[1]), float(typical_mm[count])
         return None
 
@@ -164,7 +173,11 @@ class Remainder:
                 at_end |= is_end & is_rare & (self.is_off[1:][is_end].mean() > 0.3)
         near_end = at_end | np.roll(at_end, 1) | np.roll(at_end, 2)
         rest = self._is_telling[1:] & ~near_end
-        return bool(near_end[self.is_off[1:]].mean() > 0.9 and rest.sum() >= 5 and self.is_off[1:][rest].mean() < 0.05)
+        return bool(
+            near_end[self.is_off[1:]].mean() > 0.9
+            and rest.sum() >= 5
+            and self.is_off[1:][rest].mean() < 0.05
+        )
 
 
 def lossy_fault(remainders: Sequence[Remainder]) -> Fault | None:
@@ -181,7 +194,9 @@ def lossy_fault(remainders: Sequence[Remainder]) -> Fault | None:
             f"Rows are missing or repeated, as before row{'s' * (len(rows) > 1)} {listed} of "
             f"{own.assessment.result.id}. The steps between agree with the log"
         )
-        return Fault("dropped_steps", "", words, "", loss=f"Convert the source again. Or else: {_KEEP}.")
+        return Fault(
+            "dropped_steps", "", words, "", loss=f"Convert the source again. Or else: {_KEEP}."
+        )
     if stride := first.stride():
         count, before_mm, after_mm = stride
         rate_hz = first.assessment.replayer.episode.setup.rate_hz

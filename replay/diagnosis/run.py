@@ -31,7 +31,9 @@ def diagnose_entries(reading: Reading, entries: Sequence[Entry], is_whole: bool)
     """`is_whole` if the entries are all that the convention will be used on."""
     bench, rest = Bench(reading), spread(entries)
     cases = screen(bench, rest)
-    failing = sorted(filter(is_suspect, cases), key=lambda case: case.result.verdict != "mismatched")
+    failing = sorted(
+        filter(is_suspect, cases), key=lambda case: case.result.verdict != "mismatched"
+    )
     verdicts, left = Search(bench, _SEARCH_UNTIL_STEPS).run(failing)
     more = _prove_further(bench, verdicts, rest, cases, left)
     diagnosis = Diagnosis(sorted(cases, key=lambda case: case.entry.position), verdicts)
@@ -58,7 +60,11 @@ def diagnose_entries(reading: Reading, entries: Sequence[Entry], is_whole: bool)
 
 
 def _prove_further(
-    bench: Bench, verdicts: list[Verdict], rest: Iterator[Entry], cases: list[Case], left: list[Case]
+    bench: Bench,
+    verdicts: list[Verdict],
+    rest: Iterator[Entry],
+    cases: list[Case],
+    left: list[Case],
 ) -> list[Case]:
     """Further episodes that pass under the first explanation. The others join `cases`."""
     if not verdicts or not all(case.is_sound for case in verdicts[0].corrected):
@@ -84,7 +90,11 @@ def _scoped(bench: Bench, verdict: Verdict, diagnosis: Diagnosis, is_covered: bo
     if not any(fault.corrections or fault.settings for fault in explanation.faults):
         return explanation
     is_local = explanation.kinds == ["start_state"] and sound
-    if not others and not is_local and all(bench.trial(c.entry, explanation).is_sound for c in sound):
+    if (
+        not others
+        and not is_local
+        and all(bench.trial(c.entry, explanation).is_sound for c in sound)
+    ):
         return explanation
     if any(fault.settings for fault in explanation.faults):
         diagnosis.notes.append(

@@ -1,12 +1,12 @@
 """From mismatched episodes to explanations that a replay bears out."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from replay.conventions.recorder import DEFAULT_RATE_HZ
 from replay.diagnosis.bench import Bench, Case
 from replay.diagnosis.candidates import candidates, with_other_dynamics
-from replay.diagnosis.explanation import Explanation, Fault, best, single
+from replay.diagnosis.explanation import Explanation, Fault, single
 from replay.diagnosis.local import Remainder, lossy_fault
 from replay.episode import RobosuiteSetup
 
@@ -14,6 +14,7 @@ _SEARCHED = 3  # episodes at a time
 _TRIED = 4  # explanations of one search
 _ROUNDS = 3
 _WORTH_A_TRY = 6.0  # in cost, above the cheapest
+_MOST_KINDS = 4  # with more, a fit has found noise
 _TIED = 1.0  # in cost
 
 
@@ -45,9 +46,9 @@ class Search:
             searched = alike[: 1 if unexplained else _SEARCHED]
             if verdicts and (wider := self._widened(verdicts[-1], alike)):
                 verdicts[-1] = verdict = wider
-            elif verdict := self._explain(searched, searched, alike):  # type: ignore[assignment]
-                verdicts.append(verdict)
-            elif len(searched) > 1 and (verdict := self._explain(alike[:1], alike[:1], alike)):  # type: ignore[assignment]
+            elif (verdict := self._explain(searched, searched, alike)) or (
+                len(searched) > 1 and (verdict := self._explain(alike[:1], alike[:1], alike))
+            ):  # type: ignore[assignment]
                 verdicts.append(verdict)
             else:
                 unexplained += searched
@@ -60,7 +61,9 @@ class Search:
 
     def _widened(self, verdict: Verdict, left: Sequence[Case]) -> Verdict | None:
         """The same fault may show more of itself in an episode that it nearly explains."""
-        if not verdict.explanation.faults or any(fault.loss for fault in verdict.explanation.faults):
+        if not verdict.explanation.faults or any(
+            fault.loss for fault in verdict.explanation.faults
+        ):
             return None
         everyone = [*verdict.declared, *left]
         hints = [self._trial(left[0], verdict.explanation), *verdict.searched[: _SEARCHED - 1]]
@@ -76,19 +79,28 @@ class Search:
         """`hints` are the searched episodes under the explanation whose errors guide the search."""
         ranked = candidates(self._bench, hints)
         probes = sorted(searched, key=lambda case: case.result.steps)
-        winner = next((own for own in self._tries(ranked, probes) if self._passes(own, probes)), None)
+        winner = next(
+            (own for own in self._tries(ranked, probes) if self._passes(own, probes)), None
+        )
         if winner is None:  # it may hold for some
-            winner = next((own for own in ranked[:1] if own.faults and self._passes(own, probes, any)), None)
+            winner = next(
+                (own for own in ranked[:1] if own.faults and self._passes(own, probes, any)), None
+            )
         if winner is None:
             return self._lossy(ranked, searched, cases) if may_lose else None
-        winner = self._pruned(winner, [case for case in probes if self._trial(case, winner).is_sound])
+        winner = self._pruned(
+            winner, [case for case in probes if self._trial(case, winner).is_sound]
+        )
         explained = [case for case in cases if self._trial(case, winner).is_sound]
         verdict = Verdict(winner, explained, [self._trial(c, winner) for c in explained], searched)
         return self._with_rivals(verdict, ranked)
 
-    def _tries(self, ranked: Sequence[Explanation], probes: Sequence[Case]) -> Iterator[Explanation]:
+    def _tries(
+        self, ranked: Sequence[Explanation], probes: Sequence[Case]
+    ) -> Iterator[Explanation]:
         leader = ranked[0] if ranked else Explanation()
-        yield from (own for own in ranked[:_TRIED] if own.cost < leader.cost + _WORTH_A_TRY)
+        near = [own for own in ranked[:_TRIED] if own.cost < leader.cost + _WORTH_A_TRY]
+        yield from (own for own in near if len(own.kinds) <= _MOST_KINDS - (own is not leader))
         if assessment := self._failing(leader, probes).assessment:
             yield from (leader + single(fault) for fault in Remainder(assessment).start_faults())
         yield from with_other_dynamics(self._bench, probes[0], ranked)
@@ -110,7 +122,10 @@ class Search:
         return winner
 
     def _with_rivals(self, verdict: Verdict, ranked: Sequence[Explanation]) -> Verdict:
-        winner, probe = verdict.explanation, min(verdict.declared, key=lambda case: case.result.steps)
+        winner, probe = (
+            verdict.explanation,
+            min(verdict.declared, key=lambda case: case.result.steps),
+        )
         rivals = [own for own in ranked if own.faults and _claims(own) - _claims(winner)]
         rivals = [own for own in rivals if not _claims(own) >= _claims(winner)]
         for rival in rivals[:2]:
@@ -126,19 +141,27 @@ class Search:
     ) -> Verdict | None:
         """The steps have to bear out all of an explanation but what it says was lost."""
         starts = [*ranked[:1], Explanation()]
-        starts += [own.without("scale").without("normalized").without("time_shift") for own in ranked[:1]]
+        starts += [
+            own.without("scale").without("normalized").without("time_shift") for own in ranked[:1]
+        ]
         assessment = searched[0].assessment
         setup = assessment.replayer.episode.setup if assessment else None
         if isinstance(setup, RobosuiteSetup) and setup.rate_hz < DEFAULT_RATE_HZ / 1.4:
-            usual = Fault("control_rate", "", "", "", settings={"recorder": {"rate_hz": DEFAULT_RATE_HZ}})
+            usual = Fault(
+                "control_rate", "", "", "", settings={"recorder": {"rate_hz": DEFAULT_RATE_HZ}}
+            )
             starts += [own + single(usual) for own in starts[1:]]
         for start in {repr(own.faults): own for own in starts}.values():
             trials = [self._trial(case, start) for case in searched]
-            remainders = [Remainder(own.assessment) for own in trials if own.assessment and not own.is_sound]
+            remainders = [
+                Remainder(own.assessment) for own in trials if own.assessment and not own.is_sound
+            ]
             if remainders and (fault := lossy_fault(remainders)):
                 kept = tuple(own for own in start.faults if own.words)
                 explanation = Explanation((*kept, fault))
-                shown = [case for case in cases if case in searched or self._shows(case, start, fault)]
+                shown = [
+                    case for case in cases if case in searched or self._shows(case, start, fault)
+                ]
                 return Verdict(explanation, shown, [self._trial(c, start) for c in shown], searched)
         for leader in (own for own in ranked[:1] if own.faults):
             trials = [self._trial(case, leader) for case in searched]

@@ -1,12 +1,13 @@
 """All the episodes under a path, in one order, and the choice of some of them."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any, cast
 
 from replay.errors import ReplayError, choices_hint
-from replay.readers.base import Source
+from replay.readers.base import Record, Source
 from replay.readers.discover import find_sources
 
 _RANGE = re.compile(r"(-?\d*):(-?\d*)")
@@ -25,10 +26,29 @@ class Entry:
     def full_id(self, own_id: str) -> str:
         return "/".join(part for part in (self.prefix, own_id) if part)
 
+    def holding(self, record: Record) -> "Entry":
+        return replace(self, source=cast(Source, _Overlay(self.source, self.index, record)))
+
+
+class _Overlay:
+    """A source, but with another record for one episode."""
+
+    def __init__(self, source: Source, index: int, record: Record) -> None:
+        self._source, self._index, self._record = source, index, record
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._source, name)
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def read(self, index: int) -> Record:
+        return self._record if index == self._index else self._source.read(index)
+
 
 class Dataset:
-    def __init__(self, path: Path) -> None:
-        self.sources = find_sources(path)
+    def __init__(self, path: Path, sources: list[Source] | None = None) -> None:
+        self.sources = find_sources(path) if sources is None else sources
         self.entries: list[Entry] = []
         for source in self.sources:
             prefix = "/".join(source.home.relative_to(path).parts) if len(self.sources) > 1 else ""

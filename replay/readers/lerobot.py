@@ -36,7 +36,7 @@ class _Info(BaseModel):
     features: dict[str, dict[str, Any]] = {}
 
 
-class _Place(NamedTuple):
+class Place(NamedTuple):
     episode: int | None  # None for a damaged file of unknown episodes
     file: Path
     runs: Runs | None  # None for the whole file
@@ -63,13 +63,13 @@ class LeRobotSource:
                 raise Unreadable(f"{info_file}: the path '{template}' leaves the dataset.")
         self.format = f"LeRobot {getattr(info, 'codebase_version', '')}".strip()
         self._modality = _read_json(modality_file) if modality_file.exists() else None
-        self._videos = [k for k, v in info.features.items() if v.get("dtype") == "video"]
+        self.videos = [k for k, v in info.features.items() if v.get("dtype") == "video"]
         self.notes: list[str] = []
-        self._places = self._find_episodes()
+        self.places = self._find_episodes()
         self._listed = self._read_episode_table()
         self._note_absences()
 
-    def _find_episodes(self) -> list[_Place]:
+    def _find_episodes(self) -> list[Place]:
         template = self._info.data_path
         files = sorted(
             self.path.glob(_PLACEHOLDER.sub("*", template)), key=lambda f: natural_key(str(f))
@@ -85,12 +85,12 @@ class LeRobotSource:
             if not (match := re.fullmatch(regex, file.relative_to(self.path).as_posix())):
                 continue
             if "episode" in match.groupdict():
-                places.append(_Place(int(match["episode"]), file, None))
+                places.append(Place(int(match["episode"]), file, None))
                 continue
             try:
-                places += [_Place(e, file, runs) for e, runs in parquet.episode_runs(file).items()]
+                places += [Place(e, file, runs) for e, runs in parquet.episode_runs(file).items()]
             except Unreadable:
-                places.append(_Place(None, file, None))
+                places.append(Place(None, file, None))
         if not places:
             raise Unreadable(f"{self.path} has no data: no episode is in a file like {template}.")
         return sorted(places, key=lambda place: (place.episode is None, place.episode))
@@ -104,7 +104,9 @@ class LeRobotSource:
                 entries = [
                     json.loads(line) for line in read_text(lines).splitlines() if line.strip()
                 ]
-                rows += [{k: row.get(k) for k in ("episode_index", "length", "tasks")} for row in entries]
+                rows += [
+                    {k: row.get(k) for k in ("episode_index", "length", "tasks")} for row in entries
+                ]
             for file in sorted(self.path.glob("meta/episodes/*/*.parquet")):
                 with parquet.damage_of(file):
                     table = parquet.open_parquet(file)
@@ -118,7 +120,7 @@ class LeRobotSource:
             return {}
 
     def _note_absences(self) -> None:
-        present = [place.episode for place in self._places if place.episode is not None]
+        present = [place.episode for place in self.places if place.episode is not None]
         listed = self._listed or range(getattr(self._info, "total_episodes", 0) or 0)
         if absent := sorted(set(listed) - set(present)):
             first = ", ".join(map(str, absent[:5])) + ", ..." * (len(absent) > 5)
@@ -126,14 +128,14 @@ class LeRobotSource:
                 f"{len(absent)} of the {len(listed)} episodes that {self.path} lists are "
                 f"absent: {first}"
             )
-        for key in self._videos:
-            if missing := sum(self._video(key, episode) is None for episode in present):
+        for key in self.videos:
+            if missing := sum(self.video(key, episode) is None for episode in present):
                 self.notes.append(
                     f"The video {key} is absent for {missing} of the {len(present)} episodes "
                     f"in {self.path}."
                 )
 
-    def _video(self, key: str, episode: int) -> tuple[Path, float] | None:
+    def video(self, key: str, episode: int) -> tuple[Path, float] | None:
         """Its file, and the time in it at which the episode starts."""
         row, template = self._listed.get(episode, {}), self._info.video_path or ""
         is_shared = "{episode_index" not in template
@@ -158,19 +160,19 @@ class LeRobotSource:
         return (file, start_s or 0.0) if is_inside and file.is_file() else None
 
     def __len__(self) -> int:
-        return len(self._places)
+        return len(self.places)
 
     def mask_names(self) -> list[str]:
         return []
 
     def label(self, index: int) -> Label:
-        place = self._places[index]
+        place = self.places[index]
         if place.episode is None:
             return Label(place.file.relative_to(self.path).as_posix())
         return Label(f"episode_{place.episode}")
 
     def read(self, index: int) -> Record:
-        episode, file, runs = self._places[index]
+        episode, file, runs = self.places[index]
         if episode is None:
             parquet.episode_runs(file)  # which raises
         with parquet.damage_of(file):
@@ -190,8 +192,8 @@ class LeRobotSource:
             if pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0:
                 loaders[field.name] = partial(_stored_frame, file, field.name, rows[order])
         names = [name for name in schema.names if name not in {*_BOOKKEEPING, *loaders}]
-        for key in self._videos:
-            if episode is not None and (video := self._video(key, episode)):
+        for key in self.videos:
+            if episode is not None and (video := self.video(key, episode)):
                 starts_s = video[1] + times_s - 0.5 / self._info.fps
                 loaders[key] = partial(_video_frame, video[0], starts_s)
         attributes = self._info.model_dump() | {

@@ -40,7 +40,7 @@ def episode_runs(file: Path) -> dict[int, list[tuple[int, int]]]:
         if "episode_index" not in parquet.schema_arrow.names:
             raise Unreadable(f"{file} has no column 'episode_index' to tell its episodes apart.")
         for batch in parquet.iter_batches(16 * _BATCH_ROWS, columns=["episode_index"]):
-            indices = _numbers(batch.column(0), f"{file}: 'episode_index'").ravel()
+            indices = numbers(batch.column(0), f"{file}: 'episode_index'").ravel()
             if indices.dtype.kind not in "iuf" or not np.isfinite(indices).all():
                 raise Unreadable(f"{file}: 'episode_index' is not a number on every row.")
             starts = np.flatnonzero(np.diff(indices, prepend=np.nan))
@@ -100,20 +100,20 @@ def read_cells(file: Path, column: str, runs: list[tuple[int, int]]) -> pa.Array
         return pa.concat_arrays(parts) if parts else pa.array([], pa.float64())
 
 
-def _leaf_type(kind: pa.DataType) -> pa.DataType:
+def leaf_type(kind: pa.DataType) -> pa.DataType:
     kind = getattr(kind, "storage_type", kind)
-    return _leaf_type(kind.value_type) if hasattr(kind, "value_field") else kind
+    return leaf_type(kind.value_type) if hasattr(kind, "value_field") else kind
 
 
-def _holds_numbers(kind: pa.DataType) -> bool:
+def holds_numbers(kind: pa.DataType) -> bool:
     tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)
-    return any(test(_leaf_type(kind)) for test in tests)
+    return any(test(leaf_type(kind)) for test in tests)
 
 
-def _numbers(cells: pa.Array, origin: str) -> NDArray[Any]:
+def numbers(cells: pa.Array, origin: str) -> NDArray[Any]:
     """(rows, width). Bytes, which may be pickles, are never looked into."""
     rows = len(cells)
-    if not _holds_numbers(cells.type):
+    if not holds_numbers(cells.type):
         return np.empty(rows, object)
     while hasattr((cells := getattr(cells, "storage", cells)).type, "value_field"):
         lengths = cells.value_lengths().to_numpy(zero_copy_only=False)
@@ -146,6 +146,6 @@ class Columns(Mapping[str, NDArray[Any]]):
         if name not in self._names:
             raise KeyError(name)
         if name not in self._read:
-            values = _numbers(read_cells(self._file, name, self._runs), f"{self._file}: '{name}'")
+            values = numbers(read_cells(self._file, name, self._runs), f"{self._file}: '{name}'")
             self._read[name] = values if self._order is None else values[self._order]
         return self._read[name]

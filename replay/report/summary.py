@@ -1,7 +1,9 @@
 """The report on the terminal, worst episodes first."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterable
+from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
@@ -37,6 +39,7 @@ def print_summary(report: Report, console: Console, with_notes: bool = True) -> 
     if with_notes:
         _print_notes(console, "Assumed", [episode.assumed for episode in episodes])
         _print_notes(console, "Not checked", [episode.unchecked for episode in episodes])
+    _print_notes(console, "Values that physics is blind to", [e.warnings for e in episodes])
     for note in report.notes:
         console.print(Text(printable(note), "yellow"))
     _print_success(console, episodes)
@@ -46,6 +49,41 @@ def print_summary(report: Report, console: Console, with_notes: bool = True) -> 
     console.print(Text.assemble((total, "bold"), ": " if counts else "", Text(", ").join(counts)))
     if report.counts["drifted"]:
         console.print("Drifted episodes are sound: contact amplifies rounding in open loop.")
+
+
+def print_diagnosis(report: Report, console: Console, convention: Path) -> None:
+    print_summary(report, console, with_notes=False)
+    console.print()
+    drifts = [(_short(e), e.drift.message) for e in report.episodes if e.drift]
+    if drifts:
+        _print_facts(console, Text("Drift", "bold cyan"), drifts[:_MOST_ROWS])
+    for rank, cause in enumerate(report.causes):
+        earlier = report.causes[rank - 1] if rank else None
+        is_repeat = earlier is not None and (earlier.proof, earlier.episodes) == (
+            cause.proof,
+            cause.episodes,
+        )
+        facts = [("", cause.message), ("what to do", cause.remedy)]
+        facts += [] if is_repeat else [("proof", cause.proof), ("runner-up", cause.runner_up)]
+        _print_facts(console, Text(f"Cause: {cause.kind}", "bold red"), facts)
+    if not report.causes:
+        is_checked = any(episode.is_sound for episode in report.episodes)
+        console.print("No fault was found." if is_checked else "Nothing could be checked.")
+    console.print(_text(f"Convention: {convention}"), soft_wrap=True)
+    if any(not cause.remedy for cause in report.causes):
+        options = f"{shlex.quote(report.path)} --config {shlex.quote(str(convention))}"
+        for command in (f"verify {options}", f"fix {options} --out NEW_PATH"):
+            console.print(_text(f"  replay {command}"), soft_wrap=True)
+
+
+def _print_facts(console: Console, title: Text, facts: Iterable[tuple[str, str | None]]) -> None:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="dim", overflow="fold", max_width=34)
+    grid.add_column(overflow="fold")
+    for name, text in facts:
+        if text:
+            grid.add_row(_text(f"  {name}"), _text(text))
+    console.print(title, grid, "")
 
 
 def _text(text: str) -> Text:

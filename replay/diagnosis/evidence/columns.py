@@ -8,7 +8,6 @@ import numpy as np
 
 from replay.arrays import Floats
 from replay.conventions.corrections import MoveAlong, Reorder
-from replay.conventions.rotations import decode
 from replay.diagnosis.evidence.specimen import Specimen
 from replay.diagnosis.explanation import Explanation, Fault, best, combined, single
 from replay.diagnosis.matching.lines import Linear, median_of
@@ -64,7 +63,9 @@ class Columns:
         tables = []
         for specimen, values in zip(self.specimens, part.values, strict=True):
             is_open = specimen.is_open[: len(values), None] | (not is_masked)
-            tables.append(np.where(is_open, values[: specimen.rows], np.nan)[part.origin.lead_rows :])
+            tables.append(
+                np.where(is_open, values[: specimen.rows], np.nan)[part.origin.lead_rows :]
+            )
         return self.join(tables) / part.origin.scale
 
     def subject_of(self, parts: Sequence[Implied]) -> str:
@@ -103,7 +104,7 @@ class Columns:
         view = self.view([position])
         rows, wxyz = view.rows, self.implied(rotation)
         by_m = median_of(rotate(inverse(wxyz), view.implied - view.stored)[rows]).round(4)
-        ruler, moved = Ruler(view.implied[rows], view.floor, None), view.stored + rotate(wxyz, by_m)
+        ruler, moved = Ruler.on(view.implied[rows], view.floor), view.stored + rotate(wxyz, by_m)
         ruler = ruler.for_noise(ruler.noise(moved[rows]))
         correction = MoveAlong(
             columns=names_of(view.cells),
@@ -120,14 +121,11 @@ class Columns:
     ) -> list[Explanation]:
         """Of each arm's tool, which may also be swapped, or have the rotation first."""
         options = self._poses(positions, turns, shifts)
-        if options[0].misfit > self._misfit_bar(positions):
+        if options[0].misfit > 1:
             for fault, moved in self._reorderings(positions, turns):
                 own = replace(self, moved=moved)._poses(positions, turns, shifts)
                 options += [single(fault) + explanation for explanation in own]
         return best(options)
-
-    def _misfit_bar(self, positions: Sequence[Implied]) -> float:
-        return 0.0 * len(positions)
 
     def _poses(
         self, positions: Sequence[Implied], turns: Sequence[Implied], shifts: Sequence[int]
@@ -155,7 +153,9 @@ class Columns:
                 for position, turn in poses
                 for cell in (*(position + turn)[len(turn) :], *(position + turn)[: len(turn)])
             ],
-            "the arms are swapped": [c for position, turn in poses[::-1] for c in (*position, *turn)],
+            "the arms are swapped": [
+                c for position, turn in poses[::-1] for c in (*position, *turn)
+            ],
         }
         options = []
         for words, cells in layouts.items():
@@ -165,9 +165,6 @@ class Columns:
                 fault = Fault("column_order", subject, said, "reordered", (order,), price=0.9)
                 options.append((fault, dict(zip(declared, cells, strict=True))))
         return options
-
-    def stored_rotations(self, part: Implied) -> Floats:
-        return decode(self.stored(cells_of(part.origin)), str(part.origin.encoding))
 
 
 def _block(signal: Signal, places: list[int]) -> Block:

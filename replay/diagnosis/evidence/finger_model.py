@@ -16,7 +16,9 @@ _RESTING, _FULLY_OPEN = 0.02, -0.9
 class FingerModel:
     """A command that moves by the action's sign, and fingers that trail it."""
 
-    def __init__(self, closures: Sequence[Floats], open_rows: Sequence[Flags], change: float) -> None:
+    def __init__(
+        self, closures: Sequence[Floats], open_rows: Sequence[Flags], change: float
+    ) -> None:
         self._closures, self._open_rows, self._change = closures, open_rows, change
         self._misfits: dict[bytes, float] = {}
 
@@ -26,7 +28,9 @@ class FingerModel:
             total, first = 0.0, MOST_SHIFT
             for closure, is_open in zip(self._closures, self._open_rows, strict=True):
                 own = signs[first : first + len(closure) - 1].tolist()
-                total += min(self._misfit(own, start, closure, is_open) for start in (-1, -0.5, 0, 1))
+                total += min(
+                    self._misfit(own, start, closure, is_open) for start in (-1, -0.5, 0, 1)
+                )
                 first += len(closure) + 2 * MOST_SHIFT
             self._misfits[key] = total
         return self._misfits[key]
@@ -38,6 +42,8 @@ class FingerModel:
         commands = np.array(list(accumulate(signs, moved, initial=start)))
         wanted = (commands[1:] + commands[:-1]) / 2 - closure[:-1]
         made = np.diff(closure)
-        is_blocked = (wanted > 0) & (made < _RESTING) & (made > -_RESTING) & (closure[1:] > _FULLY_OPEN)
+        is_blocked = (
+            (wanted > 0) & (made < _RESTING) & (made > -_RESTING) & (closure[1:] > _FULLY_OPEN)
+        )
         misses = np.where(is_blocked, _FLOOR / 3, wanted - made / _CATCHING_UP)[is_open[:-1]]
         return float(np.nansum(np.log1p((misses / _FLOOR) ** 2)) / 2 / EXACT_ROWS)

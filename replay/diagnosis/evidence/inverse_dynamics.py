@@ -31,7 +31,9 @@ class StepSolver:
         for index in range(len(self._places[0])):
             nudged = self.actions[steps]
             nudged[:, [places[index] for places in self._places]] += _NUDGE
-            for jacobian, new, old in zip(self._jacobians, self._misses(nudged, steps), now, strict=True):
+            for jacobian, new, old in zip(
+                self._jacobians, self._misses(nudged, steps), now, strict=True
+            ):
                 jacobian[steps, :, index] = (new - old) / _NUDGE
 
     def solve(self, steps: Ints, iterations: int, close_enough: float, largest: Floats) -> None:
@@ -49,10 +51,14 @@ class StepSolver:
             changes = []
             for places, jacobian, own in zip(self._places, self._jacobians, now, strict=True):
                 change = -(np.linalg.pinv(jacobian[steps], 1e-4) @ own[..., None])[..., 0]
-                changes.append(change / np.maximum(np.abs(change / largest).max(1, keepdims=True), 1))
+                changes.append(
+                    change / np.maximum(np.abs(change / largest).max(1, keepdims=True), 1)
+                )
                 self.actions[np.ix_(steps, places)] += changes[-1]
             before, now = now, self._misses(self.actions[steps], steps)
-            for jacobian, change, new, old in zip(self._jacobians, changes, now, before, strict=True):
+            for jacobian, change, new, old in zip(
+                self._jacobians, changes, now, before, strict=True
+            ):
                 surprise = new - old - (jacobian[steps] @ change[..., None])[..., 0]
                 length = np.sum(change**2, axis=1)[:, None, None] + 1e-16
                 jacobian[steps] += surprise[:, :, None] * change[:, None] / length
@@ -68,7 +74,9 @@ def solve_run(
     """For a run whose speeds are not logged, so that an action shows in the next steps too."""
     actions, count, now = actions.copy(), len(actions), misses(actions)
     width = max(map(len, places))
-    jacobians = [np.zeros((count, own.shape[1], count, len(p))) for own, p in zip(now, places, strict=True)]
+    jacobians = [
+        np.zeros((count, own.shape[1], count, len(p))) for own, p in zip(now, places, strict=True)
+    ]
     every = np.arange(count)
     for index, phase in np.ndindex(width, _MEMORY_STEPS):
         nudged = actions.copy()
@@ -83,7 +91,9 @@ def solve_run(
     from scipy.sparse.linalg import splu
 
     matrices = [csc_array(own.reshape(count * own.shape[1], -1)) for own in jacobians]
-    solvers = [splu(csc_array(m.T @ m + 1e4 * _REGULARISATION * eye_array(m.shape[1]))) for m in matrices]
+    solvers = [
+        splu(csc_array(m.T @ m + 1e4 * _REGULARISATION * eye_array(m.shape[1]))) for m in matrices
+    ]
     for _ in range(iterations):
         for own, matrix, solver, miss in zip(places, matrices, solvers, now, strict=True):
             change = solver.solve(matrix.T @ np.nan_to_num(miss).ravel()).reshape(count, -1)

@@ -66,13 +66,19 @@ class _Actions:
             is_new = probe.specimen.episode.setup.action_eras[0].composite
             per_action = known.change_per_physics_step * probe.simulator.physics_steps
             change = known.change_per_action if is_new else per_action
-        closures, rows = zip(*((p.closures[arm], p.specimen.is_open) for p in self._probes), strict=True)
+        closures, rows = zip(
+            *((p.closures[arm], p.specimen.is_open) for p in self._probes), strict=True
+        )
         return Gripper(closed=1, open=-1, judge=FingerModel(closures, rows, change))
 
     def explanations(self) -> list[Explanation]:
         probe = self._probe
         if probe.declared is None:
-            return explain(self._stock_view()).explanations if self._stored_width == probe.width else []
+            return (
+                explain(self._stock_view()).explanations
+                if self._stored_width == probe.width
+                else []
+            )
         each, rest = divmod(self._stored_width, len(self._arms))
         turn_width = each - 3 - self._has_gripper
         if rest or (turn_width not in (3, 4, 6, 9) if len(probe.places[0]) == 6 else turn_width):
@@ -80,7 +86,10 @@ class _Actions:
         was_delta = bool(probe.declared["is_delta"][0])
         options = self._whole() if turn_width <= 3 else self._apart(turn_width, self._deltas, False)
         if not was_delta:
-            options = [own + single(_mode("deltas", "absolute poses", input_type="delta")) for own in options]
+            options = [
+                own + single(_mode("deltas", "absolute poses", input_type="delta"))
+                for own in options
+            ]
         options += [twin for own in options[:1] if (twin := self._as_output_limits(own))]
         known_rows = sum(np.isfinite(own[:, 0]).sum() for own in self._commands)
         if not was_delta or min(own.misfit for own in options) > _EXPLAINED * known_rows:
@@ -130,7 +139,10 @@ class _Actions:
         moves = self._world_moves(arm)
         count = moves.shape[1]
         turned = np.hstack([quaternions.rotate(to_axes, v) for v in np.split(moves, count // 3, 1)])
-        middles = self._record(arm)["output_range"].mean(axis=1), self._input_range(arm).mean(axis=1)
+        middles = (
+            self._record(arm)["output_range"].mean(axis=1),
+            self._input_range(arm).mean(axis=1),
+        )
         return (turned - middles[0][:count]) / self._unit(arm)[:count] + middles[1][:count]
 
     def _is_clipped(self, arm: int) -> Any:
@@ -154,7 +166,9 @@ class _Actions:
 
     # The views.
 
-    def _view(self, vectors: list[list[Block]], implied: Floats, floors: list[Floats], skipped: int = 0) -> View:
+    def _view(
+        self, vectors: list[list[Block]], implied: Floats, floors: list[Floats], skipped: int = 0
+    ) -> View:
         """`vectors` has each arm's blocks, from its place 0. `skipped` places follow them."""
         blocks, cells, grippers, floor = [], [], {}, []
         each = self._stored_width // len(self._arms)
@@ -185,7 +199,11 @@ class _Actions:
         lengths |= {f / metres: name for f, name in (lengths | {1.0: "metres"}).items()}
         blocks = [Block("move", self._names[arm], [0, 1, 2], lengths)]
         if len(self._probe.places[0]) == 6:
-            angles = {np.pi / 180: "degrees", np.pi / 180 / radians: "degrees", 1 / radians: "radians"}
+            angles = {
+                np.pi / 180: "degrees",
+                np.pi / 180 / radians: "degrees",
+                1 / radians: "radians",
+            }
             blocks.append(Block("turn", self._names[arm], [3, 4, 5], angles))
         return blocks
 
@@ -195,10 +213,14 @@ class _Actions:
 
     def _limits(self, count: int) -> Floats:
         ends = [[(-np.inf, np.inf)]] * self._has_gripper
-        return np.vstack([own for arm in self._arms for own in (self._input_range(arm)[:count], *ends)]).T
+        return np.vstack(
+            [own for arm in self._arms for own in (self._input_range(arm)[:count], *ends)]
+        ).T
 
     def _whole(self) -> list[Explanation]:
-        vectors, floors = zip(*((self._delta_blocks(a), self._floor(a)) for a in self._arms), strict=True)
+        vectors, floors = zip(
+            *((self._delta_blocks(a), self._floor(a)) for a in self._arms), strict=True
+        )
         view = self._view(list(vectors), self._with_grippers(self._deltas), list(floors))
         forms = [*self._in_tool_axes(view), *self._as_euler_angles(view)]
         limits = self._limits(len(self._probe.places[0]))
@@ -212,13 +234,17 @@ class _Actions:
     def _in_tool_axes(self, view: View) -> Iterator[Form]:
         for frame, whose in (("eef", "hand"), ("eef_site", "grip site")):
             implied = self._with_grippers(
-                lambda arm, frame=frame: self._unclipped(arm, self._deltas(arm, self._tool_wxyz(arm, frame)))  # type: ignore[misc]
+                lambda arm, frame=frame: self._unclipped(
+                    arm, self._deltas(arm, self._tool_wxyz(arm, frame))
+                )  # type: ignore[misc]
             )
             corrections: list[AnyCorrection] = []
             for arm, name in enumerate(self._names):
                 own = [b for b in view.blocks if b.owner == name and b.kind != "gripper"]
                 names = tuple(view.names(block.places)[0] for block in own)
-                corrections.append(FromTool(do="from_tool_axes", columns=names, tool=f"{name}_{frame}"))
+                corrections.append(
+                    FromTool(do="from_tool_axes", columns=names, tool=f"{name}_{frame}")
+                )
                 corrections += self._to_declared_axes(arm, names)
             words, cure = f"along the axes of the {whose}", "brought into the declared frame"
             yield Form.fixed(implied, Fault("frame", ACTIONS, words, cure, tuple(corrections)))
@@ -229,18 +255,24 @@ class _Actions:
         eulers = [name for name in rotations.ENCODINGS if name.startswith("euler")] if turns else []
         deltas = self._with_grippers(lambda arm: self._unclipped(arm, self._deltas(arm)))
         # Converted as radians and scaled back, as they stand, or left in radians.
-        for encoding, (before, after) in product(eulers, ((radians, radians), (1, 1), (1, radians))):
+        for encoding, (before, after) in product(
+            eulers, ((radians, radians), (1, 1), (1, radians))
+        ):
             implied = deltas.copy()
             for places in turns:
                 rows = np.isfinite(deltas[:, places]).all(axis=1)
                 wxyz = quaternions.from_rotation_vector(after * deltas[rows][:, places])
                 implied[np.ix_(rows, places)] = rotations.encode(wxyz, encoding) / before
-            corrections: list[AnyCorrection] = [Reencode(columns=names, stored_as=encoding, to="axis_angle")]
+            corrections: list[AnyCorrection] = [
+                Reencode(columns=names, stored_as=encoding, to="axis_angle")
+            ]
             corrections[:0] = [Rescale(columns=names, scale=before)] * (before != 1)
             corrections += [Rescale(columns=names, scale=1 / after)] * (after != 1)
             words = f"{encoding_words(encoding)} in their rotation, where axis-angle vectors are declared"
             price = encoding_price(encoding)
-            fault = Fault("rotation_encoding", ACTIONS, words, "converted", tuple(corrections), price=price)
+            fault = Fault(
+                "rotation_encoding", ACTIONS, words, "converted", tuple(corrections), price=price
+            )
             yield replace(Form.fixed(implied, fault), is_slight=True)
 
     def _turn_view(self, arm: int, width: int, implied_wxyz: Floats, shift: int) -> RotationView:
@@ -249,7 +281,9 @@ class _Actions:
         stored = self._table.stored(cells)
         return RotationView(ACTIONS, cells, "axis_angle", stored, implied_wxyz, _FLOOR_RAD, [shift])
 
-    def _apart(self, turn_width: int, of_arm: Callable[[int], Floats], is_pose: bool) -> list[Explanation]:
+    def _apart(
+        self, turn_width: int, of_arm: Callable[[int], Floats], is_pose: bool
+    ) -> list[Explanation]:
         """Positions and grippers, and then each rotation. `of_arm` gives metres and wxyz if a pose."""
         if is_pose:
             vectors = [[Block("position", name, [0, 1, 2], LENGTH_UNITS)] for name in self._names]
@@ -257,7 +291,9 @@ class _Actions:
         else:
             vectors = [self._delta_blocks(arm)[:1] for arm in self._arms]
             floors = [self._floor(arm)[:3] for arm in self._arms]
-        view = self._view(vectors, self._with_grippers(lambda arm: of_arm(arm)[:, :3]), floors, turn_width)
+        view = self._view(
+            vectors, self._with_grippers(lambda arm: of_arm(arm)[:, :3]), floors, turn_width
+        )
         match = explain(replace(view, limits=None if is_pose else self._limits(3)))
         turns = []
         for arm in reversed(self._arms) if turn_width else ():  # a width may change
@@ -267,7 +303,11 @@ class _Actions:
                 continue
             deltas = self._unclipped(arm, of_arm(arm))[:, 3:]
             views = [
-                replace(make(quaternions.from_rotation_vector(unit * deltas)), rad_per_unit=unit, is_pose=False)
+                replace(
+                    make(quaternions.from_rotation_vector(unit * deltas)),
+                    rad_per_unit=unit,
+                    is_pose=False,
+                )
                 for unit in (float(self._unit(arm)[3]), 1.0)
             ]
             turns.append(best(own for view in views for own in explain_rotations(view)))
@@ -276,7 +316,9 @@ class _Actions:
     def _goals(self, arm: int, is_in_world: bool) -> Floats:
         record = self._record(arm)
         goal_m = self._commands[arm][:, :3] + self._joined(lambda probe: probe.tool(arm).position_m)
-        goal_wxyz = self._goals_wxyz(arm) if len(self._probe.places[0]) == 6 else self._tool_wxyz(arm)
+        goal_wxyz = (
+            self._goals_wxyz(arm) if len(self._probe.places[0]) == 6 else self._tool_wxyz(arm)
+        )
         if is_in_world:
             return np.hstack([goal_m, goal_wxyz])
         back = quaternions.inverse(self._frame_wxyz(arm))
@@ -287,11 +329,19 @@ class _Actions:
         declared = self._apart(turn_width, partial(self._goals, is_in_world=False), True)
         if not was_delta:
             return declared
-        options = [own + single(_mode("absolute poses", "deltas", input_type="absolute")) for own in declared]
+        options = [
+            own + single(_mode("absolute poses", "deltas", input_type="absolute"))
+            for own in declared
+        ]
         in_world = declared
         if self._record(0)["is_in_base_frame"]:
             in_world = self._apart(turn_width, partial(self._goals, is_in_world=True), True)
-            mode = _mode("absolute poses in the world", "deltas", input_type="absolute", input_ref_frame="world")
+            mode = _mode(
+                "absolute poses in the world",
+                "deltas",
+                input_type="absolute",
+                input_ref_frame="world",
+            )
             options += [own + single(mode) for own in in_world]
         return [*options, in_world[0] + single(self._made_deltas())]
 
@@ -300,13 +350,23 @@ class _Actions:
         corrections: list[AnyCorrection] = []
         for arm, places in enumerate(self._probe.places):
             tool, unit = f"{self._names[arm]}_eef_site", self._unit(arm)
-            names = tuple(names_of((self._column, p) for p in places[i : i + 3])[0] for i in range(0, len(places), 3))
+            names = tuple(
+                names_of((self._column, p) for p in places[i : i + 3])[0]
+                for i in range(0, len(places), 3)
+            )
             for name, what, own in zip(names, ("position", "rotation"), unit[::3], strict=False):
-                stated = {"do": f"subtract_tool_{what}", "columns": [name], "tool": tool, "unit": own}
+                stated = {
+                    "do": f"subtract_tool_{what}",
+                    "columns": [name],
+                    "tool": tool,
+                    "unit": own,
+                }
                 corrections.append(FromTool.model_validate(stated))
             corrections += self._to_declared_axes(arm, names)
         words = "absolute poses, where deltas are declared"
-        return Fault("absolute_vs_delta", ACTIONS, words, "made deltas", tuple(corrections), price=1.1)
+        return Fault(
+            "absolute_vs_delta", ACTIONS, words, "made deltas", tuple(corrections), price=1.1
+        )
 
     def _as_output_limits(self, explanation: Explanation) -> Explanation | None:
         """The same scale in the controller, which clips before it scales."""
@@ -319,10 +379,14 @@ class _Actions:
         low, high = (self._record(0)["output_range"][:count].T * scale[:count]).round(9).tolist()
         words = f"The controller's output_max is {high}, and not as declared"
         settings = {"controller": {"output_min": low, "output_max": high}}
-        limits = Fault("scale", "", words, "with those limits", settings=settings, price=fault.price + 0.2)
+        limits = Fault(
+            "scale", "", words, "with those limits", settings=settings, price=fault.price + 0.2
+        )
         return explanation.without("scale") + single(limits)
 
 
 def _mode(actual: str, declared: str, **settings: str) -> Fault:
     words = f"{actual}, where {declared} are declared"
-    return Fault("absolute_vs_delta", ACTIONS, words, "played as such", settings={"controller": settings})
+    return Fault(
+        "absolute_vs_delta", ACTIONS, words, "played as such", settings={"controller": settings}
+    )

@@ -35,7 +35,9 @@ def clock_period_s(states: Floats | None) -> float:
 def fit_dynamics(probes: Sequence[OscProbe]) -> Explanation:
     """It leaves the probes with the rate and gains that it found."""
     probe = probes[0]
-    speeds = np.abs(np.diff(probe.log.anchors.qpos[:, probe.layout.qpos_of(probe.layout.arm_joints)], axis=0))
+    speeds = np.abs(
+        np.diff(probe.log.anchors.qpos[:, probe.layout.qpos_of(probe.layout.arm_joints)], axis=0)
+    )
     fastest = probe.steps[probe.steps > 0]
     steps = np.sort(fastest[np.argsort(-speeds[fastest].sum(axis=1))[: 2 * _STEPS : 2]])
     for own in probes:
@@ -80,7 +82,9 @@ class _Fit:
             return self._explanation()
         bar = max(declared / _CLEARLY_BETTER, EXACT_RAD_S / 4)
         usual = round(1 / DEFAULT_RATE_HZ / self._timestep_s)
-        named = [n for n in dict.fromkeys([self._clock_steps, usual]) if 0 < n <= _MOST_PHYSICS_STEPS]
+        named = [
+            n for n in dict.fromkeys([self._clock_steps, usual]) if 0 < n <= _MOST_PHYSICS_STEPS
+        ]
         for count in (n for n in named if n != self._declared_steps):
             if self._misfit(count, self._factors) < bar:
                 self.physics_steps = count
@@ -102,12 +106,21 @@ class _Fit:
 
         # From 1, since the optimiser takes its first step and its differences in proportion.
         fitted = least_squares(
-            misses, np.ones(2), bounds=(-2.5, 4.5), loss="soft_l1", f_scale=0.01,
-            diff_step=0.01, xtol=1e-5, max_nfev=8,
+            misses,
+            np.ones(2),
+            bounds=(-2.5, 4.5),
+            loss="soft_l1",
+            f_scale=0.01,
+            diff_step=0.01,
+            xtol=1e-5,
+            max_nfev=8,
         )
         factors = np.exp(fitted.x - 1)
         for index, declared in enumerate((self._kp.flat[0], self._damping.flat[0])):
-            plain = (declared, *(rounded(factors[index] * declared, digits) for digits in (2, 3, 5)))
+            plain = (
+                declared,
+                *(rounded(factors[index] * declared, digits) for digits in (2, 3, 5)),
+            )
             slacks = (_SAME_GAIN, 3e-4, 3e-4, 1)
             factors[index] = next(
                 value / declared
@@ -121,7 +134,10 @@ class _Fit:
         log, layout, steps = self._probe.log, self._probe.layout, self._steps
         joints_rad = log.anchors.qpos[:, layout.qpos_of(layout.arm_joints)]
         speeds = log.anchors.qvel[:, layout.dofs_of(layout.arm_joints)]
-        mean, moved = (speeds[steps] + speeds[steps + 1]) / 2, joints_rad[steps + 1] - joints_rad[steps]
+        mean, moved = (
+            (speeds[steps] + speeds[steps + 1]) / 2,
+            joints_rad[steps + 1] - joints_rad[steps],
+        )
         count = round(float(np.sum(moved * mean) / np.sum(mean**2 + 1e-12)) / self._timestep_s)
         misfits: dict[int, float] = {}
         count = int(np.clip(count, 2, _MOST_PHYSICS_STEPS))
@@ -135,19 +151,31 @@ class _Fit:
         total, setup = Explanation(), self._probe.specimen.episode.setup
         clock = None
         if self._clock_steps and self._clock_steps != self.physics_steps:
-            factor = self.physics_steps * self._timestep_s / clock_period_s(self._probe.specimen.episode.states)
-            if self._clock_steps == self._declared_steps != self.physics_steps or self._misfit(self.physics_steps, self._factors) < EXACT_RAD_S:
+            factor = (
+                self.physics_steps
+                * self._timestep_s
+                / clock_period_s(self._probe.specimen.episode.states)
+            )
+            if (
+                self._clock_steps == self._declared_steps != self.physics_steps
+                or self._misfit(self.physics_steps, self._factors) < EXACT_RAD_S
+            ):
                 column = self._probe.specimen.convention.columns.states
                 clock = Rescale(columns=(f"{column}[0:1]",), scale=rounded(factor, 9))
         if self.physics_steps != self._declared_steps or clock:
             rate_hz = 1 / (self.physics_steps * self._timestep_s)
             # robosuite rounds a period down, so that 30 Hz takes as long as 31.25 does.
             whole = [n for n in range(5 * int(rate_hz / 5), int(rate_hz) + 1) if n]
-            rate_hz = next((n for n in whole if int(1 / n / self._timestep_s + 1e-3) == self.physics_steps), rounded(rate_hz, 7))
+            rate_hz = next(
+                (n for n in whole if int(1 / n / self._timestep_s + 1e-3) == self.physics_steps),
+                rounded(rate_hz, 7),
+            )
             total += single(rate_fault(rate_hz, setup.rate_hz, clock))
         gains = {
             name: (new[0], old[0])
-            for name, new, old in zip(("kp", "damping_ratio"), self.gains(), (self._kp, self._damping), strict=True)
+            for name, new, old in zip(
+                ("kp", "damping_ratio"), self.gains(), (self._kp, self._damping), strict=True
+            )
             if not np.allclose(new, old)
         }
         if gains:
@@ -156,7 +184,9 @@ class _Fit:
             )
             settings = {name: _compact(new) for name, (new, _) in gains.items()}
             words, cure = f"The controller's {said}", "with those gains"
-            total += single(Fault("controller_gains", "", words, cure, settings={"controller": settings}))
+            total += single(
+                Fault("controller_gains", "", words, cure, settings={"controller": settings})
+            )
         return total
 
 

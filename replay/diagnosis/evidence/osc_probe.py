@@ -55,10 +55,14 @@ class OscProbe:
         """By row: -1 for open fingers and 1 for closed ones, as their command counts."""
         arm, model = self.layout.arms[index], self.layout.model
         gripper, actuators = known_gripper(model, arm), gripper_actuators(model, arm)
-        if gripper is None or model.actuator_trntype[actuators[0]] != int(mujoco.mjtTrn.mjTRN_JOINT):
+        if gripper is None or model.actuator_trntype[actuators[0]] != int(
+            mujoco.mjtTrn.mjTRN_JOINT
+        ):
             return np.full(self.log.rows, np.nan)
         low, high = model.actuator_ctrlrange[actuators[0]]
-        position = self.log.anchors.qpos[:, model.jnt_qposadr[model.actuator_trnid[actuators[0], 0]]]
+        position = self.log.anchors.qpos[
+            :, model.jnt_qposadr[model.actuator_trnid[actuators[0], 0]]
+        ]
         return (2 * position - high - low) / (high - low) * gripper.closing_direction[0]
 
     def closing(self, index: int) -> Floats:
@@ -141,17 +145,24 @@ class OscProbe:
 
     def speed_misses(self, steps: Ints, along_tool: bool = True) -> Floats:
         """(arms, steps, numbers), in rad/s. The actions were fitted to the positions alone."""
-        off = self._play(self._solver.actions[steps], steps).qvel[1:] - self.log.states.qvel[steps + 1]
+        off = (
+            self._play(self._solver.actions[steps], steps).qvel[1:]
+            - self.log.states.qvel[steps + 1]
+        )
         misses = []
         for arm, weights in zip(self.layout.arms, self._weights, strict=True):
             own = off[:, self.layout.dofs_of(arm.joints), None]
-            misses.append((weights[steps + 1] @ own / _METRES_PER_RAD if along_tool else own)[..., 0])
+            misses.append(
+                (weights[steps + 1] @ own / _METRES_PER_RAD if along_tool else own)[..., 0]
+            )
         return np.array(misses)
 
     def commands(self) -> list[Floats]:
         """By arm and row; NaN where none was solved, or the step is not one that any explains."""
         self.solve(self.steps)
-        is_trusted = self._solver.left[:, self.steps] < _TRUSTED_M * (1 if self.is_compiled else 100)
+        is_trusted = self._solver.left[:, self.steps] < _TRUSTED_M * (
+            1 if self.is_compiled else 100
+        )
         if self.has_speeds:
             misses = np.abs(self.speed_misses(self.steps)).max(axis=2)
             bar = max(_TIMES_TYPICAL * np.quantile(misses, 0.4), EXACT_RAD_S)

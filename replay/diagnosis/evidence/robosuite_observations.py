@@ -1,6 +1,6 @@
 """Faults in robosuite's observations, which the states or the joints give a second time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,11 +10,14 @@ from replay.conventions.corrections import MoveAlong, Rescale, Shift
 from replay.conventions.flaws import MOST_RADIANS
 from replay.diagnosis.evidence.columns import Columns, Implied
 from replay.diagnosis.evidence.specimen import Specimen
-from replay.diagnosis.explanation import Explanation, Fault, best, combined, single
+from replay.diagnosis.explanation import Explanation, Fault, best, combined
 from replay.diagnosis.matching.lines import Linear
 from replay.diagnosis.matching.view import cells_of, names_of
 from replay.episode import Signal
 from replay.quantity import Quantity
+from replay.sim.robosuite.build import build_simulator
+from replay.sim.robosuite.log import RobosuiteLog
+from replay.sim.robosuite.sampling import LAGS, Lag
 
 
 def observation_explanations(specimens: Sequence[Specimen]) -> list[Explanation]:
@@ -53,20 +56,54 @@ def _joints_in_degrees(specimen: Specimen) -> Explanation:
     return Explanation(tuple(faults))
 
 
-def _implied(specimens: Sequence[Specimen]) -> Iterator[tuple[Implied, bool]]:
+def _implied(specimens: Sequence[Specimen], lag: Lag) -> list[tuple[Implied, bool]]:
     """Each signal that has a second source, and whether it disagrees with that."""
-    by_name = [{own.name: own for own in specimen.log.duplicates} for specimen in specimens]
+    logs = [
+        RobosuiteLog(own.episode, build_simulator(own.episode.setup)[0], lag) for own in specimens
+    ]
+    by_name, parts = [{own.name: own for own in log.duplicates} for log in logs], []
     for signal in specimens[0].episode.signals:
         if signal.origin and all(signal.name in duplicates for duplicates in by_name):
             own = [duplicates[signal.name] for duplicates in by_name]
             values = [np.where(np.isnan(d.logged), np.nan, d.implied) for d in own]
-            yield Implied(signal, values), any(contradiction(d, "") for d in own)
+            parts.append((Implied(signal, values), any(contradiction(d, "") for d in own)))
+    return parts
+
+
+def _with_true_lag(specimens: Sequence[Specimen]) -> list[tuple[Implied, bool]]:
+    """A faulty column flatters a wrong lag. The sound ones decide, or else the first one's match."""
+    options = []
+    for lag in LAGS if specimens[0].episode.states is not None else LAGS[:2]:
+        options.append(_implied(specimens, lag))
+        if not any(is_off for _, is_off in options[-1]):
+            return options[-1]
+
+    def agreeing(parts: list[tuple[Implied, bool]]) -> int:
+        return sum(not is_off and _is_tool(part.signal) for part, is_off in parts)
+
+    options = [own for own in options if agreeing(own) == max(map(agreeing, options))]
+    costs = []
+    for parts in options if len(options) > 1 else ():
+        tool = next((part for part, is_off in parts if is_off and _is_tool(part.signal)), None)
+        costs.append(_explain_one(Columns(specimens), tool)[0].misfit if tool else 0.0)
+        if costs[-1] < 1:
+            break
+    return options[int(np.argmin(costs or [0]))]
+
+
+def _is_tool(signal: Signal) -> bool:
+    return _is_of_robot(signal) and signal.quantity.is_pose
+
+
+def _explain_one(columns: Columns, part: Implied) -> list[Explanation]:
+    is_turn = part.signal.quantity.kind == "rotation"
+    return columns.rotations(part) if is_turn else columns.numbers([part]).explanations
 
 
 def _explain_off(
     specimens: Sequence[Specimen], is_wanted: Callable[[Signal], bool]
 ) -> list[Explanation]:
-    columns, parts = Columns(specimens), list(_implied(specimens))
+    columns, parts = Columns(specimens), _with_true_lag(specimens)
     off = [part for part, is_off in parts if is_off and is_wanted(part.signal)]
     # What moves most shows a change best, and what rests may then have had the same.
     off.sort(key=lambda part: -np.nanstd(part.values[0], axis=0).min())
@@ -97,7 +134,11 @@ def _for_objects(robots: Explanation, specimen: Specimen) -> Explanation:
     faults = []
     for quantity, (signal, *_) in _objects(specimen).items():
         tool = next(
-            (s for s in specimen.episode.signals if _is_of_robot(s) and s.quantity.kind == quantity.kind),
+            (
+                s
+                for s in specimen.episode.signals
+                if _is_of_robot(s) and s.quantity.kind == quantity.kind
+            ),
             None,
         )
         if tool is None or tool.origin is None or signal.origin is None:
@@ -122,6 +163,5 @@ def _by_copies(specimens: Sequence[Specimen]) -> Explanation:
     for quantity, (signal, *copies) in objects[0].items():
         if copies and not np.allclose(signal.values, copies[0].values, atol=1e-4):
             part = Implied(signal, [own[quantity][1].values for own in objects])
-            is_turn = quantity.kind == "rotation"
-            total += (columns.rotations(part) if is_turn else columns.numbers([part]).explanations)[0]
+            total += _explain_one(columns, part)[0]
     return total

@@ -43,7 +43,9 @@ def action_explanations(specimens: Sequence[Specimen]) -> list[Explanation]:
     parts = {
         quantity: Implied(signal, [own[quantity] for own in implied])
         for quantity, signal in commands.items()
-        if all(quantity in own and own[quantity].shape[1] == signal.values.shape[1] for own in implied)
+        if all(
+            quantity in own and own[quantity].shape[1] == signal.values.shape[1] for own in implied
+        )
     }
     columns, options = Columns(specimens, ACTIONS), []
     joints = [part for q, part in parts.items() if q.kind in ("joints", "gripper", "twist")]
@@ -52,7 +54,9 @@ def action_explanations(specimens: Sequence[Specimen]) -> list[Explanation]:
         match = explain(_joint_view(columns, joints, is_solved))
         options.append(match.explanations)
         shift = match.shift
-    positions, turns = ([p for q, p in parts.items() if q.kind == k] for k in ("position", "rotation"))
+    positions, turns = (
+        [p for q, p in parts.items() if q.kind == k] for k in ("position", "rotation")
+    )
     if positions and _are_off(specimens, [*positions, *turns]):
         poses = columns.poses(positions, turns, [*{0, shift}] if options else ALL_SHIFTS)
         options.append(best([*poses, *_pose_deltas(columns, [*positions, *turns])]))
@@ -102,10 +106,17 @@ def _pose_deltas(columns: Columns, parts: Sequence[Implied]) -> list[Explanation
     for part, state in zip(parts, _states(columns.specimens[0], parts), strict=True):
         if state.origin is None or state.origin.encoding != part.origin.encoding:
             return []
-        cells, encoding, implied = cells_of(part.origin), part.origin.encoding, columns.implied(part)
+        cells, encoding, implied = (
+            cells_of(part.origin),
+            part.origin.encoding,
+            columns.implied(part),
+        )
         rows = np.isfinite(implied + columns.stored(cells)[:, :1]).all(axis=1)
         stored, start = columns.stored(cells)[rows], columns.stored(cells_of(state.origin))[rows]
-        sign, names = -1 if part.signal.was_delta else 1, (names_of(cells), names_of(cells_of(state.origin)))
+        sign, names = (
+            -1 if part.signal.was_delta else 1,
+            (names_of(cells), names_of(cells_of(state.origin))),
+        )
         if encoding is None:
             misses = np.abs((stored if sign < 0 else stored + start) - implied[rows])
         else:
@@ -117,22 +128,38 @@ def _pose_deltas(columns: Columns, parts: Sequence[Implied]) -> list[Explanation
                 return []
             continue
         corrections.append(
-            AddState(do="subtract_state" if sign < 0 else "add_state", columns=names[0], state=names[1], encoding=encoding)
+            AddState(
+                do="subtract_state" if sign < 0 else "add_state",
+                columns=names[0],
+                state=names[1],
+                encoding=encoding,
+            )
         )
     is_declared = parts[0].signal.was_delta
-    words = "targets, where deltas are declared" if is_declared else "deltas from the state, where targets are declared"
+    words = (
+        "targets, where deltas are declared"
+        if is_declared
+        else "deltas from the state, where targets are declared"
+    )
     cure = "made deltas" if is_declared else "added to the state"
     return [Explanation((Fault("absolute_vs_delta", ACTIONS, words, cure, tuple(corrections)),))]
 
 
-def _shifting_whole_columns(explanation: Explanation, specimen: Specimen, views: int) -> Explanation:
+def _shifting_whole_columns(
+    explanation: Explanation, specimen: Specimen, views: int
+) -> Explanation:
     """Where every part that shows it has the same shift, so have those that are never compared."""
     shifts = [f for f in explanation.faults if isinstance(f.corrections[0], Shift)]
     others = [fault for fault in explanation.faults if fault.kind != "time_shift"]
     is_first = all(own.kind != "absolute_vs_delta" for own in others)
     commands = specimen.episode.setup.commands
     has_poses = any(quantity.is_pose for quantity in commands)
-    if not shifts or len({fault.words for fault in shifts}) > 1 or not is_first or views < 1 + has_poses:
+    if (
+        not shifts
+        or len({fault.words for fault in shifts}) > 1
+        or not is_first
+        or views < 1 + has_poses
+    ):
         return explanation
     names = tuple(dict.fromkeys(s.origin.column for s in commands.values() if s.origin))
     whole = shifts[0].corrections[0].model_copy(update={"columns": names})
@@ -169,7 +196,13 @@ def _solved(specimen: Specimen, count: int) -> dict[Quantity, Floats]:
         specimen.bench.steps_spent += count // 5
         off = simulator.play(actions, anchors).qpos[1:] - log.anchors.qpos[first + 1 :][:count]
         # A finger's metres count as its share of the travel.
-        return [off[:, own] * np.where(layout.model.jnt_type[np.searchsorted(layout.model.jnt_qposadr, own)] == 2, 25, 1) for own in watched]
+        return [
+            off[:, own]
+            * np.where(
+                layout.model.jnt_type[np.searchsorted(layout.model.jnt_qposadr, own)] == 2, 25, 1
+            )
+            for own in watched
+        ]
 
     solved = np.full_like(guess, np.nan)
     solved[steps] = solve_run(misses, places, guess[steps], iterations=6)

@@ -55,7 +55,9 @@ def dynamics_explanations(specimen: Specimen) -> Iterator[Explanation]:
         yield Explanation((rate_fault(rate_hz, setup.rate_hz),), float(np.log(left / declared)))
 
     if left > declared / _CLEARLY_BETTER**3:
-        factor = _best_factor(lambda factor: misfit(replace(setup, stiffness=setup.stiffness * factor)), 1e-4)
+        factor = _best_factor(
+            lambda factor: misfit(replace(setup, stiffness=setup.stiffness * factor)), 1e-4
+        )
         stiffness = rounded(setup.stiffness * factor, 4)
         if (left := misfit(replace(setup, stiffness=stiffness))) < declared / _CLEARLY_BETTER:
             words = f"The arms' servos are {stiffness:g} times as stiff as those of {setup.environment.name}"

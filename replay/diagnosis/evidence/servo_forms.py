@@ -17,7 +17,9 @@ def _summed(joined: Floats) -> Floats:
 
 def _first_rows(joined: Floats) -> Floats:
     is_gap = np.isnan(joined[:, 0])
-    return joined[np.minimum(np.maximum.accumulate(np.arange(len(joined)) * is_gap) + 1, len(joined) - 1)]
+    return joined[
+        np.minimum(np.maximum.accumulate(np.arange(len(joined)) * is_gap) + 1, len(joined) - 1)
+    ]
 
 
 def _fault(view: View, words: str, cure: str, *corrections: Accumulate | AddState) -> tuple[Fault]:
@@ -37,7 +39,12 @@ def accumulated(view: View, state: View | None) -> Form:
         return _fault(view, words, "summed", *corrections)
 
     return Form(
-        lambda shift: implied, faults, _summed, is_shifted_last=True, absorbs_offset=True, covers_grippers=True
+        lambda shift: implied,
+        faults,
+        _summed,
+        is_shifted_last=True,
+        absorbs_offset=True,
+        covers_grippers=True,
     )
 
 
@@ -55,7 +62,11 @@ def relative_forms(view: View, state: View, was_delta: bool) -> list[Form]:
         )
 
     if was_delta:
-        return [form("subtract_state", "targets, where deltas are declared", "made deltas", -state.stored)]
+        return [
+            form(
+                "subtract_state", "targets, where deltas are declared", "made deltas", -state.stored
+            )
+        ]
     deltas = "deltas from the state, where targets are declared", "added to the state"
     from_start = "changes from the first state, where targets are declared", "added to that state"
     return [

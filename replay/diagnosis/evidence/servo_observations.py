@@ -90,8 +90,15 @@ def _implausible(specimen: Specimen) -> Explanation:
         ("joints", MOST_RADIANS, np.pi / 180, "degrees"),
         ("position", _FURTHEST_M, 1e-3, "millimetres"),
     ):
-        for subject, signals in ((None, specimen.episode.signals), (ACTIONS, setup.commands.values())):
-            own = [s for s in signals if s.origin and measured(s.quantity).kind == kind and s.quantity.of != "lift"]
+        for subject, signals in (
+            (None, specimen.episode.signals),
+            (ACTIONS, setup.commands.values()),
+        ):
+            own = [
+                s
+                for s in signals
+                if s.origin and measured(s.quantity).kind == kind and s.quantity.of != "lift"
+            ]
             if own and max(np.median(np.abs(s.values).max(axis=1)) for s in own) > most:
                 names = names_of(cell for signal in own for cell in cells_of(signal.origin))
                 named = subject or ", ".join(dict.fromkeys(f"'{s.origin.column}'" for s in own))
@@ -120,8 +127,13 @@ def _other_quaternions(specimen: Specimen) -> Iterator[Explanation]:
     for signal in (*episode.signals, *episode.setup.commands.values()):
         if signal.origin and signal.origin.encoding in ("wxyz", "xyzw"):
             declared = signal.origin.encoding
-            other, names = "xyzw" if declared == "wxyz" else "wxyz", names_of(cells_of(signal.origin))
-            words = f"quaternions in {other} order, where quaternions in {declared} order are declared"
+            other, names = (
+                "xyzw" if declared == "wxyz" else "wxyz",
+                names_of(cells_of(signal.origin)),
+            )
+            words = (
+                f"quaternions in {other} order, where quaternions in {declared} order are declared"
+            )
             correction = Reencode(columns=names, stored_as=other, to=declared)
             subject = f"'{signal.origin.column}'"
             faults.append(Fault("quaternion_order", subject, words, "reordered", (correction,)))
@@ -145,13 +157,17 @@ def _roots(specimens: Sequence[Specimen]) -> Iterator[Explanation]:
         yield from explain(replace(view, forms=[accumulated(view, None)])).explanations[:2]
     if is_exact(first):
         replayed = _parts(families[0], [_replayed(specimen) for specimen in specimens])
-        yield from explain(replace(columns.view(replayed, is_masked=False), shifts=[0])).explanations[:1]
+        yield from explain(
+            replace(columns.view(replayed, is_masked=False), shifts=[0])
+        ).explanations[:1]
         home = _parts(families[0], [_home(specimen) for specimen in specimens])
         options = explain(replace(columns.view(home, is_masked=False), shifts=[0])).explanations
         yield from [own for own in options if own.misfit < 1 and {*own.kinds} <= _PLAIN_KINDS][:1]
 
 
-def _parts(family: dict[Quantity, Signal], source: Sequence[dict[Quantity, Floats]]) -> list[Implied]:
+def _parts(
+    family: dict[Quantity, Signal], source: Sequence[dict[Quantity, Floats]]
+) -> list[Implied]:
     return [
         Implied(signal, [own.get(quantity, np.full_like(signal.values, np.nan)) for own in source])
         for quantity, signal in family.items()
@@ -225,7 +241,9 @@ def _solved_from_poses(specimen: Specimen) -> dict[Quantity, Floats]:
             goal = Poses(*(part[row, None] for part in goals))
             solved = reach(layout, qpos[row, None], joints, tool.frame, goal, 3 if row else 40)
             qpos[row : row + 3, own] = solved[0, own]
-        values[Quantity(kind="joints", of=arm)] = reach(layout, qpos, joints, tool.frame, goals)[:, own]
+        values[Quantity(kind="joints", of=arm)] = reach(layout, qpos, joints, tool.frame, goals)[
+            :, own
+        ]
         # Episodes start with open grippers, which decides where nothing else does.
         values[Quantity(kind="gripper", of=arm)] = np.ones((1, 1))
     return values
@@ -248,7 +266,9 @@ def _dependents(specimens: Sequence[Specimen]) -> list[Explanation]:
     columns, options = Columns(specimens), []
     firsts = [first_values(specimen) for specimen in specimens]
     for index, family in enumerate(logged_parts(specimens[0])[1:], 1):
-        if any(_differ(logged_parts(s)[index], own) for s, own in zip(specimens, firsts, strict=True)):
+        if any(
+            _differ(logged_parts(s)[index], own) for s, own in zip(specimens, firsts, strict=True)
+        ):
             view = columns.view(_parts(family, firsts))
             options.append(explain(replace(view, forms=[accumulated(view, None)])).explanations)
     if _poses_are_off(specimens):

@@ -55,7 +55,9 @@ class Specimen:
         log = self.log
         pairs = [(own.logged, own.implied) for own in log.duplicates if own.kind == "rotation"]
         implied = log.measure(getattr(log, "by_joints", log.states))
-        pairs += [(log.measurements[c], implied[c]) for c in implied if c.kind == "eef_rotation_deg"]
+        pairs += [
+            (log.measurements[c], implied[c]) for c in implied if c.kind == "eef_rotation_deg"
+        ]
         return sum(float(np.nanmean(quaternions.angle_between_rad(*pair))) for pair in pairs)
 
     @cached_property
@@ -68,7 +70,9 @@ class Specimen:
         return len(episode.signals[0].values if episode.states is None else episode.states)
 
     def stored(self, cells: Sequence[Cell]) -> Floats:
-        tables = {column: as_table(self.record, column) for column in {column for column, _ in cells}}
+        tables = {
+            column: as_table(self.record, column) for column in {column for column, _ in cells}
+        }
         rows = min(map(len, tables.values()))
         return np.column_stack([tables[column][:rows, place] for column, place in cells])
 

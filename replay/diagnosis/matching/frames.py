@@ -12,7 +12,7 @@ from replay.arrays import Floats
 from replay.diagnosis.matching.lines import Linear, median_of, rounded
 from replay.diagnosis.matching.view import Block, Ruler
 
-_ITERATIONS = 10
+_ITERATIONS = 7
 _SMALLEST_DEG = 0.05
 _NOT_SHARED_PRICE = 0.7
 _QUARTER_TURNS = quaternions.from_xyzw(Rotation.create_group("O").as_quat())
@@ -121,7 +121,9 @@ def _turned(
         fitted = _fit_turn(x, y, ruler.floor[own[0].places].max())
 
         def cost(option: tuple[Floats, float], own: list[Block] = own) -> float:
-            trial = _moved(replace(first, turns={tuple(b.places): option[0] for b in own}), stored, ruler, own)
+            trial = _moved(
+                replace(first, turns={tuple(b.places): option[0] for b in own}), stored, ruler, own
+            )
             return float(ruler.misfit(trial(stored)).sum()) + option[1]
 
         wxyz, own_price = min(plainer_turns(fitted), key=cost) if may_round else (fitted, 1.0)

@@ -22,7 +22,12 @@ class Reading(NamedTuple):
 
 
 def readings(
-    values: Floats, gripper: Gripper, ruler: Ruler, rows: Floats, arm_scales: set[float], is_normalized: bool
+    values: Floats,
+    gripper: Gripper,
+    ruler: Ruler,
+    rows: Floats,
+    arm_scales: set[float],
+    is_normalized: bool,
 ) -> Iterator[Reading]:
     """`values` are those of every row, and `rows` those that `ruler` measures."""
     yield Reading(1, 0, 0)
@@ -52,7 +57,9 @@ def readings(
         fitted += [Reading(r.scale, -r.scale * at, 0.3) for r in fitted for at in thresholds]
     for reading in fitted:
         follows = is_normalized and reading.scale > 0
-        yield reading._replace(price=reading.price + (0.2 if follows else 1.5), follows_arms=follows)
+        yield reading._replace(
+            price=reading.price + (0.2 if follows else 1.5), follows_arms=follows
+        )
 
 
 def _between(closed: float, opened: float, gripper: Gripper, price: float) -> Reading:

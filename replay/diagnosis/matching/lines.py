@@ -9,7 +9,7 @@ from replay import quaternions
 from replay.arrays import Floats
 from replay.diagnosis.matching.view import Block, Ruler
 
-_ITERATIONS = 12
+_ITERATIONS = 9
 _SAME_SCALE = 0.002
 _FLIP_PRICE, _VALUE_PRICE, _ROUND_PRICE, _UNIT_PRICE = 0.3, 0.6, 0.3, 0.1
 
@@ -35,19 +35,23 @@ class Linear:
         return values + self.move
 
 
-def fit_lines(stored: Floats, ruler: Ruler, with_offset: bool) -> tuple[Floats, Floats]:
+def fit_lines(
+    stored: Floats, ruler: Ruler, with_offset: bool, iterations: int = _ITERATIONS
+) -> tuple[Floats, Floats]:
     """A slope and an offset for each place, by least squares that ever more ignore what misses."""
     known = np.isfinite(stored) & np.isfinite(ruler.implied)
     x, y = np.where(known, stored, 0), np.where(known, ruler.implied, 0)
     weights, spread = known.astype(float), np.abs(y).max(axis=0, initial=0) + ruler.floor
     centre_x = centre_y = np.zeros(x.shape[1])
-    for _ in range(_ITERATIONS):
+    for _ in range(iterations):
         total = weights.sum(axis=0) + 1e-300
         if with_offset:
             centre_x, centre_y = ((weights * own).sum(axis=0) / total for own in (x, y))
         variance = (weights * (x - centre_x) ** 2).sum(axis=0)
         varies = variance > 1e-18 * (weights * x**2).sum(axis=0) + 1e-200
-        slope = (weights * (x - centre_x) * (y - centre_y)).sum(axis=0) / np.where(varies, variance, 1)
+        slope = (weights * (x - centre_x) * (y - centre_y)).sum(axis=0) / np.where(
+            varies, variance, 1
+        )
         slope = np.where(varies & (np.abs(slope) > 1e-9), slope, 1.0)
         offset = centre_y - slope * centre_x
         misses = np.where(known, ruler.misses(slope * stored + offset), 0)
@@ -114,7 +118,9 @@ def offsets(stored: Floats, ruler: Ruler, every_row: Floats, scaled: Linear) -> 
 
     slope, offset = fit_lines(stored, ruler, with_offset=True)
     level = -median_of(stored - ruler.implied)
-    options = np.array([(np.ones(width), np.zeros(width)), (np.ones(width), level), (slope, offset)])
+    options = np.array(
+        [(np.ones(width), np.zeros(width)), (np.ones(width), level), (slope, offset)]
+    )
     prices = _VALUE_PRICE * np.array([0, 1, 1.5])
     chosen = (ruler.misfit(options[:, :1] * stored + options[:, 1:]) + prices[:, None]).argmin(0)
     slope, offset = options[chosen, :, np.arange(width)].T

@@ -1,8 +1,7 @@
 """Explaining a view: a shift, an order, a linear map and a form, in any combination."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +11,13 @@ from replay.diagnosis.explanation import Explanation, Fault, best, combined
 from replay.diagnosis.matching import grippers
 from replay.diagnosis.matching.frames import turnings
 from replay.diagnosis.matching.lines import Linear, fit_lines, offsets, scalings
-from replay.diagnosis.matching.orders import Order, likely_orders, usual_orders
+from replay.diagnosis.matching.orders import Order, likely_orders, likeness, usual_orders
 from replay.diagnosis.matching.view import Form, Ruler, View, shift_faults, shifted
 from replay.diagnosis.matching.wording import linear_faults, order_faults, rescale
 
 _FINALISTS = 3  # in the stored order, and as many in others
 _LINES_PRICE, _TURN_PRICE = 1.0, 2.0  # for each place, and for all
+_CLOSE_COST = 5.0
 _SCALED_KINDS = ("scale", "units", "normalized")
 
 
@@ -49,7 +49,7 @@ class _Matcher:
         self._usual.pop(self._unmoved, None)
         self._blocks = [block for block in view.blocks if block.kind != "gripper"]
         self._arms = sorted(place for block in self._blocks for place in block.places)
-        self._noise = 0.0
+        self._noise, self._plain = 0.0, Ruler.on(view.implied[self._rows], view.floor)
 
     def run(self, known: Sequence[Linear]) -> Match:
         if not len(self._rows):
@@ -70,7 +70,7 @@ class _Matcher:
         view, form = self._view, self._forms[outline.form]
         implied = form.implied(outline.shift)[self._rows]
         limits = view.limits if not outline.form else None
-        return Ruler(implied, view.floor, limits).for_noise(self._noise)
+        return replace(self._plain, implied=implied, limits=limits).for_noise(self._noise)
 
     def _stored(self, outline: Outline) -> Floats:
         prepared = self._forms[outline.form].prepare(self._view.stored)
@@ -78,7 +78,9 @@ class _Matcher:
 
     def _outlines(self, shift: int, form: int) -> list[Outline]:
         plain = Outline(shift, form, self._unmoved)
-        orders = likely_orders(self._stored(plain)[self._rows], self._ruler(plain), list(self._usual))
+        orders = likely_orders(
+            self._stored(plain)[self._rows], self._ruler(plain), list(self._usual)
+        )
         return [plain._replace(order=order) for order in dict.fromkeys([self._unmoved, *orders])]
 
     def _flexible(self, outline: Outline) -> tuple[float, float]:
@@ -102,29 +104,58 @@ class _Matcher:
         self._ranked = self._ranking()
         self._noise = min(self._ranked.values())[1]
         if self._ruler(Outline(0, 0, self._unmoved)).is_noisy:
-            nearest = sorted(self._ranked, key=self._ranked.__getitem__)[: 8 * _FINALISTS]
+            nearest = sorted(self._ranked, key=self._ranked.__getitem__)[: 3 * _FINALISTS]
             plain = [outline for outline in self._ranked if outline[1:] == (0, self._unmoved)]
             self._ranked = {outline: self._flexible(outline) for outline in {*nearest, *plain}}
         return self._noise
 
+    def _likely_shifts(self, form: int) -> set[int]:
+        shifts = self._view.shifts
+        outlines = [Outline(shift, form, self._unmoved) for shift in shifts]
+        scores = np.array([likeness(self._stored(o)[self._rows], self._ruler(o)) for o in outlines])
+        return {shifts[0], *(shifts[index] for index in scores.round(9).argmin(axis=0))}
+
     def _ranking(self) -> dict[Outline, tuple[float, float]]:
-        view = self._view
-        coarse = [index for index, form in enumerate(self._forms) if not form.is_slight]
-        ranked = {}
-        for shift, form in product(view.shifts, coarse):
-            ranked |= {outline: self._flexible(outline) for outline in self._outlines(shift, form)}
-        leader = min((o for o in ranked if not o.form), key=ranked.__getitem__)
-        for form in set(range(len(self._forms))) - set(coarse):
-            for order in {self._unmoved, leader.order}:
-                outline = Outline(leader.shift, form, order)
-                ranked[outline] = self._flexible(outline)
+        ranked: dict[Outline, tuple[float, float]] = {}
+
+        def add(outlines: Iterable[Outline]) -> None:
+            ranked.update({own: self._flexible(own) for own in outlines if own not in ranked})
+
+        for index in (index for index, form in enumerate(self._forms) if not form.is_slight):
+            for shift in sorted(self._likely_shifts(index)):
+                add(self._outlines(shift, index))
+        for _ in range(2):  # downhill
+            leader = min(ranked, key=ranked.__getitem__)
+            near = {leader.shift - 1, leader.shift + 1} & {*self._view.shifts}
+            add(
+                Outline(shift, leader.form, own)
+                for shift in near
+                for own in {leader.order, self._unmoved}
+            )
+
+        leader = min((own for own in ranked if not own.form), key=ranked.__getitem__)
+        slight = [
+            Outline(leader.shift, index, order)
+            for index, form in enumerate(self._forms)
+            for order in {self._unmoved, leader.order}
+            if form.is_slight and ranked[leader][0] > _CLOSE_COST
+        ]
+        add(sorted(slight, key=self._rough_cost)[: 2 * _FINALISTS])
         return ranked
+
+    def _rough_cost(self, outline: Outline) -> float:
+        stored, ruler = self._stored(outline)[self._rows], self._ruler(outline)
+        slope, offset = fit_lines(stored, ruler, with_offset=True, iterations=2)
+        lines = ruler.misfit(slope * stored + offset) + _LINES_PRICE
+        return float(np.minimum(lines, ruler.misfit(stored)).sum())
 
     def _finalists(self) -> list[Outline]:
         ranked = sorted(self._ranked, key=lambda outline: (self._ranked[outline], outline))
+        bar = 2 * self._ranked[ranked[0]][0] + 4 * _CLOSE_COST
         unmoved = [outline for outline in ranked if outline.order == self._unmoved]
         moved = [outline for outline in ranked if outline.order != self._unmoved]
-        return [*unmoved[:_FINALISTS], *moved[:_FINALISTS]]
+        near = [o for o in (*unmoved[:_FINALISTS], *moved[:_FINALISTS]) if self._ranked[o][0] < bar]
+        return list(dict.fromkeys([*near, unmoved[0], *ranked[:2]]))
 
     def _linears(self, outline: Outline, known: Sequence[Linear]) -> Iterator[tuple[Linear, float]]:
         """Each over all places, with its misfit on the arms'."""
@@ -146,10 +177,9 @@ class _Matcher:
         for line in lines:
             whole.append(replace(Linear.identity(width), price=line.price))
             whole[-1].scale[arms], whole[-1].offset[arms] = line.scale, line.offset
-        if cost(min(lines, key=cost)) > 1 or any((line.scale < 0).any() for line in lines):
+        plainest = min(lines, key=cost)
+        if cost(plainest) > _CLOSE_COST or (plainest.scale < 0).any():
             whole += turnings(stored, ruler, self._blocks, is_thorough=True)
-        elif outline.order == self._unmoved:
-            whole += turnings(stored, ruler, self._blocks, is_thorough=False)
         for linear in whole:
             yield linear, float(ruler.misfit(linear(stored))[arms].sum())
 
@@ -159,17 +189,17 @@ class _Matcher:
         view, form = self._view, self._forms[outline.form]
         shift = shift_faults(view.subject, view.cells, outline.shift)
         order = order_faults(view, outline.order, self._usual)
-        options = []
+        options, baseline = [], self._ruler(outline).baseline
         for linear, misfit in self._linears(outline, known):
             faults = linear_faults(view, linear, self._blocks) if self._arms else ()
             if form.absorbs_offset and (np.abs(linear.scale) == 1).all():
                 faults = tuple(_absorbed(fault, form.faults(self._arms)[0]) for fault in faults)
             options.append((Explanation(faults, misfit), linear))
-        for arms, linear in sorted(options, key=lambda option: option[0].cost)[:_FINALISTS + 1]:
+        for arms, linear in sorted(options, key=lambda option: option[0].cost)[: _FINALISTS + 1]:
             for own in self._grippers(outline, arms, linear):
                 middle = (*order, *arms.faults, *form.faults(self._arms), *own.faults)
                 faults = (*middle, *shift) if form.is_shifted_last else (*shift, *middle)
-                yield Explanation(faults, arms.misfit + own.misfit), linear
+                yield Explanation(faults, arms.misfit + own.misfit + baseline), linear
 
     def _grippers(self, outline: Outline, arms: Explanation, linear: Linear) -> list[Explanation]:
         forms = {0, outline.form * self._forms[outline.form].covers_grippers}
@@ -178,7 +208,9 @@ class _Matcher:
                 (
                     explanation
                     for form in forms
-                    for explanation in self._gripper(place, outline._replace(form=form), arms, linear)
+                    for explanation in self._gripper(
+                        place, outline._replace(form=form), arms, linear
+                    )
                 ),
                 2,
             )
@@ -211,7 +243,10 @@ class _Matcher:
                 is_certain = fault is scaled or misfit < unchanged / 2
                 faults = (replace(fault, corrections=(correction,), is_certain=is_certain), *faults)
             spread = 0 if outline.form else 3 * grippers.range_misfit(read, gripper)
-            yield Explanation(faults, float(misfit) + spread * bool(gripper.judge or reading.follows_arms or scaled))
+            yield Explanation(
+                faults,
+                float(misfit) + spread * bool(gripper.judge or reading.follows_arms or scaled),
+            )
 
 
 def _absorbed(fault: Fault, into: Fault) -> Fault:

@@ -25,7 +25,10 @@ def usual_orders(blocks: Sequence[Block]) -> dict[Order, str]:
         listed = ", ".join(names.get(kind, kind) for kind in sequence)
         by_owner = sorted(blocks, key=lambda b: (owners.index(b.owner), sequence.index(b.kind)))
         by_kind = sorted(blocks, key=lambda b: (sequence.index(b.kind), owners.index(b.owner)))
-        layouts += [(by_owner, f"they go {listed}"), (by_kind, f"they go {listed}, each for all arms")]
+        layouts += [
+            (by_owner, f"they go {listed}"),
+            (by_kind, f"they go {listed}, each for all arms"),
+        ]
     layouts.append((sorted(blocks, key=lambda b: b.kind == "gripper"), "the grippers come last"))
     for kind in kinds:
         own = [block for block in blocks if block.kind == kind]
@@ -38,9 +41,8 @@ def usual_orders(blocks: Sequence[Block]) -> dict[Order, str]:
     return orders
 
 
-def likely_orders(stored: Floats, ruler: Ruler, usual: Sequence[Order]) -> Iterator[Order]:
-    """By how the places rise and fall together, and by their very values."""
-    width = stored.shape[1]
+def pairing_costs(stored: Floats, ruler: Ruler) -> tuple[Floats, Floats]:
+    """By stored place and implied place: how unlike they rise and fall, and how unlike they are."""
     # Indexed by row, stored place and implied place.
     known = np.isfinite(stored)[:, :, None] & np.isfinite(ruler.implied)[:, None, :]
     x, y = np.where(known, stored[:, :, None], 0), np.where(known, ruler.implied[:, None, :], 0)
@@ -49,13 +51,32 @@ def likely_orders(stored: Floats, ruler: Ruler, usual: Sequence[Order]) -> Itera
     variances = (dx**2).sum(axis=0), (dy**2).sum(axis=0)
     is_still = variances[0] < 1e-18, variances[1] < count * (3 * ruler.floor) ** 2
     shared = (dx * dy).sum(axis=0) ** 2 / (variances[0] * variances[1] + 1e-300)
-    by_shape = np.where(is_still[0] | is_still[1], -1.0 * (is_still[0] & is_still[1]), np.log(1.0001 - shared))
+    by_shape = np.where(
+        is_still[0] | is_still[1], -1.0 * (is_still[0] & is_still[1]), np.log(1.0001 - shared)
+    )
     misses = (np.abs(x) - np.abs(y)) / ruler.floor
     by_value = np.log1p(np.abs(misses)).sum(axis=0) / count
 
-    places = np.arange(width)
-    for costs in (by_shape, by_value):
-        costs = costs - _STAYING * np.eye(width)
+    return by_shape, by_value
+
+
+def likely_orders(stored: Floats, ruler: Ruler, usual: Sequence[Order]) -> Iterator[Order]:
+    places = np.arange(stored.shape[1])
+    for costs in pairing_costs(stored, ruler):
+        costs = costs - _STAYING * np.eye(len(places))
         yield tuple(map(int, linear_sum_assignment(costs.T)[1]))
         if usual:
             yield min(usual, key=lambda order: costs[list(order), places].sum())
+
+
+def likeness(stored: Floats, ruler: Ruler) -> tuple[float, float, float]:
+    """Three quick measures, low for the right shift: by shape, by value, and by any linear map."""
+    by_shape, by_value = (float(costs.min(axis=0).sum()) for costs in pairing_costs(stored, ruler))
+    by_map = 0.0
+    for implied, floor in zip(ruler.implied.T, ruler.floor, strict=True):
+        rows = np.isfinite(implied) & np.isfinite(stored).all(axis=1)
+        if rows.any():
+            design = np.column_stack([stored[rows], np.ones(rows.sum())])
+            misses = design @ np.linalg.lstsq(design, implied[rows], rcond=None)[0] - implied[rows]
+            by_map += np.log(np.abs(misses).mean() + floor)
+    return by_shape, by_value, by_map

@@ -73,10 +73,16 @@ def _decodings(view: RotationView) -> Iterator[tuple[Floats, tuple[Fault, ...]]]
         said = encoding_words(encoding) + " of the inverse rotation" * invert
         words = f"{said}, where {encoding_words(view.encoding)} are declared"
         if {encoding, view.encoding} == {*_QUATERNIONS} and not invert:
-            faults.append(Fault("quaternion_order", view.subject, words, "reordered", corrections, price=0.8))
+            faults.append(
+                Fault("quaternion_order", view.subject, words, "reordered", corrections, price=0.8)
+            )
         elif encoding != view.encoding or invert:
             price = encoding_price(encoding) + 0.3 * invert
-            faults.append(Fault("rotation_encoding", view.subject, words, "converted", corrections, price=price))
+            faults.append(
+                Fault(
+                    "rotation_encoding", view.subject, words, "converted", corrections, price=price
+                )
+            )
         yield quaternions.inverse(wxyz) if invert else wxyz, tuple(faults)
 
 
@@ -117,23 +123,25 @@ def explain_rotations(view: RotationView) -> list[Explanation]:
     if not options:
         return [Explanation()]
 
-    ruler = Ruler(np.zeros((len(rows), 1)), np.array([view.floor_rad]), None)
+    ruler = Ruler.on(np.zeros((len(rows), 1)), np.array([view.floor_rad]))
     left = [misses(w if turn is None else _turned(w, turn, about)) for w, _, turn, about in options]
     ruler = ruler.for_noise(min(np.nanmedian(own) for own in left) / view.floor_rad)
     costs = [
-        Explanation(faults, _AXES * ruler.misfit(own)[0]).cost + 1.5 * (turn is not None)
+        Explanation(faults, _AXES * ruler.total(own)).cost + 1.5 * (turn is not None)
         for own, (_, faults, turn, _) in zip(left, options, strict=True)
     ]
     explanations = []
     for index in np.argsort(costs)[:_FINALISTS]:
         wxyz, faults, fitted, about = options[index]
         if fitted is None:
-            explanations.append(Explanation(faults, _AXES * ruler.misfit(left[index])[0]))
+            explanations.append(Explanation(faults, _AXES * ruler.total(left[index])))
             continue
         for turn, price in frames.plainer_turns(fitted):
             if frames.is_a_turn(turn):
-                misfit = _AXES * ruler.misfit(misses(_turned(wxyz, turn, about)))[0]
-                explanations.append(Explanation((*faults, _frame(view, turn, about, price)), misfit))
+                misfit = _AXES * ruler.total(misses(_turned(wxyz, turn, about)))
+                explanations.append(
+                    Explanation((*faults, _frame(view, turn, about, price)), misfit)
+                )
     explanations = best(explanations) or [Explanation()]
     return [own.as_uncertain() for own in explanations] if ruler.is_noisy else explanations
 

@@ -1,19 +1,19 @@
 """Stored numbers beside the values that the rest of the log implies for them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from replay.arrays import Floats, Ints
-from replay.diagnosis.explanation import ACTIONS, Fault
 from replay.conventions.corrections import Shift
+from replay.diagnosis.explanation import ACTIONS, Fault
 from replay.episode import Origin
 
 MOST_SHIFT = 10
 ALL_SHIFTS = tuple(sorted(range(-MOST_SHIFT, MOST_SHIFT + 1), key=abs))
-_IN_WORDS = "no one two three four five six seven eight nine ten".split()
+_IN_WORDS = ["no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"]
 # How many rows make one unit of misfit. Errors that are more than rounding last for many rows.
 EXACT_ROWS, NOISY_ROWS = 3.0, 15.0
 _NOISY_FLOORS = 2.0
@@ -126,7 +126,12 @@ class Ruler:
     implied: Floats  # (rows, places)
     floor: Floats
     limits: Floats | None
-    rows_per_unit: float = EXACT_ROWS
+    counts: Floats  # by place: the rows that it stands for, however many a shift or a form loses
+    roughness: float = 1.0  # by which noise has raised the floor
+
+    @classmethod
+    def on(cls, implied: Floats, floor: Floats, limits: Floats | None = None) -> "Ruler":
+        return cls(implied, floor, limits, np.isfinite(implied).sum(axis=0))
 
     def misses(self, values: Floats) -> Floats:
         """NaN where either is unknown. `values` may have leading axes."""
@@ -144,14 +149,21 @@ class Ruler:
         losses = np.log1p((self.misses(values) / self.floor) ** 2) / 2
         known = np.isfinite(losses)
         mean = np.where(known, losses, 0).sum(axis=-2) / np.maximum(known.sum(axis=-2), 1)
-        return mean * np.isfinite(self.implied).sum(axis=0) / self.rows_per_unit
+        return mean * self.counts / (NOISY_ROWS if self.is_noisy else EXACT_ROWS)
 
     def total(self, values: Floats) -> float:
-        return float(self.misfit(values).sum())
+        return float(self.misfit(values).sum()) + self.baseline
+
+    @property
+    def baseline(self) -> float:
+        """The misfit of the noise itself, without which a rough match would beat an exact one."""
+        return float(self.counts.sum() * np.log(self.roughness) / NOISY_ROWS)
 
     def of(self, places: Sequence[int]) -> "Ruler":
         limits = None if self.limits is None else self.limits[:, places]
-        return Ruler(self.implied[:, places], self.floor[places], limits, self.rows_per_unit)
+        return Ruler(
+            self.implied[:, places], self.floor[places], limits, self.counts[places], self.roughness
+        )
 
     def noise(self, values: Floats) -> float:
         """The typical miss, in floors, of what is not at rest on zero."""
@@ -162,8 +174,8 @@ class Ruler:
     def for_noise(self, floors: float) -> "Ruler":
         if floors < _NOISY_FLOORS:
             return self
-        return Ruler(self.implied, self.floor * floors, self.limits, NOISY_ROWS)
+        return replace(self, floor=self.floor * floors, roughness=floors)
 
     @property
     def is_noisy(self) -> bool:
-        return self.rows_per_unit == NOISY_ROWS
+        return self.roughness > 1

@@ -54,7 +54,9 @@ def order_faults(view: View, order: Order, usual: dict[Order, str]) -> tuple[Fau
     words = usual.get(order) or f"the {_place_names(view, moved)} come from places " + _listed(
         [str(view.cells[order[place]][1]) for place in moved]
     )
-    correction = Reorder(columns=view.names(moved), order=tuple(moved.index(order[p]) for p in moved))
+    correction = Reorder(
+        columns=view.names(moved), order=tuple(moved.index(order[p]) for p in moved)
+    )
     price = 0.9 + (0 if order in usual else 0.1 * len(moved))
     words = f"in another order: {words}"
     return (Fault("column_order", view.subject, words, "reordered", (correction,), price=price),)
@@ -127,7 +129,9 @@ def _frame_faults(view: View, linear: Linear, move: Floats, price: float) -> Ite
         corrections.append(Turn(columns=view.names(places), by_deg=by_deg))
         said.append(f"turned by {frames.in_words(wxyz)}")
     if move.any():
-        points = [place for block in view.blocks if block.kind == "position" for place in block.places]
+        points = [
+            place for block in view.blocks if block.kind == "position" for place in block.places
+        ]
         corrections.append(rescale(view, points, np.ones(len(points)), move[points].round(7)))
         said.append(f"with its origin at ({', '.join(f'{m:.3f}' for m in move[points])}) m")
     if corrections:

@@ -164,7 +164,10 @@ class CompiledSimulator(BoundSimulator):
         """From now on an action is metres and radians in the world. Returns the arms as they were."""
         declared, arms = self._arms.copy(), self._arms
         arms["is_delta"], arms["is_in_base_frame"] = True, False
-        arms["input_range"] = arms["output_range"] = (-_ABSOLUTE_ACTION_LIMIT, _ABSOLUTE_ACTION_LIMIT)
+        arms["input_range"] = arms["output_range"] = (
+            -_ABSOLUTE_ACTION_LIMIT,
+            _ABSOLUTE_ACTION_LIMIT,
+        )
         arms["frame_position_m"], arms["frame_to_world"] = 0, np.eye(3)
         return declared
 

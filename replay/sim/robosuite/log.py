@@ -11,11 +11,17 @@ from replay.sim.kinematics import Kinematics, can_evaluate
 from replay.sim.log import Log, Probe
 from replay.sim.robosuite.anchors import logged_anchors, parked_objects
 from replay.sim.robosuite.base import RobosuiteSimulator
-from replay.sim.robosuite.sampling import LAGS, fit_lag, fit_staleness
+from replay.sim.robosuite.sampling import LAGS, Lag, fit_lag, fit_staleness
 
 
 class RobosuiteLog(Log):
-    def __init__(self, episode: Episode[RobosuiteSetup], simulator: RobosuiteSimulator) -> None:
+    def __init__(
+        self,
+        episode: Episode[RobosuiteSetup],
+        simulator: RobosuiteSimulator,
+        lag: Lag | None = None,
+    ) -> None:
+        """Without a `lag`, the first rows choose one."""
         super().__init__()
         layout = self._layout = simulator.layout
         self._physics_steps = simulator.physics_steps
@@ -42,7 +48,9 @@ class RobosuiteLog(Log):
             self.unchecked.append("faults of less than about 4 mm a step: the log is in float16")
 
         self.states = Kinematics(layout, self.anchors.qpos, self._velocities())
-        self._lag = fit_lag(self.states, self._signals, LAGS if self._has_states else LAGS[:2])
+        self._lag = lag or fit_lag(
+            self.states, self._signals, LAGS if self._has_states else LAGS[:2]
+        )
         if self._lag.poses:
             lag_ms = 1000 * layout.model.opt.timestep * self._lag.poses
             self.assumed.append(f"logged poses were sampled {lag_ms:g} ms before their row")

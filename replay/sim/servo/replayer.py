@@ -21,8 +21,8 @@ from replay.compare.finding import Finding
 from replay.compare.joint_paths import JointPaths
 from replay.compare.tracking import Tracking
 from replay.compare.values import beyond_range, openings_out_of_range
-from replay.conventions.commands import action_parts
 from replay.compare.verdict import Verdict
+from replay.conventions.commands import action_parts
 from replay.episode import FLOAT32_PRECISION, Episode, ServoSetup
 from replay.quantity import Quantity
 from replay.sim.base import Trajectory

@@ -1,0 +1,1 @@
+"""Writing a corrected copy of a dataset in its own format."""
