@@ -28,6 +28,7 @@ Kind = Literal[
 ]
 ACTIONS = "Actions"
 _KEPT = 6
+_REPEAT_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,12 @@ class Explanation:
 
     @property
     def cost(self) -> float:
-        """One converter makes the same mistake in many columns, so a kind is paid for once."""
-        prices: dict[Kind, list[float]] = {}
+        """One converter makes the same mistake in many columns, so a kind is paid for about once."""
+        prices: dict[Kind, dict[str, float]] = {}
         for fault in self.faults:
-            prices.setdefault(fault.kind, []).append(fault.price)
-        return self.misfit + sum(max(own) + 0.01 * len(own) for own in prices.values())
+            prices.setdefault(fault.kind, {})[fault.words] = fault.price
+        dearest, every = (sum(how(own.values()) for own in prices.values()) for how in (max, sum))
+        return self.misfit + dearest + _REPEAT_SHARE * (every - dearest) + 0.01 * len(self.faults)
 
     @property
     def kinds(self) -> list[Kind]:

@@ -30,6 +30,7 @@ from replay.quaternions import inverse, rotate
 
 LENGTH_UNITS = {1e-3: "millimetres", 1e-2: "centimetres", 0.0254: "inches", 1e3: "kilometres"}
 ANGLE_UNITS = {np.pi / 180: "degrees", 2 * np.pi: "turns", 180 / np.pi: "radians, converted twice"}
+_RAD_PER_M = 2.0
 _FLOOR = 1e-5  # metres or radians
 
 
@@ -49,6 +50,8 @@ class Implied(NamedTuple):
 class Columns:
     specimens: Sequence[Specimen]
     subject: str | None = None  # by default the columns' names
+    # How far the implied values are from the true ones, if they come from another engine.
+    noise_m: float = 0.0
     moved: Mapping[Cell, Cell] = field(default_factory=dict)  # where a reordering will take from
 
     def stored(self, cells: Sequence[Cell]) -> Floats:
@@ -68,6 +71,11 @@ class Columns:
             )
         return self.join(tables) / part.origin.scale
 
+    def _floor(self, part: Implied) -> float:
+        is_length = part.signal.quantity.kind == "position"
+        noise = self.noise_m * (1 if is_length else _RAD_PER_M)
+        return max(_FLOOR, 8 * part.signal.precision, noise) / abs(part.origin.scale)
+
     def subject_of(self, parts: Sequence[Implied]) -> str:
         columns = dict.fromkeys(part.origin.column for part in parts)
         return self.subject or ", ".join(f"'{column}'" for column in columns)
@@ -80,7 +88,7 @@ class Columns:
             blocks.append(_block(part.signal, places))
             cells += cells_of(part.origin)
         implied = np.hstack([self.implied(part, is_masked) for part in parts])
-        floor = np.full(len(cells), max(_FLOOR, *(8 * part.signal.precision for part in parts)))
+        floor = np.concatenate([np.full(len(cells_of(p.origin)), self._floor(p)) for p in parts])
         grippers = {block.places[0]: Gripper(0, 1) for block in blocks if block.kind == "gripper"}
         subject = self.subject_of(parts)
         return View(subject, cells, blocks, self.stored(cells), implied, floor, grippers=grippers)
@@ -90,14 +98,13 @@ class Columns:
     ) -> Match:
         return explain(replace(self.view(parts), forms=forms), known)
 
-    def rotations(self, part: Implied, shifts: Sequence[int] = ALL_SHIFTS) -> list[Explanation]:
-        cells, encoding = cells_of(part.origin), str(part.origin.encoding)
-        floor_rad = max(_FLOOR, 8 * part.signal.precision)
-        implied_wxyz = self.implied(part) * part.origin.scale
-        view = RotationView(
-            self.subject_of([part]), cells, encoding, self.stored(cells), implied_wxyz, floor_rad
-        )
-        return explain_rotations(replace(view, shifts=shifts))
+    def rotations(self, parts: Sequence[Implied], shifts: Sequence[int] = ALL_SHIFTS) -> list[Explanation]:
+        """The same fault in all of them."""
+        cells, encoding = [cells_of(part.origin) for part in parts], str(parts[0].origin.encoding)
+        stored = np.vstack([self.stored(own) for own in cells])
+        implied_wxyz = np.vstack([self.implied(part) * part.origin.scale for part in parts])
+        subject, floor_rad = self.subject_of(parts), self._floor(parts[0])
+        return explain_rotations(RotationView(subject, cells, encoding, stored, implied_wxyz, floor_rad, shifts))
 
     def along_tool(self, position: Implied, rotation: Implied) -> Explanation:
         """The position as that of another point on the same tool."""
@@ -106,6 +113,8 @@ class Columns:
         by_m = median_of(rotate(inverse(wxyz), view.implied - view.stored)[rows]).round(4)
         ruler, moved = Ruler.on(view.implied[rows], view.floor), view.stored + rotate(wxyz, by_m)
         ruler = ruler.for_noise(ruler.noise(moved[rows]))
+        if np.linalg.norm(by_m) < 3 * ruler.floor.max():
+            return Explanation((), ruler.total(view.stored[rows]))
         correction = MoveAlong(
             columns=names_of(view.cells),
             by_m=tuple(by_m.tolist()),
@@ -120,23 +129,27 @@ class Columns:
         self, positions: Sequence[Implied], turns: Sequence[Implied], shifts: Sequence[int]
     ) -> list[Explanation]:
         """Of each arm's tool, which may also be swapped, or have the rotation first."""
-        options = self._poses(positions, turns, shifts)
-        if options[0].misfit > 1:
-            for fault, moved in self._reorderings(positions, turns):
-                own = replace(self, moved=moved)._poses(positions, turns, shifts)
-                options += [single(fault) + explanation for explanation in own]
+        options, is_rough = self._poses(positions, turns, shifts)
+        for fault, moved in self._reorderings(positions, turns) if is_rough else ():
+            own = replace(self, moved=moved)._poses(positions, turns, shifts)[0]
+            options += [single(fault) + explanation for explanation in own]
         return best(options)
 
     def _poses(
         self, positions: Sequence[Implied], turns: Sequence[Implied], shifts: Sequence[int]
-    ) -> list[Explanation]:
+    ) -> tuple[list[Explanation], bool]:
+        """And whether another order may do better."""
         match = explain(replace(self.view(positions), shifts=shifts, may_reorder_blocks=False))
-        options = list(match.explanations)
+        moves = list(match.explanations)
+        is_rough = match.is_rough or bool({*moves[0].kinds} - {"time_shift", "units"})
         if len(turns) == len(positions):
             pairs = zip(positions, turns, strict=True)
-            options.append(sum((self.along_tool(*pair) for pair in pairs), Explanation()))
+            moves.append(sum((self.along_tool(*pair) for pair in pairs), Explanation()))
+        turned = combined(self.rotations([turn], [match.shift]) for turn in turns)
+        if len(turns) > 1 and len({turn.origin.encoding for turn in turns}) == 1:
+            turned += self.rotations(turns, [match.shift])
         # Rotations first, since a move along the tool reads them.
-        return combined([*(self.rotations(turn, [match.shift]) for turn in turns), best(options)])
+        return combined([best(turned), best(moves)]), is_rough
 
     def _reorderings(
         self, positions: Sequence[Implied], turns: Sequence[Implied]

@@ -1,102 +1,120 @@
 """The actions that would take each logged state to the next, found by simulation."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from replay.arrays import Floats, Ints
 
-_NUDGE = 1e-4
-_MEMORY_STEPS = 4  # for which an action shows, where the speeds are carried along
-_REGULARISATION = 1e-10
+_NUDGE = 1e-3
+_BLIND_SHARE = 0.01  # of the best direction: a saturated motor hides what an action does in others
+_REFRESHES = (0, 1, 3)  # the iterations that derive anew
+_RIDGE = 1e-7
 
-Misses = Callable[[Floats, Ints], list[Floats]]  # of those steps' actions: by arm, (steps, numbers)
+Misses = Callable[[Floats, Ints], Floats]  # (arms, steps, numbers), from (arms, steps, places)
+
+
+def derive(misses: Callable[[Floats], Floats], at: Floats, now: Floats) -> Floats:
+    """(arms, steps, numbers, places). No step's misses depend on another step or arm."""
+    nudges = _NUDGE * np.eye(at.shape[2])
+    return np.stack([(misses(at + nudge) - now) / _NUDGE for nudge in nudges], axis=3)
+
+
+def _learned(jacobians: Floats, change: Floats, effect: Floats) -> Floats:
+    """Broyden's update."""
+    surprise = effect - (jacobians @ change[..., None])[..., 0]
+    length = np.sum(change**2, axis=2)[..., None, None] + 1e-12
+    return jacobians + surprise[..., None] * change[..., None, :] / length
 
 
 class StepSolver:
-    """For steps that each start from a whole logged state. Broyden's method, a step at a time."""
+    """For steps that each start from a whole logged state. An action of 1 is a large one."""
 
-    def __init__(self, misses: Misses, places: Sequence[list[int]], actions: Floats) -> None:
-        """`places` are each arm's in an action."""
-        self._misses, self._places, self.actions = misses, places, actions.copy()
-        self._jacobians: list[Floats] = []
-        self.left = np.full((len(places), len(actions)), np.inf)  # by arm and step
+    def __init__(self, misses: Misses, actions: Floats, numbers: int) -> None:
+        self._misses = misses
+        self.actions = actions  # (arms, rows, places)
+        self._jacobians = np.zeros((*actions.shape[:2], numbers, actions.shape[2]))
+        self.left = np.full((*actions.shape[:2], numbers), np.inf)
 
-    def _derive(self, steps: Ints, now: list[Floats]) -> None:
-        if not self._jacobians:
-            self._jacobians = [
-                np.zeros((len(self.actions), own.shape[1], len(places)))
-                for own, places in zip(now, self._places, strict=True)
-            ]
-        for index in range(len(self._places[0])):
-            nudged = self.actions[steps]
-            nudged[:, [places[index] for places in self._places]] += _NUDGE
-            for jacobian, new, old in zip(
-                self._jacobians, self._misses(nudged, steps), now, strict=True
-            ):
-                jacobian[steps, :, index] = (new - old) / _NUDGE
-
-    def solve(self, steps: Ints, iterations: int, close_enough: float, largest: Floats) -> None:
-        """`largest` bounds one change of an arm's action."""
-        now = self._misses(self.actions[steps], steps)
+    def solve(self, steps: Ints, iterations: int, close_enough: float) -> None:
+        """What the log does not show of an action stays as it was."""
+        self.left[:, steps] = self._misses(self.actions[:, steps], steps)
         for _ in range(iterations):
-            self.left[:, steps] = [np.abs(own).max(axis=1) for own in now]
-            is_open = self.left[:, steps].max(axis=0) > close_enough
-            steps, now = steps[is_open], [own[is_open] for own in now]
+            steps = steps[np.abs(self.left[:, steps]).max(axis=(0, 2)) > close_enough]
             if not len(steps):
                 return
-            is_new = ~self._jacobians[0][steps].any(axis=(1, 2)) if self._jacobians else steps >= 0
-            if is_new.any():
-                self._derive(steps[is_new], [own[is_new] for own in now])
-            changes = []
-            for places, jacobian, own in zip(self._places, self._jacobians, now, strict=True):
-                change = -(np.linalg.pinv(jacobian[steps], 1e-4) @ own[..., None])[..., 0]
-                changes.append(
-                    change / np.maximum(np.abs(change / largest).max(1, keepdims=True), 1)
-                )
-                self.actions[np.ix_(steps, places)] += changes[-1]
-            before, now = now, self._misses(self.actions[steps], steps)
-            for jacobian, change, new, old in zip(
-                self._jacobians, changes, now, before, strict=True
-            ):
-                surprise = new - old - (jacobian[steps] @ change[..., None])[..., 0]
-                length = np.sum(change**2, axis=1)[:, None, None] + 1e-16
-                jacobian[steps] += surprise[:, :, None] * change[:, None] / length
-        self.left[:, steps] = [np.abs(own).max(axis=1) for own in now]
+            if len(new := steps[~self._jacobians[:, steps].any(axis=(0, 2, 3))]):
+                self._derive(new)
+            before, jacobians = self.left[:, steps], self._jacobians[:, steps]
+            change = -(np.linalg.pinv(jacobians, _BLIND_SHARE) @ before[..., None])[..., 0]
+            change /= np.maximum(np.abs(change).max(axis=2, keepdims=True), 1)
+            after = self._misses(self.actions[:, steps] + change, steps)
+            self._jacobians[:, steps] = _learned(jacobians, change, after - before)
+            sizes = np.linalg.norm(before, axis=2), np.linalg.norm(after, axis=2)
+            is_better = (sizes[1] < sizes[0])[..., None]
+            self.actions[:, steps] += change * is_better
+            self.left[:, steps] = np.where(is_better, after, before)
+            steps = steps[(np.abs(change).max(axis=2) > 1e-6).any(axis=0)]
+
+    def _derive(self, steps: Ints) -> None:
+        at, now = self.actions[:, steps], self.left[:, steps]
+        self._jacobians[:, steps] = derive(lambda own: self._misses(own, steps), at, now)
+
+    def restart(self, steps: Ints, actions: Floats, iterations: int) -> None:
+        """At those actions, or at the linear map of them that fits all steps at once.
+
+        That decides what no single step shows.
+        """
+        self.actions[:, steps] = actions
+        self.left[:, steps] = self._misses(actions, steps)
+        features = np.concatenate([actions, np.ones((*actions.shape[:2], 1))], axis=2)
+        for iteration in range(iterations):
+            if iteration in _REFRESHES[:2]:
+                self._derive(steps)
+            for arm, own in enumerate(features):
+                design = np.einsum("snp,sf->snpf", self._jacobians[arm, steps], own)
+                change = _robust_fit(design.reshape(*design.shape[:2], -1), self.left[arm, steps])
+                self.actions[arm, steps] += own @ change.reshape(-1, own.shape[1]).T
+            self.left[:, steps] = self._misses(self.actions[:, steps], steps)
 
 
-def solve_run(
-    misses: Callable[[Floats], list[Floats]],
-    places: Sequence[list[int]],
-    actions: Floats,
-    iterations: int,
-) -> Floats:
-    """For a run whose speeds are not logged, so that an action shows in the next steps too."""
-    actions, count, now = actions.copy(), len(actions), misses(actions)
-    width = max(map(len, places))
-    jacobians = [
-        np.zeros((count, own.shape[1], count, len(p))) for own, p in zip(now, places, strict=True)
-    ]
-    every = np.arange(count)
-    for index, phase in np.ndindex(width, _MEMORY_STEPS):
-        nudged = actions.copy()
-        nudged[phase::_MEMORY_STEPS, [own[index] for own in places if index < len(own)]] += _NUDGE
-        later = every[phase:]
-        cause = later - (later - phase) % _MEMORY_STEPS
-        for jacobian, new, old in zip(jacobians, misses(nudged), now, strict=True):
-            if index < jacobian.shape[3]:
-                jacobian[later, :, cause, index] = (new - old)[later] / _NUDGE
+def _robust_fit(design: Floats, misses: Floats) -> Floats:
+    """The change that removes the misses of most steps. `design` is (steps, numbers, unknowns)."""
+    weights = np.ones(len(misses))
+    for _ in range(6):
+        system = (design * weights[:, None, None]).reshape(-1, design.shape[2])
+        change = -np.linalg.lstsq(system, (misses * weights[:, None]).ravel(), rcond=1e-5)[0]
+        left = np.linalg.norm(design @ change + misses, axis=1)
+        weights = 1 / (1 + (left / (np.quantile(left, 0.4) + 1e-12)) ** 2)
+    return np.array(change)
 
-    from scipy.sparse import csc_array, eye_array
-    from scipy.sparse.linalg import splu
 
-    matrices = [csc_array(own.reshape(count * own.shape[1], -1)) for own in jacobians]
-    solvers = [
-        splu(csc_array(m.T @ m + 1e4 * _REGULARISATION * eye_array(m.shape[1]))) for m in matrices
-    ]
-    for _ in range(iterations):
-        for own, matrix, solver, miss in zip(places, matrices, solvers, now, strict=True):
-            change = solver.solve(matrix.T @ np.nan_to_num(miss).ravel()).reshape(count, -1)
-            actions[:, own] -= np.clip(change, -0.2, 0.2)
-        now = misses(actions)
-    return actions
+def solve_run(ends: Callable[[Floats], Floats], start: Floats, iterations: int) -> Floats:
+    """For a run whose speeds are not logged, so that they are unknowns too (multiple shooting).
+
+    The unknowns are (arms, steps, a step's action and then its first speeds). `ends` gives in the
+    same shape by how much each step misses its row, and then its last speeds.
+    """
+    from scipy.sparse import block_diag, eye, kron
+    from scipy.sparse.linalg import spsolve
+
+    unknowns, (_, count, width) = start.copy(), start.shape
+    is_speed = np.arange(width) >= width // 2
+    next_speeds = kron(eye(count, k=1), np.diag(is_speed.astype(float)))
+    is_asked = np.ones((count, width))
+    is_asked[-1, is_speed] = 0
+    now = ends(unknowns)
+    for iteration in range(iterations):
+        if iteration in _REFRESHES:
+            jacobians = derive(ends, unknowns, now)
+        change = np.zeros_like(unknowns)
+        for arm, blocks in enumerate(jacobians):
+            matrix = (block_diag(blocks) - next_speeds).multiply(is_asked.reshape(-1, 1)).tocsc()
+            misses = now[arm] - np.roll(unknowns[arm], -1, axis=0) * is_speed
+            normal = matrix.T @ matrix + _RIDGE * eye(count * width)
+            change[arm] = -spsolve(normal.tocsc(), matrix.T @ misses.ravel()).reshape(count, width)
+        change = np.clip(np.nan_to_num(change), -1, 1)
+        unknowns += change
+        before, now = now, ends(unknowns)
+        jacobians = _learned(jacobians, change, now - before)
+    return unknowns[:, :, ~is_speed]

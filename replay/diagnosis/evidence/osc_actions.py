@@ -39,18 +39,25 @@ _EXPLAINED = 0.25  # misfit for each row, under which no other layout is tried
 def action_explanations(specimens: Sequence[Specimen]) -> list[Explanation]:
     probes = [OscProbe(specimen, _STEPS // len(specimens)) for specimen in specimens]
     dynamics = fit_dynamics(probes)
-    return [dynamics + explanation for explanation in _Actions(probes).explanations()]
+    actions = _Actions(probes)
+    explanations = actions.explanations()
+    if explanations and probes[0].is_compiled and actions.is_roughly_explained(explanations[0]):
+        # Saturated motors hide part of each action. From a rough answer, all steps together tell.
+        for probe in probes:
+            probe.restart(actions.world_moves_under(explanations[0], probe))
+        explanations = _Actions(probes, iterations=2).explanations()
+    return [dynamics + explanation for explanation in explanations]
 
 
 class _Actions:
-    def __init__(self, probes: Sequence[OscProbe]) -> None:
+    def __init__(self, probes: Sequence[OscProbe], iterations: int = 8) -> None:
         first = self._probe = probes[0]
         self._probes, self._table = probes, Columns([probe.specimen for probe in probes], ACTIONS)
         self._column = first.specimen.convention.columns.actions
         self._arms = range(len(first.layout.arms))
         self._names = [arm.name for arm in first.layout.arms]
         self._stored_width = first.specimen.episode.actions.shape[1]
-        commands = [probe.commands() for probe in probes]
+        commands = [probe.commands(iterations) for probe in probes]
         self._commands = [self._table.join([own[arm] for own in commands]) for arm in self._arms]
         self._has_gripper = bool(len(first.layout.arms[0].fingers))
         self._grippers = [self._gripper(arm) for arm in self._arms]
@@ -95,6 +102,42 @@ class _Actions:
         if not was_delta or min(own.misfit for own in options) > _EXPLAINED * known_rows:
             options += self._absolute(turn_width, was_delta)
         return best(options)
+
+    def is_roughly_explained(self, explanation: Explanation) -> bool:
+        """Whether its actions are near the implied ones, and not on them."""
+        implied, own = [], []
+        for arm in self._arms:
+            implied.append(self._commands[arm] / self._unit(arm)[: self._commands[arm].shape[1]])
+            moves = self._joined(lambda probe, arm=arm: self.world_moves_under(explanation, probe)[arm])  # type: ignore[misc]
+            own.append(moves / self._unit(arm)[: moves.shape[1]])
+        sizes = np.linalg.norm(np.vstack(implied), axis=1)
+        misses = np.linalg.norm(np.vstack(own) - np.vstack(implied), axis=1)
+        shares = (misses / (sizes + 1e-9))[(sizes > 0.2) & np.isfinite(misses)]
+        return bool(len(shares) and 1e-3 < np.quantile(shares, 0.3) < 0.7)
+
+    def world_moves_under(self, explanation: Explanation, probe: OscProbe) -> list[Floats]:
+        """By arm and row, in metres and radians."""
+        specimen, rows = probe.specimen, probe.log.rows
+        reading, entry = specimen.bench.reading_for(specimen.corrected_by + explanation), specimen.case.entry
+        sheet = reading.sheet(entry, entry.source.read(entry.index))
+        actions = sheet.read([self._column])[specimen.first_row :][:rows]
+        actions, controller = np.pad(actions, ((0, rows - len(actions)), (0, 0))), reading.changes.controller
+        moves = []
+        for arm, places in enumerate(probe.places):
+            record, own, count = self._record(arm), actions[:, places], len(places)
+            is_in_world = controller.input_ref_frame == "world"
+            axes = np.array([1.0, 0, 0, 0]) if is_in_world else self._frame_wxyz(arm)
+            if controller.input_type == "delta" or (record["is_delta"] and not controller.input_type):
+                own = np.clip(own, *(1.3 * self._input_range(arm)[:count].T)) * self._unit(arm)[:count]
+                moves.append(np.hstack([quaternions.rotate(axes, v) for v in np.split(own, count // 3, 1)]))
+                continue
+            tool, origin_m = probe.tool(arm), record["frame_position_m"] * (not is_in_world)
+            parts = [origin_m + quaternions.rotate(axes, own[:, :3]) - tool.position_m]
+            if count == 6:
+                goal = quaternions.multiply(axes, quaternions.from_rotation_vector(own[:, 3:]))
+                parts.append(quaternions.turn_between_rad(tool.rotation_wxyz, goal))
+            moves.append(np.hstack(parts))
+        return moves
 
     # What the log implies, by arm.
 
@@ -279,7 +322,7 @@ class _Actions:
         first = arm * (self._stored_width // len(self._arms)) + 3
         cells = [(self._column, first + place) for place in range(width)]
         stored = self._table.stored(cells)
-        return RotationView(ACTIONS, cells, "axis_angle", stored, implied_wxyz, _FLOOR_RAD, [shift])
+        return RotationView(ACTIONS, [cells], "axis_angle", stored, implied_wxyz, _FLOOR_RAD, [shift])
 
     def _apart(
         self, turn_width: int, of_arm: Callable[[int], Floats], is_pose: bool

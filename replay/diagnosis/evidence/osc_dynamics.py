@@ -8,7 +8,7 @@ from scipy.optimize import least_squares
 from replay.arrays import Floats, Ints
 from replay.conventions.corrections import Rescale
 from replay.conventions.recorder import DEFAULT_RATE_HZ
-from replay.diagnosis.evidence.osc_probe import EXACT_RAD_S, OscProbe
+from replay.diagnosis.evidence.osc_probe import EXACT_M, OscProbe
 from replay.diagnosis.explanation import Explanation, Fault, single
 from replay.diagnosis.matching.lines import rounded
 from replay.sim.robosuite.compiled import CompiledSimulator
@@ -70,17 +70,16 @@ class _Fit:
     def _misses(self, physics_steps: int, factors: Floats) -> Floats:
         self._simulator.physics_steps = physics_steps
         self._simulator.set_gains(factors[0] * self._kp, factors[1] * self._damping)
-        self._probe.solve(self._steps, 5)
-        return np.nan_to_num(self._probe.speed_misses(self._steps), nan=10)
+        return self._probe.solve(self._steps, 6)
 
     def _misfit(self, physics_steps: int, factors: Floats) -> float:
-        return float(np.median(np.abs(self._misses(physics_steps, factors)).max(axis=(0, 2))))
+        return float(np.quantile(np.abs(self._misses(physics_steps, factors)).max(axis=(0, 2)), 0.3))
 
     def run(self) -> Explanation:
         declared = self._misfit(self.physics_steps, self._factors)
-        if declared < EXACT_RAD_S:
+        if declared < EXACT_M:
             return self._explanation()
-        bar = max(declared / _CLEARLY_BETTER, EXACT_RAD_S / 4)
+        bar = max(declared / _CLEARLY_BETTER, EXACT_M / 4)
         usual = round(1 / DEFAULT_RATE_HZ / self._timestep_s)
         named = [
             n for n in dict.fromkeys([self._clock_steps, usual]) if 0 < n <= _MOST_PHYSICS_STEPS
@@ -102,7 +101,7 @@ class _Fit:
 
     def _fit_gains(self, physics_steps: int) -> tuple[Floats, float]:
         def misses(logs: Floats) -> Floats:
-            return self._misses(physics_steps, np.exp(logs - 1)).ravel()
+            return self._misses(physics_steps, np.exp(logs - 1)).ravel() / EXACT_M
 
         # From 1, since the optimiser takes its first step and its differences in proportion.
         fitted = least_squares(
@@ -110,7 +109,7 @@ class _Fit:
             np.ones(2),
             bounds=(-2.5, 4.5),
             loss="soft_l1",
-            f_scale=0.01,
+            f_scale=10,
             diff_step=0.01,
             xtol=1e-5,
             max_nfev=8,
@@ -158,7 +157,7 @@ class _Fit:
             )
             if (
                 self._clock_steps == self._declared_steps != self.physics_steps
-                or self._misfit(self.physics_steps, self._factors) < EXACT_RAD_S
+                or self._misfit(self.physics_steps, self._factors) < EXACT_M
             ):
                 column = self._probe.specimen.convention.columns.states
                 clock = Rescale(columns=(f"{column}[0:1]",), scale=rounded(factor, 9))

@@ -1,5 +1,6 @@
 """What a robosuite controller must have been told, on some steps of an episode."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import mujoco
@@ -17,11 +18,13 @@ from replay.sim.robosuite.log import RobosuiteLog
 from replay.sim.robosuite.replayer import ignore_parked_objects
 
 _METRES_PER_RAD = 0.1
-_CLOSE_ENOUGH_M, _TRUSTED_M = 3e-8, 3e-6
-_LARGEST_CHANGE = np.array([0.06] * 3 + [0.6] * 3)  # metres, then radians
-_NOT_ZERO_RAD = 1e-12  # a rotation of exactly zero would keep the goal of another step
+_SPEED_WEIGHT_S = 0.01
+_CLOSE_ENOUGH_M = 3e-8
+EXACT_M = 2e-6  # what a solved step may still miss by
+_UNIT = np.repeat([0.05, 0.5], 3)  # the metres and radians of a large action
+_NOT_ZERO = 1e-12  # a rotation of exactly zero would keep the goal of another step
 _TIMES_TYPICAL = 30.0
-EXACT_RAD_S = 2e-3
+_CLEARLY_BETTER = 3.0
 
 
 class OscProbe:
@@ -49,7 +52,11 @@ class OscProbe:
         self.steps = np.flatnonzero(is_chosen[:-1])
         self._weights = [self._tool_jacobian(arm.name, arm.joints) for arm in layout.arms]
         self._hidden = self._guesses()[0]
-        self._solver = StepSolver(self._misses, self.places, self._first_guess())
+        self._unit = _UNIT[: len(self.places[0])] if self.is_compiled else np.ones(1)
+        start = np.full((len(layout.arms), log.rows, len(self.places[0])), _NOT_ZERO)
+        numbers = self._weights[0].shape[1] * (1 + self.has_speeds)
+        self._solver = StepSolver(self._misses, start, numbers)
+        self._closing = [self.closing(index) for index in range(len(layout.arms))]
 
     def _closure(self, index: int) -> Floats:
         """By row: -1 for open fingers and 1 for closed ones, as their command counts."""
@@ -100,17 +107,14 @@ class OscProbe:
         nominal = HiddenState(
             era, era.native_collisions, self.simulator.nominal_qpos(start), False, open_grippers
         )
-        return [nominal, replace(nominal, built_at_qpos=start)]
+        guesses = [nominal, replace(nominal, built_at_qpos=start)]
+        return guesses[::-1] if self.specimen.episode.states is None else guesses
 
-    def _first_guess(self) -> Floats:
-        actions = np.zeros((self.log.rows, self.width))
-        for index, places in enumerate(self.places):
-            actions[:, places[3:]] = _NOT_ZERO_RAD
-            if len(self.layout.arms[index].fingers):
-                actions[:, places[-1] + 1] = self.closing(index)
-        return actions
-
-    def _play(self, actions: Floats, steps: Ints) -> Trajectory:
+    def _play(self, commands: Floats, steps: Ints) -> Trajectory:
+        actions = np.zeros((len(steps), self.width))
+        for arm, places, own, closing in zip(self.layout.arms, self.places, commands, self._closing, strict=True):
+            actions[:, places] = own * self._unit + _NOT_ZERO
+            actions[:, places[-1] + 1 :][:, : bool(len(arm.fingers))] = closing[steps, None]
         anchors, states = self.log.anchors, self.log.states
         # Where the arms' speeds are not logged, an estimate has to do.
         has_qvel = anchors.has_qvel.copy()
@@ -120,60 +124,54 @@ class OscProbe:
         self.specimen.bench.steps_spent += len(steps) // 2
         return self.simulator.play(actions, own)
 
-    def _misses(self, actions: Floats, steps: Ints) -> list[Floats]:
-        off = self._play(actions, steps).qpos[1:] - self.log.anchors.qpos[steps + 1]
-        return [
-            (weights[steps + 1] @ off[:, self.layout.qpos_of(arm.joints), None])[..., 0]
-            for arm, weights in zip(self.layout.arms, self._weights, strict=True)
-        ]
+    def _joint_misses(self, commands: Floats, steps: Ints) -> Floats:
+        """(arms, steps, joints, 1), or with their speeds (arms, steps, joints, 2)."""
+        run, layout, anchors = self._play(commands, steps), self.layout, self.log.anchors
+        joints = np.array([arm.joints for arm in layout.arms])
+        misses = [(run.qpos[1:] - anchors.qpos[steps + 1])[:, layout.qpos_of(joints)]]
+        if self.has_speeds:
+            off = (run.qvel[1:] - anchors.qvel[steps + 1])[:, layout.dofs_of(joints)]
+            misses.append(_SPEED_WEIGHT_S * off)
+        return np.nan_to_num(np.stack(misses, axis=3)).swapaxes(0, 1)
 
-    def solve(self, steps: Ints, iterations: int = 8) -> None:
-        width = len(self.places[0])
-        largest = _LARGEST_CHANGE[:width] if self.is_compiled else np.full(width, 0.7)
-        self._solver.solve(steps, iterations, _CLOSE_ENOUGH_M, largest)
+    def _misses(self, commands: Floats, steps: Ints) -> Floats:
+        misses_m = np.array(self._weights)[:, steps + 1] @ self._joint_misses(commands, steps)
+        return misses_m.reshape(*misses_m.shape[:2], -1)
+
+    def solve(self, steps: Ints, iterations: int = 8) -> Floats:
+        """Returns what the steps still miss by, (arms, steps, numbers)."""
+        self._solver.solve(steps, iterations, _CLOSE_ENOUGH_M)
+        return self._solver.left[:, steps]
+
+    def restart(self, commands: Sequence[Floats]) -> None:
+        """From what an explanation makes of the stored actions, by arm and row."""
+        own = np.array([values[self.steps] for values in commands]) / self._unit
+        self._solver.restart(self.steps, np.clip(np.nan_to_num(own), -4, 4), iterations=4)
 
     def choose_posture(self, steps: Ints) -> None:
-        self.solve(steps, 2)
-        misfits = []
-        for self._hidden in self._guesses():
-            misfits.append(np.median(np.abs(self.speed_misses(steps, along_tool=False))))
-        self._hidden = self._guesses()[int(np.argmin(misfits))]
+        self.solve(steps, 3)
+        (likely, other), misfits = self._guesses(), []
+        for hidden in (likely, other):
+            self._hidden = hidden
+            misses = np.abs(self._joint_misses(self._solver.actions[:, steps], steps))
+            misfits.append(np.quantile(misses.max(axis=(0, 2, 3)), 0.3))
+        self._hidden = other if _CLEARLY_BETTER * misfits[1] < misfits[0] else likely
 
     @property
     def has_speeds(self) -> bool:
         return bool(self.log.anchors.has_qvel[self.layout.dofs_of(self.layout.arm_joints)].all())
 
-    def speed_misses(self, steps: Ints, along_tool: bool = True) -> Floats:
-        """(arms, steps, numbers), in rad/s. The actions were fitted to the positions alone."""
-        off = (
-            self._play(self._solver.actions[steps], steps).qvel[1:]
-            - self.log.states.qvel[steps + 1]
-        )
-        misses = []
-        for arm, weights in zip(self.layout.arms, self._weights, strict=True):
-            own = off[:, self.layout.dofs_of(arm.joints), None]
-            misses.append(
-                (weights[steps + 1] @ own / _METRES_PER_RAD if along_tool else own)[..., 0]
-            )
-        return np.array(misses)
-
-    def commands(self) -> list[Floats]:
+    def commands(self, iterations: int = 8) -> list[Floats]:
         """By arm and row; NaN where none was solved, or the step is not one that any explains."""
-        self.solve(self.steps)
-        is_trusted = self._solver.left[:, self.steps] < _TRUSTED_M * (
-            1 if self.is_compiled else 100
-        )
-        if self.has_speeds:
-            misses = np.abs(self.speed_misses(self.steps)).max(axis=2)
-            bar = max(_TIMES_TYPICAL * np.quantile(misses, 0.4), EXACT_RAD_S)
-            is_trusted &= misses < bar
-        commands = []
-        for places, trusted in zip(self.places, is_trusted, strict=True):
-            own, steps = np.full((self.log.rows, len(places)), np.nan), self.steps[trusted]
-            own[steps] = self._solver.actions[np.ix_(steps, places)]
-            own[0] = np.nan  # the first action may start from a pose that the log does not hold
-            commands.append(own)
-        return commands
+        left_m = np.abs(self.solve(self.steps, iterations)).max(axis=2)
+        moved = np.abs(self._solver.actions[:, self.steps]).max(axis=2) > 0.01
+        typical_m = np.quantile(left_m[moved], 0.4) if moved.any() else 0
+        is_trusted = left_m < max(_TIMES_TYPICAL * typical_m, EXACT_M)
+        commands = np.full_like(self._solver.actions, np.nan)
+        solved = self._solver.actions[:, self.steps] * self._unit
+        commands[:, self.steps] = np.where(is_trusted[..., None], solved, np.nan)
+        commands[:, 0] = np.nan  # the first action may start from a pose that the log does not hold
+        return list(commands)
 
     def tool(self, index: int, frame: str = "eef_site") -> Poses:
         return self.log.states.poses(f"{self.layout.arms[index].name}_{frame}")

@@ -28,7 +28,7 @@ def observation_explanations(specimens: Sequence[Specimen]) -> list[Explanation]
     specimens = [specimen.after(degrees) for specimen in specimens]
     robots = _explain_off(specimens, _is_of_robot)[0]
     specimens = [specimen.after(robots) for specimen in specimens]
-    options = []
+    options: list[Explanation] = []
     for objects in (Explanation(), _for_objects(robots, specimens[0]), _by_copies(specimens)):
         if objects.faults or not options:
             rest = _explain_off([specimen.after(objects) for specimen in specimens], lambda _: True)
@@ -97,7 +97,7 @@ def _is_tool(signal: Signal) -> bool:
 
 def _explain_one(columns: Columns, part: Implied) -> list[Explanation]:
     is_turn = part.signal.quantity.kind == "rotation"
-    return columns.rotations(part) if is_turn else columns.numbers([part]).explanations
+    return columns.rotations([part]) if is_turn else columns.numbers([part]).explanations
 
 
 def _explain_off(
@@ -107,7 +107,7 @@ def _explain_off(
     off = [part for part, is_off in parts if is_off and is_wanted(part.signal)]
     # What moves most shows a change best, and what rests may then have had the same.
     off.sort(key=lambda part: -np.nanstd(part.values[0], axis=0).min())
-    turns = [columns.rotations(part) for part in off if part.signal.quantity.kind == "rotation"]
+    turns = [columns.rotations([part]) for part in off if part.signal.quantity.kind == "rotation"]
     others, known = [], list[Linear]()
     for part in (part for part in off if part.signal.quantity.kind != "rotation"):
         match = columns.numbers([part], known)

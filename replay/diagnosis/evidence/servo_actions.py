@@ -14,6 +14,7 @@ from replay.diagnosis.evidence.columns import Columns, Implied
 from replay.diagnosis.evidence.inverse_dynamics import solve_run
 from replay.diagnosis.evidence.servo_forms import relative_forms
 from replay.diagnosis.evidence.servo_observations import first_values, is_exact, measured
+from replay.diagnosis.evidence.servo_probe import solved_targets
 from replay.diagnosis.evidence.specimen import Specimen
 from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, best, combined
 from replay.diagnosis.matching.numbers import explain
@@ -23,13 +24,9 @@ from replay.quantity import Quantity
 from replay.sim.servo.log import ServoLog
 from replay.sim.servo.simulator import ServoSimulator
 
-_SOLVED_STEPS = 150  # in all
-_SOLVED_SHARE = 0.6
-_UNSURE_STEPS = 3  # at each end of a run
-_MOVING_RAD = 0.02
+_SOLVED_STEPS = 120  # in all
 _SAME = 1e-5
-_FINGER_FLOOR = 1e-3
-_FINGER_RANGE = (0.12, 0.93)  # beyond which a finger may be on its stop
+_FINGER_FLOOR = 2e-3
 
 
 def action_explanations(specimens: Sequence[Specimen]) -> list[Explanation]:
@@ -39,7 +36,7 @@ def action_explanations(specimens: Sequence[Specimen]) -> list[Explanation]:
     is_solved = is_exact(specimens[0]) and any(q.kind == "joints" for q in commands)
     if is_solved:
         count = _SOLVED_STEPS // len(specimens)
-        implied = [own | _solved(s, count) for own, s in zip(implied, specimens, strict=True)]
+        implied = [own | solved_targets(s, values, count) for own, s, values in zip(implied, specimens, logged, strict=True)]
     parts = {
         quantity: Implied(signal, [own[quantity] for own in implied])
         for quantity, signal in commands.items()
@@ -164,54 +161,3 @@ def _shifting_whole_columns(
     names = tuple(dict.fromkeys(s.origin.column for s in commands.values() if s.origin))
     whole = shifts[0].corrections[0].model_copy(update={"columns": names})
     return replace(explanation, faults=(replace(shifts[0], corrections=(whole,)), *others))
-
-
-def _solved(specimen: Specimen, count: int) -> dict[Quantity, Floats]:
-    """The targets under which our servo follows the log, on one run of steps."""
-    episode = specimen.episode
-    signals = tuple(s for s in episode.signals if "velocit" not in s.quantity.kind)
-    episode, environment = replace(episode, signals=signals), episode.setup.environment
-    simulator = ServoSimulator(episode.setup)
-    log, layout, logged = ServoLog(episode, simulator), simulator.layout, first_values(specimen)
-
-    guess = log.commands[1:].copy()
-    parts = {q: own for q, own in action_parts(environment) if q in logged}
-    for quantity, own in parts.items():
-        guess[:, own] = logged[quantity][1:]
-    joints_rad = log.anchors.qpos[:, layout.qpos_of(layout.arm_joints)]
-    has_moved = np.abs(joints_rad - joints_rad[0]).max(axis=1) > _MOVING_RAD
-    count = min(count, max(int(_SOLVED_SHARE * len(guess)), min(len(guess), 12)))
-    first = int(np.clip(has_moved.argmax() - 10, 0, len(guess) - count))
-    steps = slice(first, first + count)
-    anchors = log.anchors._replace(qpos=log.anchors.qpos[steps], qvel=log.anchors.qvel[steps])
-
-    places, watched = [], []
-    for arm, own in zip(layout.arms, environment.action_slices().values(), strict=True):
-        fingers = arm.fingers[: int(Quantity(kind="gripper", of=arm.name) in logged)]
-        watched.append(layout.qpos_of(np.r_[arm.joints, fingers].astype(int)))
-        places.append(list(range(own.start, own.start + len(watched[-1]))))
-
-    def misses(actions: Floats) -> list[Floats]:
-        simulator.reset(anchors.qpos[0], anchors.qvel[0], guess[max(first - 1, 0)])
-        specimen.bench.steps_spent += count // 5
-        off = simulator.play(actions, anchors).qpos[1:] - log.anchors.qpos[first + 1 :][:count]
-        # A finger's metres count as its share of the travel.
-        return [
-            off[:, own]
-            * np.where(
-                layout.model.jnt_type[np.searchsorted(layout.model.jnt_qposadr, own)] == 2, 25, 1
-            )
-            for own in watched
-        ]
-
-    solved = np.full_like(guess, np.nan)
-    solved[steps] = solve_run(misses, places, guess[steps], iterations=6)
-    solved[: first + _UNSURE_STEPS] = solved[first + count - _UNSURE_STEPS :] = np.nan
-    values = {}
-    for quantity, own in parts.items():
-        if quantity.of in environment.arms:
-            values[quantity] = solved[:, own]
-        if quantity.kind == "gripper":
-            is_between = (guess[:, own] > _FINGER_RANGE[0]) & (guess[:, own] < _FINGER_RANGE[1])
-            values[quantity] = np.where(is_between, solved[:, own], np.nan)
-    return values

@@ -33,6 +33,7 @@ from replay.sim.servo.simulator import ServoSimulator
 from replay.sim.servo.tools import pose_channels
 
 _MEASURED = {target: kind for kind, target in AS_TARGET.items()}
+_OTHER_ENGINE_M = 1.5e-3
 _SAME = 1e-4
 _FURTHEST_M = 10.0
 _HELD_STEPS = 150  # before which few episodes have touched anything
@@ -67,6 +68,11 @@ def is_exact(specimen: Specimen) -> bool:
         return False
     kinds = {(s.quantity.kind, s.quantity.of) for s in specimen.episode.signals}
     return all(("joints", arm) in kinds for arm in environment.arms)
+
+
+def noise_m(specimen: Specimen) -> float:
+    """By how much a tool may trail its joint targets, where those are all that is logged."""
+    return 0.0 if is_exact(specimen) else _OTHER_ENGINE_M
 
 
 def observation_explanations(specimens: Sequence[Specimen]) -> list[Explanation]:
@@ -149,12 +155,13 @@ def _roots(specimens: Sequence[Specimen]) -> Iterator[Explanation]:
     sources = []
     if _poses_are_off(specimens) and first.episode.setup.environment.has_dynamics:
         sources.append([_solved_from_poses(specimen) for specimen in specimens])
+        columns = Columns(specimens, noise_m=noise_m(first))
     others = [[_other_copies(specimen)[how] for specimen in specimens] for how in (0, 1)]
     sources += [own for own in others if own[0] and _differ(families[0], own[0])]
     for source in sources:
-        parts = _parts(families[0], source)
-        view = columns.view(parts)
-        yield from explain(replace(view, forms=[accumulated(view, None)])).explanations[:2]
+        view, columns = columns.view(_parts(families[0], source)), Columns(specimens)
+        match = explain(replace(view, forms=[accumulated(view, None)]))
+        yield from () if match.is_rough else match.explanations[:1]
     if is_exact(first):
         replayed = _parts(families[0], [_replayed(specimen) for specimen in specimens])
         yield from explain(
@@ -287,4 +294,4 @@ def _poses(specimens: Sequence[Specimen]) -> list[Explanation]:
         if signal.origin:
             values = [own.log.by_joints.value(quantity) for own in specimens]  # type: ignore[attr-defined]
             parts[index].append(Implied(signal, values))
-    return Columns(specimens).poses(*parts, ALL_SHIFTS) if parts[0] else [Explanation()]
+    return Columns(specimens, noise_m=noise_m(specimens[0])).poses(*parts, ALL_SHIFTS) if parts[0] else [Explanation()]

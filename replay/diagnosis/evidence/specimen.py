@@ -37,6 +37,13 @@ class Specimen:
             return self
         return Specimen(self.bench, self.case, self.corrected_by + explanation)
 
+    @property
+    def first_row(self) -> int:
+        """Among the stored ones."""
+        entry = self.case.entry
+        reading = self.bench.reading_for(self.corrected_by)
+        return reading.sheet(entry, entry.source.read(entry.index)).lost_first
+
     @cached_property
     def record(self) -> Record:
         return self.bench.record(self.case.entry, self.corrected_by)

@@ -98,6 +98,8 @@ def turnings(
     yield from _turned(stored, ruler, spatial, scaled, is_thorough)
     if not is_thorough:
         return
+    if len({block.owner for block in spatial}) > 1:
+        yield from _turned(stored, ruler, [b._replace(owner="") for b in spatial], scaled, True)
     if len(kinds := {block.kind for block in spatial}) > 1:
         for kind in sorted(kinds):
             alone = replace(scaled, price=scaled.price + _NOT_SHARED_PRICE)
@@ -129,7 +131,7 @@ def _turned(
         wxyz, own_price = min(plainer_turns(fitted), key=cost) if may_round else (fitted, 1.0)
         if is_a_turn(wxyz):
             turns |= {tuple(block.places): wxyz for block in own}
-            price += own_price
+            price += own_price + 0.1
     if turns:
         yield _moved(replace(first, turns=turns, price=price), stored, ruler, blocks)
 

@@ -17,6 +17,7 @@ from replay.diagnosis.matching.wording import linear_faults, order_faults, resca
 
 _FINALISTS = 3  # in the stored order, and as many in others
 _LINES_PRICE, _TURN_PRICE = 1.0, 2.0  # for each place, and for all
+_ROUGH_FLOORS = 10.0
 _CLOSE_COST = 5.0
 _SCALED_KINDS = ("scale", "units", "normalized")
 
@@ -33,6 +34,7 @@ class Outline(NamedTuple):
 class Match:
     explanations: list[Explanation]
     shift: int  # of the best
+    is_rough: bool  # whether even the best leaves far more than the noise of its source
     linear: Linear | None  # of the best: other columns may have gone through it too
 
 
@@ -53,7 +55,7 @@ class _Matcher:
 
     def run(self, known: Sequence[Linear]) -> Match:
         if not len(self._rows):
-            return Match([Explanation()], 0, None)
+            return Match([Explanation()], 0, False, None)
         self._noise = self._least_noise()
         options = [
             (explanation, outline.shift, linear)
@@ -64,7 +66,7 @@ class _Matcher:
         explanations = best(option[0] for option in options)
         if self._ruler(Outline(0, 0, self._unmoved)).is_noisy:
             explanations = [explanation.as_uncertain() for explanation in explanations]
-        return Match(explanations, shift, linear)
+        return Match(explanations, shift, self._noise > _ROUGH_FLOORS, linear)
 
     def _ruler(self, outline: Outline) -> Ruler:
         view, form = self._view, self._forms[outline.form]
@@ -103,7 +105,7 @@ class _Matcher:
         """What even the best outline leaves is no evidence for one more fault."""
         self._ranked = self._ranking()
         self._noise = min(self._ranked.values())[1]
-        if self._ruler(Outline(0, 0, self._unmoved)).is_noisy:
+        if self._ruler(Outline(0, 0, self._unmoved)).roughness > 1:
             nearest = sorted(self._ranked, key=self._ranked.__getitem__)[: 3 * _FINALISTS]
             plain = [outline for outline in self._ranked if outline[1:] == (0, self._unmoved)]
             self._ranked = {outline: self._flexible(outline) for outline in {*nearest, *plain}}

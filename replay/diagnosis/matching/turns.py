@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 
@@ -23,7 +23,7 @@ _QUATERNIONS = ("wxyz", "xyzw")
 @dataclass(frozen=True)
 class RotationView:
     subject: str
-    cells: list[Cell]
+    parts: list[list[Cell]]  # whose rows are stacked, and that all have the same fault
     encoding: str  # as declared
     stored: Floats
     implied_wxyz: Floats
@@ -31,6 +31,12 @@ class RotationView:
     shifts: Sequence[int] = ALL_SHIFTS
     rad_per_unit: float = 1.0  # of a declared rotation vector
     is_pose: bool = True  # and no change of one
+
+    @property
+    def converted(self) -> tuple[str, ...]:
+        """The parts' names once they have the declared width."""
+        width = rotations.width_of(self.encoding)
+        return tuple(f"{column}[{start}:{start + width}]" for (column, start), *_ in self.parts)
 
 
 def encoding_words(encoding: str) -> str:
@@ -50,9 +56,7 @@ def encoding_price(encoding: str) -> float:
 
 def _decodings(view: RotationView) -> Iterator[tuple[Floats, tuple[Fault, ...]]]:
     """The stored rotations under each reading, and the faults that it would be."""
-    names, width = names_of(view.cells), len(view.cells)
-    column, start = view.cells[0]
-    converted = (f"{column}[{start}:{start + rotations.width_of(view.encoding)}]",)
+    names, width = tuple(names_of(cells)[0] for cells in view.parts), len(view.parts[0])
     is_known = np.isfinite(view.stored).all(axis=1)
     encodings = [name for name in rotations.ENCODINGS if rotations.width_of(name) == width]
     units = (1.0, np.pi / 180) if width == 3 else (1.0,)
@@ -69,7 +73,7 @@ def _decodings(view: RotationView) -> Iterator[tuple[Floats, tuple[Fault, ...]]]
             Reencode(columns=names, stored_as=encoding, to=view.encoding, invert=invert),
         )
         if view.rad_per_unit != 1:
-            corrections += (Rescale(columns=converted, scale=1 / view.rad_per_unit),)
+            corrections += (Rescale(columns=view.converted, scale=1 / view.rad_per_unit),)
         said = encoding_words(encoding) + " of the inverse rotation" * invert
         words = f"{said}, where {encoding_words(view.encoding)} are declared"
         if {encoding, view.encoding} == {*_QUATERNIONS} and not invert:
@@ -91,7 +95,7 @@ def _typical(turns_wxyz: Floats, floor_rad: float) -> Floats:
     for _ in range(_ITERATIONS):
         mean = np.linalg.eigh((turns_wxyz * weights[:, None]).T @ turns_wxyz)[1][:, -1]
         misses_rad = quaternions.angle_between_rad(turns_wxyz, mean)
-        weights = 1 / (1 + (misses_rad / max(np.median(misses_rad), floor_rad)) ** 2) ** 2
+        weights = 1 / (1 + (misses_rad / max(float(np.median(misses_rad)), floor_rad)) ** 2) ** 2
     return mean
 
 
@@ -108,13 +112,13 @@ def explain_rotations(view: RotationView) -> list[Explanation]:
     def misses(wxyz: Floats) -> Floats:
         return quaternions.angle_between_rad(wxyz, implied)[:, None]
 
-    options = []
+    options: list[tuple[Floats, tuple[Fault, ...], Floats | None, str]] = []
     for (decoded, faults), shift in product(list(_decodings(view)), view.shifts):
         wxyz = shifted(decoded, shift)[rows]
         is_known = np.isfinite(wxyz[:, 0])
         if is_known.sum() < len(rows) / 2:
             continue
-        faults = (*shift_faults(view.subject, view.cells, shift), *faults)
+        faults = (*shift_faults(view.subject, chain(*view.parts), shift), *faults)
         options.append((wxyz, faults, None, ""))
         back = quaternions.inverse(wxyz[is_known])
         for about in ("world", "own") if view.is_pose else ():
@@ -125,7 +129,7 @@ def explain_rotations(view: RotationView) -> list[Explanation]:
 
     ruler = Ruler.on(np.zeros((len(rows), 1)), np.array([view.floor_rad]))
     left = [misses(w if turn is None else _turned(w, turn, about)) for w, _, turn, about in options]
-    ruler = ruler.for_noise(min(np.nanmedian(own) for own in left) / view.floor_rad)
+    ruler = ruler.for_noise(min(float(np.nanquantile(own, 0.75)) for own in left) / view.floor_rad)
     costs = [
         Explanation(faults, _AXES * ruler.total(own)).cost + 1.5 * (turn is not None)
         for own, (_, faults, turn, _) in zip(left, options, strict=True)
@@ -147,10 +151,9 @@ def explain_rotations(view: RotationView) -> list[Explanation]:
 
 
 def _frame(view: RotationView, turn: Floats, about: str, price: float) -> Fault:
-    column, start = view.cells[0]
     correction = Turn.model_validate(
         {
-            "columns": [f"{column}[{start}:{start + rotations.width_of(view.encoding)}]"],
+            "columns": view.converted,
             "by_deg": frames.turn_deg(turn).tolist(),
             "encoding": view.encoding,
             "about": about,

@@ -17,6 +17,7 @@ _IN_WORDS = ["no", "one", "two", "three", "four", "five", "six", "seven", "eight
 # How many rows make one unit of misfit. Errors that are more than rounding last for many rows.
 EXACT_ROWS, NOISY_ROWS = 3.0, 15.0
 _NOISY_FLOORS = 2.0
+_EXACT_FLOOR = 5e-4  # in any unit: a higher one is that of a noisy source
 
 Cell = tuple[str, int]  # a column, and a place in it
 
@@ -127,11 +128,13 @@ class Ruler:
     floor: Floats
     limits: Floats | None
     counts: Floats  # by place: the rows that it stands for, however many a shift or a form loses
-    roughness: float = 1.0  # by which noise has raised the floor
+    is_noisy: bool = False
+    roughness: float = 1.0  # by which more noise than its source's has raised the floor
 
     @classmethod
-    def on(cls, implied: Floats, floor: Floats, limits: Floats | None = None) -> "Ruler":
-        return cls(implied, floor, limits, np.isfinite(implied).sum(axis=0))
+    def on(cls, implied: Floats, floor: Floats) -> "Ruler":
+        is_noisy = bool(floor.min() > _EXACT_FLOOR)
+        return cls(implied, floor, None, np.isfinite(implied).sum(axis=0), is_noisy)
 
     def misses(self, values: Floats) -> Floats:
         """NaN where either is unknown. `values` may have leading axes."""
@@ -161,21 +164,17 @@ class Ruler:
 
     def of(self, places: Sequence[int]) -> "Ruler":
         limits = None if self.limits is None else self.limits[:, places]
-        return Ruler(
-            self.implied[:, places], self.floor[places], limits, self.counts[places], self.roughness
-        )
+        own = {"implied": self.implied[:, places], "floor": self.floor[places]}
+        return replace(self, **own, limits=limits, counts=self.counts[places])  # type: ignore[arg-type]
 
     def noise(self, values: Floats) -> float:
-        """The typical miss, in floors, of what is not at rest on zero."""
+        """The typical miss, in floors, of what is not at rest."""
         misses = np.abs(self.misses(values)) / self.floor
-        is_telling = np.isfinite(misses) & (np.abs(self.implied) > 3 * self.floor)
+        moves = np.abs(np.diff(self.implied, axis=0, prepend=np.nan)) > self.floor
+        is_telling = np.isfinite(misses) & moves
         return float(np.median(misses[is_telling])) if is_telling.any() else 0.0
 
     def for_noise(self, floors: float) -> "Ruler":
         if floors < _NOISY_FLOORS:
             return self
-        return replace(self, floor=self.floor * floors, roughness=floors)
-
-    @property
-    def is_noisy(self) -> bool:
-        return self.roughness > 1
+        return replace(self, floor=self.floor * floors, is_noisy=True, roughness=floors)

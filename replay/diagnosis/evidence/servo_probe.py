@@ -1,0 +1,84 @@
+"""The targets under which our own servos follow a log, on one run of its steps."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from replay.arrays import Floats
+from replay.conventions.commands import action_parts
+from replay.diagnosis.evidence.inverse_dynamics import solve_run
+from replay.diagnosis.evidence.specimen import Specimen
+from replay.quantity import Quantity
+from replay.sim.servo.log import ServoLog
+from replay.sim.servo.simulator import ServoSimulator
+
+_SOLVED_SHARE = 0.6
+_UNSURE_STEPS = 3  # at each end of a run
+_MOVING_RAD = 0.02
+_UNIT_RAD = 0.05  # the most that one iteration changes a target
+_ITERATIONS = 7
+_OFF_ITS_STOPS = (0.12, 0.93)  # of a gripper's opening
+
+
+def solved_targets(specimen: Specimen, logged: dict[Quantity, Floats], count: int) -> dict[Quantity, Floats]:
+    """By row, and NaN outside the run. `logged` has the measured joints and grippers."""
+    episode, environment = specimen.episode, specimen.episode.setup.environment
+    simulator = ServoSimulator(episode.setup)
+    log, layout = ServoLog(episode, simulator), simulator.layout
+    parts = {quantity: own for quantity, own in action_parts(environment) if quantity in logged}
+    guess = log.commands[1:].copy()
+    for quantity, own in parts.items():
+        guess[:, own] = logged[quantity][1:]
+
+    qpos, period_s = log.anchors.qpos, 1 / episode.setup.rate_hz
+    joints_rad = qpos[:, layout.qpos_of(layout.arm_joints)]
+    has_moved = np.abs(joints_rad - joints_rad[1]).max(axis=1)[1:] > _MOVING_RAD
+    count = min(count, max(int(_SOLVED_SHARE * len(guess)), min(len(guess), 12)))
+    first = int(np.clip(has_moved.argmax() - 5, 0, len(guess) - count))
+    steps, after = slice(first, first + count), slice(first + 1, first + count + 1)
+
+    # By arm: the places in an action, and for each the joints that it drives and their travel.
+    drives = []
+    for arm, spec, own in zip(layout.arms, environment.arms.values(), environment.action_slices().values(), strict=True):
+        drive = [(own.start + index, [joint], np.ones(1)) for index, joint in enumerate(arm.joints)]
+        if Quantity(kind="gripper", of=arm.name) in logged and spec.fingers:
+            drive.append((own.stop - 1, list(arm.fingers), np.diff(list(spec.fingers.values()))[:, 0]))
+        drives.append(drive)
+    width = min(map(len, drives))
+    places = np.array([[place for place, _, _ in drive[:width]] for drive in drives])
+    has_qpos, has_qvel = log.anchors.has_qpos.copy(), np.zeros(layout.model.nv, bool)
+    for _, joints, _ in (entry for drive in drives for entry in drive[:width]):
+        has_qpos[layout.qpos_of(joints)] = has_qvel[layout.dofs_of(joints)] = True
+
+    def ends(unknowns: Floats) -> Floats:
+        """Speeds count as the way that they cover in a step."""
+        actions, qvel = guess[steps].copy(), log.anchors.qvel[steps].copy()
+        for arm, index in np.ndindex(places.shape):
+            place, joints, travel = drives[arm][index]
+            actions[:, place] = _UNIT_RAD * unknowns[arm, :, index]
+            speeds = _UNIT_RAD * unknowns[arm, :, width + index] / period_s
+            qvel[:, layout.dofs_of(joints)] = np.outer(speeds, travel)
+        anchors = log.anchors._replace(qpos=qpos[steps], qvel=qvel, has_qpos=has_qpos, has_qvel=has_qvel)
+        simulator.reset(qpos[first], qvel[0], guess[max(first - 1, 0)])
+        specimen.bench.steps_spent += count // 7
+        run, out = simulator.play(actions, anchors), np.empty_like(unknowns)
+        for arm, index in np.ndindex(places.shape):
+            _, (joint, *_), (travel, *_) = drives[arm][index]
+            own, dof = layout.qpos_of(joint), layout.dofs_of(joint)
+            out[arm, :, index] = (run.qpos[1:, own] - qpos[after, own]) / travel
+            out[arm, :, width + index] = run.qvel[1:, dof] * period_s / travel
+        return np.nan_to_num(out) / _UNIT_RAD
+
+    moves = np.gradient(np.vstack([log.commands[:1], guess]), axis=0)
+    start = np.concatenate([guess[steps][:, places], moves[steps][:, places]], axis=2)
+    targets = solve_run(ends, start.transpose(1, 0, 2) / _UNIT_RAD, _ITERATIONS)
+    solved = np.full_like(guess, np.nan)
+    solved[steps][:, places] = _UNIT_RAD * targets.transpose(1, 0, 2)
+    solved[: first + _UNSURE_STEPS] = solved[first + count - _UNSURE_STEPS :] = np.nan
+    values = {quantity: solved[:, own] for quantity, own in parts.items() if quantity.of in environment.arms}
+    for quantity in (quantity for quantity in values if quantity.kind == "gripper"):
+        low, high = _OFF_ITS_STOPS
+        opening = guess[:, parts[quantity]]
+        is_free = (np.minimum(opening, values[quantity]) > low) & (np.maximum(opening, values[quantity]) < high)
+        values[quantity] = np.where(is_free, values[quantity], np.nan)
+    return values
