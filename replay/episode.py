@@ -11,6 +11,7 @@ from replay.environments.schema import Era, RobosuiteEnvironment
 from replay.environments.servo_schema import Placement, ServoEnvironment, Task
 from replay.errors import ReplayError, choices_hint
 from replay.fitting.chain import Chain
+from replay.pinhole import Pinhole
 from replay.quantity import Quantity
 from replay.tolerances import Tolerances
 
@@ -91,6 +92,7 @@ class Episode(Generic[AnySetup]):
     unchecked: tuple[str, ...] = field(repr=False)
     image_loaders: Mapping[str, Callable[[int], Image]] = field(repr=False)
     flaws: tuple[Finding, ...] = field(default=(), repr=False)  # that show without a model
+    calibrations: Mapping[str, Pinhole] = field(default_factory=dict, repr=False)  # by camera
 
     @property
     def cameras(self) -> list[str]:

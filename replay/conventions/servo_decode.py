@@ -7,6 +7,7 @@ import numpy as np
 
 from replay.arrays import Image
 from replay.conventions import commands as acting
+from replay.conventions.calibration import calibrations
 from replay.conventions.columns import as_table, common_rows
 from replay.conventions.flaws import find_flaws, follow_flaws
 from replay.conventions.schema import Columns, Convention
@@ -125,6 +126,7 @@ def decode_servo(
         unchecked=tuple(unchecked),
         image_loaders=image_loaders,
         flaws=tuple(flaws),
+        calibrations=calibrations(record, convention, signals),
     )
 
 

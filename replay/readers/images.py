@@ -1,8 +1,9 @@
 """Frames that are stored encoded: one to a row, or in a video."""
 
-from contextlib import closing
+import atexit
 from io import BytesIO
 from pathlib import Path
+from threading import Lock
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from replay.files import explain_unopened
 
 _MAGIC = (b"\xff\xd8\xff", b"\x89PNG")
 _TRUE_COLOUR_COMMENT = b"XPL-RGB1"
+_MOST_STREAMS, _MOST_SKIPPED_FRAMES, _BEAT_WITHIN = 4, 30, 0.1
 
 
 def is_encoded(stored: bytes) -> bool:
@@ -37,20 +39,57 @@ def decode_frame(stored: bytes, origin: str, is_from_opencv: bool = True) -> Ima
     return np.array(rgb[..., ::-1] if is_swapped and is_from_opencv else rgb)
 
 
-def read_video_frame(file: Path, time_s: float) -> Image:
-    """The first at or after that time."""
-    from imageio_ffmpeg import read_frames
+class _Stream:
+    """An ffmpeg that decodes a video from some time on. It ends when this is dropped."""
 
-    # With its format named, a playlist that poses as a video cannot make ffmpeg open other files.
-    before, after = ["-f", "mov", "-ss", f"{time_s:.6f}"], ["-frames:v", "1"]
+    def __init__(self, file: Path, start_s: float) -> None:
+        from imageio_ffmpeg import read_frames
+
+        # With its format named, a playlist that poses as a video cannot make ffmpeg open others.
+        before = ["-f", "mov", "-ss", f"{max(start_s, 0):.6f}"]
+        after = ["-vf", "setpts=PTS-STARTPTS"]  # or a start between frames repeats the first
+        self._frames = read_frames(str(file.absolute()), input_params=before, output_params=after)
+        stated = next(self._frames)
+        self._shape, self._rate_hz = (*stated["size"][::-1], 3), stated["fps"]
+        self._start_s, self._index, self._frame = start_s, 0, next(self._frames)
+
+    def advance_to(self, time_s: float) -> bool:
+        """False if it takes a seek: the time is behind, far ahead or off the stream's beat."""
+        beats = (time_s - self._start_s) * self._rate_hz
+        ahead, is_on_beat = round(beats) - self._index, abs(beats - round(beats)) < _BEAT_WITHIN
+        if not (self._rate_hz and is_on_beat and 0 <= ahead <= _MOST_SKIPPED_FRAMES):
+            return False
+        for _ in range(ahead):
+            self._index, self._frame = self._index + 1, next(self._frames)
+        return True
+
+    def frame(self) -> Image:
+        return np.frombuffer(self._frame, np.uint8).reshape(self._shape).copy()
+
+
+# By file and version, the last used last. Starting ffmpeg costs more than many frames.
+_streams: dict[tuple[Path, int, int], _Stream] = {}
+_streams_lock = Lock()
+
+
+@atexit.register
+def _drop_streams(keep: int = 0) -> None:
+    while len(_streams) > keep:
+        del _streams[next(iter(_streams))]
+
+
+def read_video_frame(file: Path, time_s: float) -> Image:
+    """The first at or after that time. Frames that are read in order share one decoder."""
     try:
-        with closing(
-            read_frames(str(file.absolute()), input_params=before, output_params=after)
-        ) as frames:
-            width, height = next(frames)["size"]
-            return np.frombuffer(next(frames), np.uint8).reshape(height, width, 3).copy()
+        status = file.stat()
+        key = (file.absolute(), status.st_mtime_ns, status.st_size)
+        with _streams_lock:
+            stream = _streams.pop(key, None)
+            if stream is None or not stream.advance_to(time_s):
+                stream = _Stream(file, time_s)
+            _streams[key] = stream
+            _drop_streams(keep=_MOST_STREAMS)
+            return stream.frame()
     except (OSError, RuntimeError, StopIteration) as error:
-        cause = (
-            explain_unopened(file) or f"{file} has no frame at {time_s:.2f} s that can be decoded."
-        )
-        raise Unreadable(cause) from error
+        lacking = f"{file} has no frame at {time_s:.2f} s that can be decoded."
+        raise Unreadable(explain_unopened(file) or lacking) from error

@@ -217,4 +217,4 @@ def _stored_frame(file: Path, column: str, file_rows: Any, row: int) -> Image:
 
 def _video_frame(file: Path, starts_s: Floats, row: int) -> Image:
     _check_row(row, len(starts_s), file)
-    return read_video_frame(file, max(float(starts_s[row]), 0))
+    return read_video_frame(file, float(starts_s[row]))

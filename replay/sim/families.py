@@ -17,6 +17,7 @@ from replay.sim.robosuite.scene import VISUAL_GROUP, load_spec
 from replay.sim.robosuite.stock_scene import scene_xml
 from replay.sim.servo import free_play as servo_play
 from replay.sim.servo.kinematic import KinematicReplayer
+from replay.sim.servo.looks import BACKDROP
 from replay.sim.servo.replayer import ServoReplayer
 from replay.sim.servo.scene import build_scene
 from replay.sim.specs import compile_spec
@@ -28,6 +29,7 @@ class Stage(NamedTuple):
     model: mujoco.MjModel
     geom_groups: tuple[int, ...]  # to draw
     azimuth_deg: float  # of a camera that faces the robots
+    has_own_sky: bool = True
 
 
 class FreePlay(NamedTuple):
@@ -50,7 +52,8 @@ def make_stage(setup: Setup) -> Stage:
         environment = setup.environment
         faces_x = environment.mobile_base or not environment.has_dynamics
         model = build_scene(setup, visuals=True).model
-        return Stage(model, (0, 1, 2), azimuth_deg=150 if faces_x else -100)
+        has_own_sky = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_TEXTURE, BACKDROP) < 0
+        return Stage(model, (0, 1, 2), 150 if faces_x else -100, has_own_sky)
     model = compile_spec(load_spec(scene_xml(setup), setup.asset_dirs, visuals=True))
     model.geom_group[model.geom_type == int(mujoco.mjtGeom.mjGEOM_PLANE)] = VISUAL_GROUP
     return Stage(model, (VISUAL_GROUP, 2), azimuth_deg=165)

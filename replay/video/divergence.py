@@ -1,87 +1,146 @@
-"""The divergence video: the replay, with the logged state as a ghost."""
+"""The divergence videos: one replay against its log, or two conventions side by side."""
 
+import math
 import re
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any, cast
 
-import imageio.v2 as imageio
 import numpy as np
-from PIL import Image as PillowImage
-from PIL import ImageDraw, ImageFont
 
-from replay.arrays import Floats, Image
+from replay.arrays import Image
 from replay.assessment import Assessment
-from replay.files import atomic_path
-from replay.report.text import printable
-from replay.sim.kinematics import Kinematics
-from replay.video.renderer import GHOST_RGB, HEIGHT, WIDTH, Renderer, points_of_interest_m
+from replay.errors import ReplayError, choices_hint
+from replay.video import style
+from replay.video.camera_panel import CameraPanel, overview_camera
+from replay.video.captions import Caption
+from replay.video.curves import Plot, curves_of, top_of
+from replay.video.renderer import SCENE_SIZE
+from replay.video.scene_panel import ScenePanel
+from replay.video.view import Size
+from replay.video.writer import rows_per_frame, write_video
 
-CAPTION_HEIGHT = 80
-_MARGIN = 12
-_BACKGROUND, _TEXT, _TRACK, _ALERT = (24, 26, 30), (240, 240, 240), (90, 94, 102), (255, 176, 0)
-
-
-def video_name(position: int, episode_id: str) -> str:
-    return f"{position:04d}-{re.sub(r'[^A-Za-z0-9_.-]+', '_', episode_id)[-80:]}.mp4"
-
-
-def write_divergence_video(assessment: Assessment, file: Path) -> None:
-    replayer, trajectory = assessment.replayer, assessment.trajectory
-    setup, logged = replayer.episode.setup, replayer.log.states
-    replayed = Kinematics(logged.layout, trajectory.qpos, trajectory.qvel)
-    caption = _Caption(assessment)
-    with (
-        closing(Renderer(setup, points_of_interest_m(logged, replayed))) as renderer,
-        atomic_path(file) as partial,
-        # An absolute path, or imageio and ffmpeg would read a name like `a:b` as a protocol.
-        imageio.get_writer(partial.absolute(), fps=setup.rate_hz, codec="libx264") as writer,
-    ):
-        for row, logged_qpos in enumerate(logged.qpos):
-            scene = renderer.draw(trajectory.qpos[row], logged_qpos)
-            cast(Any, writer).append_data(caption.under(scene, row))
+_UNITS = ("mm", "deg")
+_PLOT_HEIGHT, _STACKED_PLOT_HEIGHT, _GAP = 152, 116, 4
+_PREVIEW_SIZE, _PREVIEW_FPS, _PREVIEW_COLOURS = (560, 320), 10, 96
 
 
-class _Caption:
-    def __init__(self, assessment: Assessment) -> None:
-        self._result = assessment.result
-        self._last_row = assessment.replayer.log.rows - 1
-        self._font = ImageFont.load_default(17)
-        self._errors_mm: dict[str, Floats] = {}
-        for label, kind in (("tool", "eef_position_mm"), ("object", "object_position_mm")):
-            if parts := [e for channel, e in assessment.run.errors.items() if channel.kind == kind]:
-                self._errors_mm[label] = np.fmax.reduce(parts)
+def video_name(position: int, episode_id: str, suffix: str = ".mp4") -> str:
+    return f"{position:04d}-{re.sub(r'[^A-Za-z0-9_.-]+', '_', episode_id)[-80:]}{suffix}"
 
-    def under(self, scene: Image, row: int) -> Image:
-        frame = PillowImage.new("RGB", (WIDTH, HEIGHT + CAPTION_HEIGHT), _BACKGROUND)
-        frame.paste(PillowImage.fromarray(scene))
-        draw = ImageDraw.Draw(frame)
-        draw.font = self._font
-        result, left, right = self._result, _MARGIN, WIDTH - _MARGIN
-        first = result.first_divergence
 
-        name = printable(result.id)
-        draw.text((left, HEIGHT + 8), name if len(name) <= 30 else f"...{name[-27:]}", _TEXT)
-        verdict = result.verdict if first is None else f"{result.verdict} from step {first}"
-        draw.text((right, HEIGHT + 8), verdict, _TEXT if first is None else _ALERT, anchor="ra")
-        errors = "    ".join(
-            f"{label} {mm[row]:.1f} mm off"
-            for label, mm in self._errors_mm.items()
-            if np.isfinite(mm[row])
+def write_divergence_video(
+    assessment: Assessment,
+    file: Path,
+    cause: str | None = None,
+    *,
+    camera: str | None = None,
+    size: Size = SCENE_SIZE,
+    speed: float = 1,
+) -> None:
+    """`cause` takes the place of the verdict's reason. `camera` is a logged one."""
+    episode = assessment.replayer.episode
+    if camera is not None and camera not in episode.cameras:
+        hint = choices_hint(camera, episode.cameras) if episode.cameras else "It has none."
+        raise ReplayError(f"{episode.id} has no logged camera '{camera}'. {hint}")
+    rows_per_s = speed * episode.setup.rate_hz
+    stride = rows_per_frame(file, rows_per_s)
+    with closing(ScenePanel(assessment, size)) as scene:
+        camera = camera or overview_camera(episode)
+        frames = _frames(
+            assessment, scene, size, _caption(assessment, cause, size, speed), camera, stride
         )
-        draw.text((left, HEIGHT + 33), f"step {row} of {self._last_row}", _TEXT)
-        draw.text((right, HEIGHT + 33), errors, _TEXT, anchor="ra")
+        write_video(frames, file, rows_per_s / stride, "quick")
 
-        def x_of(step: int) -> float:
-            return left + (right - left) * step / self._last_row
 
-        y = HEIGHT + 66
-        draw.line([(left, y), (right, y)], _TRACK, width=6)
-        if first is not None:
-            draw.line([(x_of(first), y), (right, y)], _ALERT, width=6)
-        draw.ellipse([x_of(row) - 7, y - 7, x_of(row) + 7, y + 7], _TEXT)
+def _caption(assessment: Assessment, cause: str | None, size: Size, speed: float) -> Caption:
+    result = assessment.result
+    return Caption(result.id, result, cause or result.reason, size[0] + _side(size), speed=speed)
 
-        draw.rounded_rectangle([8, 8, 132, 60], 6, _BACKGROUND)
-        draw.text((16, 13), "solid: replay", _TEXT)
-        draw.text((16, 35), "blue: log", GHOST_RGB)
-        return np.asarray(frame)
+
+def _side(size: Size) -> int:
+    """The width of the column beside the scene."""
+    return size[0] // 4 * 2
+
+
+def _plot(assessment: Assessment, unit: str, size: Size, *on_same_scale: Assessment) -> Plot:
+    curves = curves_of(assessment.run, unit)
+    top = top_of([*curves, *(c for other in on_same_scale for c in curves_of(other.run, unit))])
+    return Plot(curves, unit, top, assessment.result.first_divergence, size)
+
+
+def _frames(
+    assessment: Assessment,
+    scene: ScenePanel,
+    size: Size,
+    caption: Caption,
+    camera: str | None,
+    stride: int,
+) -> Iterator[Image]:
+    (width, height), side, views = size, _side(size), scene.views()
+    plots = [_plot(assessment, unit, ((width + side) // 2, _PLOT_HEIGHT)) for unit in _UNITS]
+    tile = (side, height // 2 if camera else height)
+    logged = camera and CameraPanel(assessment.replayer.episode, camera, scene.tracks, tile)
+    for row in range(0, len(views), stride):
+        whole, beside = scene.draw(row, views[row], tile)
+        if logged:
+            beside[:2] = style.PAPER_RGB
+            beside = np.vstack([logged.draw(scene.trail(row)), beside])
+        whole[:, -_GAP:] = style.PAPER_RGB
+        curves = np.hstack([plot.draw(row) for plot in plots])
+        yield np.vstack([caption.draw(row, len(views) - 1), np.hstack([whole, beside]), curves])
+
+
+def write_comparison_video(
+    declared: Assessment, corrected: Assessment, file: Path, cause: str, first_row: int = 0
+) -> None:
+    """Row 0 of `corrected` is row `first_row` of `declared`. Without a row it holds its nearest."""
+    rate_hz = corrected.replayer.episode.setup.rate_hz  # the declared one may be the fault
+    stride = rows_per_frame(file, rate_hz)
+    with (
+        closing(ScenePanel(declared, SCENE_SIZE)) as left,
+        closing(ScenePanel(corrected, SCENE_SIZE)) as right,
+    ):
+        frames = _compared_frames((declared, corrected), (left, right), cause, first_row, stride)
+        write_video(frames, file, rate_hz / stride, "quick")
+
+
+def _compared_frames(
+    both: tuple[Assessment, Assessment],
+    scenes: tuple[ScenePanel, ScenePanel],
+    cause: str,
+    first_row: int,
+    stride: int,
+) -> Iterator[Image]:
+    width, last_rows = SCENE_SIZE[0], [assessment.replayer.log.rows - 1 for assessment in both]
+    heading = Caption(both[0].result.id, None, cause, 2 * width)
+    titles = [
+        Caption(title, assessment.result, "", width, lines=0)
+        for title, assessment in zip(("as declared", "as corrected"), both, strict=True)
+    ]
+    plots = [
+        [_plot(a, unit, (width, _STACKED_PLOT_HEIGHT), *both) for unit in _UNITS] for a in both
+    ]
+    views = scenes[1].views(scenes[0].replayed)  # one camera, led by the log that is read right
+    for row in range(0, last_rows[0] + 1, stride):
+        rows, halves = (row, int(np.clip(row - first_row, 0, last_rows[1]))), []
+        for own, scene, title, curves in zip(rows, scenes, titles, plots, strict=True):
+            (whole,) = scene.draw(own, views[rows[1]])
+            halves.append(np.vstack([title.still, whole, *(plot.draw(own) for plot in curves)]))
+        halves[0][:, -_GAP:] = style.PAPER_RGB
+        yield np.vstack([heading.draw(row, last_rows[0]), np.hstack(halves)])
+
+
+def write_preview_gif(assessment: Assessment, file: Path, cause: str | None = None) -> None:
+    """Small enough for a README or a bug report: the scene and the position error, no more."""
+    result, rate_hz = assessment.result, assessment.replayer.episode.setup.rate_hz
+    width, stride = _PREVIEW_SIZE[0], math.ceil(rate_hz / _PREVIEW_FPS)
+    caption = Caption(result.id, result, cause or result.reason, width)
+    plot = _plot(assessment, "mm", (width, _STACKED_PLOT_HEIGHT))
+    with closing(ScenePanel(assessment, _PREVIEW_SIZE)) as scene:
+        views = scene.views()
+        frames = (
+            np.vstack([caption.draw(row, len(views) - 1), *scene.draw(row, view), plot.draw(row)])
+            for row, view in list(enumerate(views))[::stride]
+        )
+        write_video(frames, file, rate_hz / stride, "quick", _PREVIEW_COLOURS)

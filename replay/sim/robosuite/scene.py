@@ -10,6 +10,7 @@ from PIL import Image
 
 from replay.errors import Unreadable, Unverifiable
 from replay.sim.robosuite.assets import find_asset
+from replay.sim.robosuite.looks import renew_looks
 from replay.sim.specs import one_line
 
 VISUAL_GROUP = 1
@@ -29,6 +30,8 @@ def load_spec(xml: str, asset_dirs: Sequence[Path], visuals: bool) -> mujoco.MjS
     # robosuite's fixed sizes reserve hundreds of megabytes.
     spec.njmax = spec.nconmax = -1
     spec.memory = _ARENA_BYTES
+    if visuals:
+        renew_looks(spec, tuple(asset_dirs))
     _link_meshes(spec, tuple(asset_dirs), visuals)
     _link_textures(spec, tuple(asset_dirs), visuals)
     return spec

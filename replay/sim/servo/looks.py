@@ -9,9 +9,12 @@ import numpy as np
 from replay.arrays import Floats
 from replay.sim.layout import Layout
 
+BACKDROP = "backdrop"  # the name of a sky that the scene itself lacks
 GREY_RGBA = (0.82, 0.83, 0.85, 1)
 _DARK_RGBA = (0.16, 0.17, 0.19, 1)
 _LINK_RADIUS_M, _FINGER_RADIUS_M, _SHORTEST_M = 0.024, 0.008, 1e-3
+_PALM_RADIUS_M = 0.014
+_PALM_M, _FINGERTIP_M = 0.065, 0.01  # behind the grasp centre, and beyond it
 _TABLE_HALF_SIZE_M = (0.6, 0.35, 0.025)
 
 
@@ -49,6 +52,7 @@ def add_mesh_file(
 def add_stand_ins(spec: mujoco.MjSpec, layout: Layout) -> None:
     """Simple shapes for the arms' bodies that have none. `layout` is of the same spec."""
     model, data, bodies = layout.model, layout.scratch, spec.bodies
+    owner = model.jnt_bodyid
     is_bare = [not body.geoms for body in bodies]  # before two arms share a new shape
     for arm in layout.arms:
         grasp = layout.frames[f"{arm.name}_grasp"]
@@ -56,29 +60,53 @@ def add_stand_ins(spec: mujoco.MjSpec, layout: Layout) -> None:
         grasp_m = data.xpos[arm.hand_body] + hand_axes @ grasp.origin_in_body_m
         chain = layout.ancestry(arm.hand_body)
         chain = chain[: chain.index(model.jnt_bodyid[arm.joints].min()) + 2]
-        fingers = model.jnt_bodyid[arm.fingers]
         ahead = grasp_m - data.xpos[model.jnt_bodyid[arm.joints].max()]
         ahead /= np.linalg.norm(ahead) or 1
 
-        ends_m = [grasp_m - 0.07 * ahead, *data.xpos[chain[:-1]]]
+        ends_m = [grasp_m - _PALM_M * ahead, *data.xpos[chain[:-1]]]
         for body, end_m in zip(chain, ends_m, strict=True):
             if is_bare[body]:
-                _add_capsule(bodies[body], data.body(body), end_m, _LINK_RADIUS_M, GREY_RGBA)
+                link = (data.xpos[body], end_m, _LINK_RADIUS_M, GREY_RGBA)
+                _add_capsule(bodies[body], data.body(body), *link)
                 if model.body_jntnum[body]:
                     axis_m = 1.3 * _LINK_RADIUS_M * model.jnt_axis[model.body_jntadr[body]]
                     ends, size = [*-axis_m, *axis_m], [1.3 * _LINK_RADIUS_M, 0, 0]
                     add_shape(bodies[body], "cylinder", fromto=ends, size=size, rgba=_DARK_RGBA)
-        for body in fingers:
-            if not any(bodies[other].geoms for other in np.flatnonzero(layout.subtree(body))):
-                length_m = max(ahead @ (grasp_m - data.xpos[body]) + 0.02, 0.04)
-                end_m = data.xpos[body] + length_m * ahead
-                _add_capsule(bodies[body], data.body(body), end_m, _FINGER_RADIUS_M, _DARK_RGBA)
+        bare = [
+            finger
+            for finger in arm.fingers
+            if not any(bodies[b].geoms for b in np.flatnonzero(layout.subtree(owner[finger])))
+        ]
+        if bare:
+            _add_hand(bodies, layout, bare, grasp_m, ahead)
 
 
-def _add_capsule(body: Any, placed: Any, end_m: Floats, radius_m: float, rgba: Any) -> None:
-    local_m = placed.xmat.reshape(3, 3).T @ (end_m - placed.xpos)
-    if np.linalg.norm(local_m) > _SHORTEST_M:
-        add_shape(body, "capsule", fromto=[0, 0, 0, *local_m], size=[radius_m, 0, 0], rgba=rgba)
+def _add_hand(
+    bodies: list[Any], layout: Layout, fingers: list[int], grasp_m: Floats, ahead: Floats
+) -> None:
+    """Fingers that end at the grasp centre, each on a rail as long as its travel."""
+    model, data = layout.model, layout.scratch
+    for finger in fingers:
+        body = model.jnt_bodyid[finger]
+        hand, origin_m = model.body_parentid[body], data.xpos[body]
+        root_m, end_m = (
+            origin_m + (ahead @ (grasp_m - origin_m) + along_m) * ahead
+            for along_m in (-_PALM_M, _FINGERTIP_M)
+        )
+        _add_capsule(bodies[body], data.body(body), root_m, end_m, _FINGER_RADIUS_M, _DARK_RGBA)
+        travel_m = model.jnt_range[finger] * layout.is_slide(finger)
+        for stop_m in root_m + np.outer(travel_m, data.xaxis[finger]):
+            palm = (grasp_m - _PALM_M * ahead, stop_m, _PALM_RADIUS_M, GREY_RGBA)
+            _add_capsule(bodies[hand], data.body(hand), *palm)
+
+
+def _add_capsule(
+    body: Any, placed: Any, start_m: Floats, end_m: Floats, radius_m: float, rgba: Any
+) -> None:
+    """Between two points of the world."""
+    if np.linalg.norm(end_m - start_m) > _SHORTEST_M:
+        local_m = (np.array([start_m, end_m]) - placed.xpos) @ placed.xmat.reshape(3, 3)
+        add_shape(body, "capsule", fromto=local_m.ravel(), size=[radius_m, 0, 0], rgba=rgba)
 
 
 def add_surroundings(spec: mujoco.MjSpec, table_height_m: float | None) -> None:
@@ -90,3 +118,19 @@ def add_surroundings(spec: mujoco.MjSpec, table_height_m: float | None) -> None:
         add_shape(world, "plane", size=(0, 0, 1), rgba=(0.62, 0.63, 0.65, 1))
         sun = mujoco.mjtLightType.mjLIGHT_DIRECTIONAL
         world.add_light(type=sun, dir=(-0.2, -0.35, -1), diffuse=(0.5, 0.5, 0.5))
+    _add_backdrop(spec)
+
+
+def _add_backdrop(spec: mujoco.MjSpec) -> None:
+    """MuJoCo's own is black, and dark robots vanish in it."""
+    sky = mujoco.mjtTexture.mjTEXTURE_SKYBOX
+    if not any(texture.type == sky for texture in spec.textures) and not spec.texture(BACKDROP):
+        spec.add_texture(
+            name=BACKDROP,
+            type=sky,
+            builtin=mujoco.mjtBuiltin.mjBUILTIN_GRADIENT,
+            rgb1=(0.95, 0.95, 0.95),
+            rgb2=(0.7, 0.72, 0.76),
+            width=32,
+            height=192,
+        )

@@ -1,0 +1,165 @@
+"""A scene on an OpenGL surface."""
+
+import atexit
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import mujoco
+import numpy as np
+from numpy.typing import NDArray
+
+from replay.arrays import Flags, Floats, Image
+from replay.errors import ReplayError, choices_hint
+from replay.sim.families import Stage
+from replay.video.gl import explained, make_context
+from replay.video.view import FOVY_DEG, Size, View
+
+_WITH_GHOST, _WITHOUT_GHOST, _HIDDEN = 0, 1, 2  # geom groups
+_NEAREST_M = 0.02
+_FLAG, _CATEGORY = mujoco.mjtRndFlag, mujoco.mjtCatBit
+
+
+class Layer(NamedTuple):
+    rgb: Image
+    depth: NDArray[np.float32]  # from 0 to 1, where nothing was drawn
+
+
+class Window(NamedTuple):
+    """A part of a view, in the pixels of that view enlarged `zoom` times."""
+
+    left: int
+    top: int
+    size: Size
+    zoom: int = 1
+
+
+def shown_geoms(stage: Stage) -> Flags:
+    """Without the faint ones, which mark goals and would pass for a ghost."""
+    model = stage.model
+    opacity = model.geom_rgba[:, 3].copy()
+    # A material's colour counts where the geom has left its own at the default.
+    by_material = (model.geom_matid >= 0) & (model.geom_rgba == (0.5, 0.5, 0.5, 1)).all(axis=1)
+    opacity[by_material] = model.mat_rgba[model.geom_matid[by_material], 3]
+    return np.isin(model.geom_group, stage.geom_groups) & (opacity >= 0.5)
+
+
+class Canvas:
+    def __init__(self, stage: Stage, size: Size, is_smooth: bool, has_shadows: bool = False):
+        """It takes over the stage's model. `is_smooth` edges take twice the time on a CPU."""
+        model = self.model = stage.model
+        self._size, self._camera = size, mujoco.MjvCamera()
+        model.geom_group = np.where(shown_geoms(stage), _WITH_GHOST, _HIDDEN)
+        model.geom_rgba[:, 3] = model.mat_rgba[:, 3] = 1  # or they would have no depth
+        model.vis.global_.offwidth, model.vis.global_.offheight = size
+        model.vis.global_.fovy = FOVY_DEG
+        model.vis.map.znear = _NEAREST_M / model.stat.extent
+        model.vis.headlight.ambient = 0.25
+        model.vis.quality.offsamples = 4 * is_smooth
+        model.vis.quality.shadowsize = 4096 * has_shadows
+        model.vis.quality.numslices, model.vis.quality.numstacks = (
+            (28, 16) if is_smooth else (16, 8)
+        )
+        self.data = mujoco.MjData(model)
+        self._scene = mujoco.MjvScene(model, maxgeom=model.ngeom + model.nflex + model.nskin + 1)
+        self._scene.flags[_FLAG.mjRND_SHADOW] = has_shadows
+        self._scene.flags[_FLAG.mjRND_REFLECTION] = False
+        self._options = mujoco.MjvOption()
+        self._options.sitegroup[:] = self._options.tendongroup[:] = 0
+        self.has_sky = True
+        self._gl = make_context(*size)
+        with explained():
+            self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
+        self.close = weakref.finalize(self, _free, self._gl, self._context)
+        atexit.register(self.close)  # before mujoco's own handler takes the display away
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
+
+    def aim(self, view: View) -> None:
+        camera = self._camera
+        camera.type, camera.lookat[:] = mujoco.mjtCamera.mjCAMERA_FREE, view.lookat_m
+        camera.distance = view.distance_m
+        camera.azimuth, camera.elevation = view.azimuth_deg, view.elevation_deg
+
+    def look_through(self, camera: str) -> None:
+        """One of the model's own."""
+        names = [self.model.camera(index).name for index in range(self.model.ncam)]
+        if camera not in names:
+            hint = choices_hint(camera, filter(None, names)) if any(names) else "It has none."
+            raise ReplayError(f"The model has no camera '{camera}'. {hint}")
+        self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
+        self._camera.fixedcamid = names.index(camera)
+
+    def leave_out_of_ghost(self, bodies: Flags) -> None:
+        groups = self.model.geom_group
+        groups[bodies[self.model.geom_bodyid] & (groups == _WITH_GHOST)] = _WITHOUT_GHOST
+
+    def pose(self, qpos: Floats) -> None:
+        self.data.qpos[:] = qpos
+        mujoco.mj_kinematics(self.model, self.data)
+        mujoco.mj_comPos(self.model, self.data)
+        mujoco.mj_camlight(self.model, self.data)
+
+    def is_in_sight(self, eye_m: Floats, point_m: Floats, within_m: float) -> bool:
+        """Whether nothing is in the way, but for what is that near the point."""
+        distance_m = np.linalg.norm(point_m - eye_m)
+        groups, hit = np.array(np.arange(6) < _HIDDEN, np.uint8), np.zeros(1, np.int32)
+        ray = (point_m - eye_m) / distance_m
+        hit_m = mujoco.mj_ray(self.model, self.data, eye_m, ray, groups, 1, -1, hit)
+        return not 0 <= hit_m < distance_m - within_m
+
+    def everything(self) -> Layer:
+        return self._draw(_CATEGORY.mjCAT_ALL, None)
+
+    def scenery(self, window: Window) -> Layer:
+        """What never moves."""
+        return self._draw(_CATEGORY.mjCAT_STATIC, window)
+
+    def moving_parts(self, window: Window) -> Layer:
+        return self._draw(_CATEGORY.mjCAT_DYNAMIC, window)
+
+    def ghost(self, window: Window | None = None) -> Layer:
+        """The moving parts in plain white, lit from the camera."""
+        with _in_white(self.model):
+            return self._draw(_CATEGORY.mjCAT_DYNAMIC, window, is_ghost=True)
+
+    def _draw(self, category: Any, window: Window | None, is_ghost: bool = False) -> Layer:
+        scene, options = self._scene, self._options
+        options.geomgroup[:] = np.arange(6) < (_WITHOUT_GHOST if is_ghost else _HIDDEN)
+        mujoco.mjv_updateScene(self.model, self.data, options, None, self._camera, category, scene)
+        scene.flags[_FLAG.mjRND_SKYBOX] = self.has_sky and category != _CATEGORY.mjCAT_DYNAMIC
+        if is_ghost:
+            scene.nlight = min(scene.nlight, 1)
+        if window:
+            self._crop(window)
+        width, height = window.size if window else self._size
+        viewport = mujoco.MjrRect(0, 0, width, height)
+        self._gl.make_current()
+        mujoco.mjr_render(viewport, scene, self._context)
+        rgb, depth = np.empty((height, width, 3), np.uint8), np.empty((height, width), np.float32)
+        mujoco.mjr_readPixels(rgb, depth, viewport, self._context)
+        return Layer(rgb[::-1].copy(), depth[::-1].copy())
+
+    def _crop(self, window: Window) -> None:
+        width, height = np.multiply(self._size, window.zoom)
+        for eye in self._scene.camera:
+            per_px = (eye.frustum_top - eye.frustum_bottom) / height
+            eye.frustum_center = (window.left + (window.size[0] - width) / 2) * per_px
+            eye.frustum_top -= window.top * per_px
+            eye.frustum_bottom = eye.frustum_top - window.size[1] * per_px
+
+
+@contextmanager
+def _in_white(model: mujoco.MjModel) -> Iterator[None]:
+    materials, colours = model.geom_matid.copy(), model.geom_rgba.copy()
+    model.geom_matid, model.geom_rgba = -1, 1
+    try:
+        yield
+    finally:
+        model.geom_matid, model.geom_rgba = materials, colours
+
+
+def _free(gl: Any, context: mujoco.MjrContext) -> None:
+    gl.make_current()
+    context.free()
+    gl.free()

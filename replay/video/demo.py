@@ -1,0 +1,91 @@
+"""The demo video: the scene alone, at the best quality, and a grid of such videos."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from itertools import zip_longest
+from pathlib import Path
+
+import imageio.v2 as imageio
+import mujoco
+import numpy as np
+
+from replay.arrays import Floats, Image
+from replay.episode import Setup
+from replay.sim.families import make_stage
+from replay.sim.kinematics import Kinematics
+from replay.video import style
+from replay.video.canvas import Canvas
+from replay.video.direction import choose_views
+from replay.video.view import Size
+from replay.video.writer import Quality, rows_per_frame, write_video
+
+AUTOMATIC_CAMERA = "auto"
+
+
+def demo_fps(file: Path, rate_hz: float, speed: float) -> float:
+    """Every frame falls on a row, or in slow motion every row on a frame."""
+    rows_per_s = speed * rate_hz
+    fps = rows_per_s * math.ceil(1 / speed - 1e-9)
+    return fps / rows_per_frame(file, fps)
+
+
+def write_demo_video(
+    setup: Setup,
+    states: Kinematics,
+    file: Path,
+    cameras: Sequence[str],
+    size: Size,
+    speed: float,
+    fps: float,
+    quality: Quality = "best",
+) -> None:
+    """The cameras stand side by side, each of that size."""
+    stage = make_stage(setup)
+    _add_shadows(stage.model)
+    with closing(Canvas(stage, size, is_smooth=True, has_shadows=True)) as canvas:
+        views = choose_views(canvas, [states], size, stage.azimuth_deg)
+
+        def draw(row: float, camera: str) -> Image:
+            if camera == AUTOMATIC_CAMERA:
+                canvas.aim(views[int(row)])
+            else:
+                canvas.look_through(camera)
+            canvas.pose(_between_rows(states, row))
+            return canvas.everything().rgb
+
+        rows = np.arange(0, len(views) - 1 + 1e-6, speed * setup.rate_hz / fps)
+        frames = (np.hstack([draw(row, camera) for camera in cameras]) for row in rows)
+        write_video(frames, file, fps, quality)
+
+
+def _add_shadows(model: mujoco.MjModel) -> None:
+    """From one light: each costs another pass over the scene."""
+    model.light_castshadow = np.arange(model.nlight) == model.light_castshadow.argmax()
+
+
+def _between_rows(states: Kinematics, row: float) -> Floats:
+    model, before = states.layout.model, min(int(row), len(states.qpos) - 2)
+    qpos, change = states.qpos[before].copy(), np.empty(model.nv)
+    mujoco.mj_differentiatePos(model, change, 1, qpos, states.qpos[before + 1])
+    mujoco.mj_integratePos(model, qpos, change, row - before)
+    return qpos
+
+
+def write_grid(tiles: Sequence[Path], file: Path, fps: float) -> None:
+    """Of videos of one size and rate. One that is over stays on its last frame."""
+    write_video(_grid_frames(tiles), file, fps, "best")
+
+
+def _grid_frames(tiles: Sequence[Path]) -> Iterator[Image]:
+    columns = math.ceil(math.sqrt(len(tiles)))
+    with ExitStack() as stack:
+        readers = [stack.enter_context(imageio.get_reader(tile.absolute())) for tile in tiles]
+        width, height = readers[0].get_meta_data()["size"]
+        grid = style.blank(columns * width, math.ceil(len(tiles) / columns) * height)
+        for frames in zip_longest(*(reader.iter_data() for reader in readers)):
+            for index, frame in enumerate(frames):
+                top, left = height * (index // columns), width * (index % columns)
+                if frame is not None:
+                    grid[top : top + height, left : left + width] = frame
+            yield grid

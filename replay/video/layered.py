@@ -1,0 +1,77 @@
+"""Drawing a whole episode quickly: the scenery once, and on each row only what moves."""
+
+from itertools import product
+
+import mujoco
+import numpy as np
+from PIL import Image as PillowImage
+
+from replay.arrays import Flags, Floats, Image
+from replay.sim.families import Stage
+from replay.video.canvas import Canvas, Layer, Window, shown_geoms
+from replay.video.decimate import decimate_meshes
+from replay.video.pixels import lay_ghost, put_behind, soften_edges
+from replay.video.style import LOG_RGB
+from replay.video.view import Size, View
+
+_MESH_ERROR_M = 0.003  # summed over all the faces that a vertex stands in for
+
+
+class LayeredRenderer:
+    def __init__(self, stage: Stage, size: Size, unlogged_bodies: Flags) -> None:
+        decimate_meshes(stage.model, _plain_moving_meshes(stage), _MESH_ERROR_M)
+        self.canvas = Canvas(stage, size, is_smooth=False)
+        self.canvas.leave_out_of_ghost(unlogged_bodies)
+        self.close = self.canvas.close
+        self.whole = Window(0, 0, size)
+        self._view: View | None = None
+        self._scenery: dict[int, Layer] = {}  # by zoom
+
+    def aim(self, view: View, zoom: int, qpos: Floats) -> None:
+        """`zoom` is that of the close-ups. It also smooths the scenery of the whole view."""
+        if view is self._view:
+            return
+        self._view = view
+        self.canvas.aim(view)
+        self.canvas.pose(qpos)
+        large, middle = self._large_scenery(zoom), slice(zoom // 2, None, zoom)
+        small = np.array(PillowImage.fromarray(large.rgb).reduce(zoom))
+        self._scenery = {zoom: large, 1: Layer(small, large.depth[middle, middle].copy())}
+
+    def _large_scenery(self, zoom: int) -> Layer:
+        width, height = size = self.whole.size
+        shape = (zoom * height, zoom * width)
+        large = Layer(np.empty((*shape, 3), np.uint8), np.empty(shape, np.float32))
+        for across, down in product(range(zoom), repeat=2):
+            window = Window(across * width, down * height, size, zoom)
+            for whole, tile in zip(large, self.canvas.scenery(window), strict=True):
+                whole[_area(window)] = tile
+        return large
+
+    def draw(self, qpos: Floats, ghost_qpos: Floats, windows: list[Window]) -> list[Image]:
+        self.canvas.pose(qpos)
+        solids = [self.canvas.moving_parts(window) for window in windows]
+        self.canvas.pose(ghost_qpos)
+        for window, (image, depth) in zip(windows, solids, strict=True):
+            ghost, area = self.canvas.ghost(window), _area(window)
+            scenery = (np.ascontiguousarray(part[area]) for part in self._scenery[window.zoom])
+            put_behind(image, depth, *scenery)
+            lay_ghost(image, depth, *ghost, LOG_RGB)
+            soften_edges(image, depth, ghost.depth)
+        return [solid.rgb for solid in solids]
+
+
+def _area(window: Window) -> tuple[slice, slice]:
+    width, height = window.size
+    return slice(window.top, window.top + height), slice(window.left, window.left + width)
+
+
+def _plain_moving_meshes(stage: Stage) -> np.ndarray:
+    """Not those with a texture, which would slide over the surface."""
+    model = stage.model
+    is_mesh = shown_geoms(stage) & (model.geom_type == int(mujoco.mjtGeom.mjGEOM_MESH))
+    is_textured = np.isin(model.geom_matid, np.flatnonzero((model.mat_texid >= 0).any(axis=1)))
+    moves = model.body_weldid[model.geom_bodyid] != 0
+    return np.setdiff1d(
+        model.geom_dataid[is_mesh & moves], model.geom_dataid[is_mesh & is_textured]
+    )

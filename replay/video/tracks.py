@@ -1,0 +1,105 @@
+"""The tools' paths in the log and in the replay, and drawing them into a camera's image."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from replay import quaternions
+from replay.arrays import Flags, Floats, Image
+from replay.compare.channels import Channel
+from replay.poses import Poses
+from replay.sim.kinematics import Kinematics
+from replay.sim.log import Log
+from replay.sim.servo.log import ServoLog
+from replay.sim.servo.tools import pose_channels
+from replay.video.pixels import Rgb, stroke
+from replay.video.style import LOG_RGB, PAPER_RGB, REPLAY_RGB
+from replay.video.view import tool_frame
+
+Projection = Callable[[Floats], Floats]  # from metres in the world to pixels
+
+_AXIS_M = 0.05
+_RING_PX = 8
+_CIRCLE = np.exp(2j * np.pi * np.linspace(0, 1, 21)).view(np.float64).reshape(-1, 2)
+
+
+@dataclass(frozen=True)
+class Track:
+    """One arm's grasp centre, in the world."""
+
+    arm: str
+    logged: Poses
+    replayed: Poses
+    is_only_posed: bool  # no joints were measured, so its ghost is only inferred
+
+
+def tracks_of(log: Log, replayed: Kinematics) -> list[Track]:
+    """Of the arms that were measured."""
+    tracks = []
+    for arm in (arm.name for arm in replayed.layout.arms):
+        if Channel("eef_position_mm", arm) in log.measurements:
+            frame = tool_frame(replayed, arm)
+            is_only_posed = Channel("joint_rad", arm) not in log.measurements
+            logged = _logged_poses(log, arm, frame)
+            tracks.append(Track(arm, logged, replayed.poses(frame), is_only_posed))
+    return tracks
+
+
+def _logged_poses(log: Log, arm: str, frame: str) -> Poses:
+    """As measured, even where no joints of the model can reach them."""
+    if not isinstance(log, ServoLog):
+        return log.states.poses(frame)
+    tool, states = log.tools[arm], log.states
+    measured = Poses(*(log.measurements[channel] for channel in pose_channels("eef", arm)))
+    to_frame = states.poses(tool.frame).first().inverse().then(states.poses(frame).first())
+    return tool.in_world(measured, states).then(to_frame)
+
+
+def unlogged_bodies(log: Log) -> Flags:
+    """The log has nothing to say of them, so they get no ghost."""
+    layout = log.states.layout
+    measured = {channel.part for channel in log.measurements}
+    tops = {item.name: item.body for item in layout.objects}
+    tops |= {name: layout.model.jnt_bodyid[joint] for name, joint in layout.articulations.items()}
+    is_unlogged = np.zeros(layout.model.nbody, bool)
+    for name in tops.keys() - measured:
+        is_unlogged |= layout.subtree(tops[name])
+    for arm in (arm for arm in layout.arms if arm.name not in measured):
+        is_unlogged |= np.isin(layout.body_group, (arm.group, arm.gripper_group))
+    return is_unlogged
+
+
+def draw_tracks(image: Image, tracks: list[Track], rows: slice, project: Projection) -> None:
+    """Trails over those rows, which end in a ring for the log and a dot for the replay."""
+    for track in tracks:
+        logged, replayed = (
+            Poses(poses.position_m[rows], poses.rotation_wxyz[rows])
+            for poses in (track.logged, track.replayed)
+        )
+        logged_px, replayed_px = project(logged.position_m), project(replayed.position_m)
+        # The log's lines are the wider, so that both show where they agree.
+        stroke(image, logged_px, LOG_RGB, 4.5)
+        stroke(image, replayed_px, REPLAY_RGB, 1.8)
+        if track.is_only_posed:
+            _draw_axes(image, logged, project, LOG_RGB, 4.0)
+            _draw_axes(image, replayed, project, REPLAY_RGB, 1.6)
+        draw_ring(image, logged_px[-1])
+        draw_dot(image, replayed_px[-1])
+
+
+def draw_ring(image: Image, centre_px: Floats) -> None:
+    stroke(image, centre_px + _RING_PX * _CIRCLE, PAPER_RGB, 4.0)
+    stroke(image, centre_px + _RING_PX * _CIRCLE, LOG_RGB, 2.5)
+
+
+def draw_dot(image: Image, centre_px: Floats) -> None:
+    stroke(image, np.array([centre_px, centre_px]), PAPER_RGB, 10.0)
+    stroke(image, np.array([centre_px, centre_px]), REPLAY_RGB, 8.0)
+
+
+def _draw_axes(image: Image, poses: Poses, project: Projection, rgb: Rgb, width_px: float) -> None:
+    """Of the last pose."""
+    spokes_m = np.zeros((6, 3))
+    spokes_m[1::2] = quaternions.rotate(poses.rotation_wxyz[-1], _AXIS_M * np.eye(3))
+    stroke(image, project(poses.position_m[-1] + spokes_m), rgb, width_px)

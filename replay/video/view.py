@@ -1,0 +1,102 @@
+"""A camera that frames the action by itself."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from replay import quaternions
+from replay.arrays import Floats
+from replay.pinhole import Pinhole
+from replay.poses import Poses
+from replay.sim.kinematics import Kinematics
+
+Size = tuple[int, int]  # width and height, in pixels
+
+FOVY_DEG = 40.0
+_ELEVATION_DEG = -30.0
+_MARGIN_M = 0.11  # round each point: about a hand
+_HEADROOM_M = 0.14  # above each point, for the arm that a tool hangs from
+_NEAREST_M = 0.7
+_REACH_M = 0.7
+_LONGEST_SHOT_M = 2.0  # of a tool's travel, before the camera moves on
+
+
+@dataclass(frozen=True)
+class View:
+    lookat_m: tuple[float, float, float]
+    distance_m: float
+    azimuth_deg: float
+    elevation_deg: float
+    size: Size
+
+    @cached_property
+    def axes(self) -> Floats:
+        """Rows of right, up and back."""
+        azimuth, elevation = np.radians([self.azimuth_deg, self.elevation_deg])
+        level = np.array([np.cos(azimuth), np.sin(azimuth), 0])
+        back = -np.cos(elevation) * level - (0, 0, np.sin(elevation))
+        right = np.cross(level, (0, 0, 1))
+        return np.array([right, np.cross(back, right), back])
+
+    @property
+    def eye_m(self) -> Floats:
+        return self.lookat_m + self.distance_m * self.axes[2]
+
+    @property
+    def focal_px(self) -> float:
+        return float(self.size[1] / 2 / np.tan(np.radians(FOVY_DEG / 2)))
+
+    @cached_property
+    def pinhole(self) -> Pinhole:
+        (width, height), focal = self.size, self.focal_px
+        intrinsics = np.array([[[focal, 0, width / 2], [0, focal, height / 2], [0, 0, 1]]])
+        wxyz = quaternions.from_matrix(self.axes.T[None])
+        return Pinhole(intrinsics, Poses(self.eye_m[None], wxyz))
+
+
+def framing(
+    points_m: Floats, size: Size, azimuth_deg: float, elevation_deg: float = _ELEVATION_DEG
+) -> View:
+    """From that direction, and as near as shows all the points."""
+    view = View((0, 0, 0), 0, azimuth_deg, elevation_deg, size)
+    seen_m = np.vstack([points_m, np.add(points_m, (0, 0, _HEADROOM_M))]) @ view.axes.T
+    slopes = np.array(size) / 2 / view.focal_px
+    # Each side of the frustum is pushed in until it touches a point.
+    spread_m = _MARGIN_M + slopes * seen_m[:, 2:]
+    high_m, low_m = (seen_m[:, :2] + spread_m).max(axis=0), (seen_m[:, :2] - spread_m).min(axis=0)
+    centre_m = np.array([*(high_m + low_m) / 2, seen_m[:, 2].mean()])
+    distance_m = max(((high_m - low_m) / 2 / slopes).max() - centre_m[2], _NEAREST_M)
+    return replace(view, lookat_m=tuple(centre_m @ view.axes), distance_m=distance_m)
+
+
+def tool_frame(states: Kinematics, arm: str) -> str:
+    """The one between the fingers."""
+    grasp = f"{arm}_grasp"
+    return grasp if grasp in states.layout.frames else f"{arm}_eef"
+
+
+def tools_m(states: Kinematics) -> Floats:
+    """(rows, arms, 3)"""
+    frames = [tool_frame(states, arm.name) for arm in states.layout.arms]
+    return np.stack([states.position_m(frame) for frame in frames], axis=1)
+
+
+def points_of_interest_m(*runs: Kinematics, rows: slice = slice(None)) -> Floats:
+    """Wherever a tool or an object within its reach has been on those rows."""
+    layout = runs[0].layout
+    reached_m = np.vstack([tools_m(run)[rows].reshape(-1, 3) for run in runs])
+    bodies = [*layout.landmarks, *(item.body for item in layout.objects)]
+    bodies += [layout.model.jnt_bodyid[joint] for joint in layout.articulations.values()]
+    points_m = np.vstack([reached_m, *(runs[0].body_position_m(body)[rows] for body in bodies)])
+    away_m = np.linalg.norm(points_m - reached_m.mean(axis=0), axis=1)
+    return points_m[away_m < _REACH_M + np.ptp(reached_m, axis=0).max()]
+
+
+def shots(states: Kinematics) -> list[slice]:
+    """Runs of rows that each get a still camera. Only a robot that drives far needs several."""
+    path_m, starts = tools_m(states).mean(axis=1), [0]
+    for row, point_m in enumerate(path_m):
+        if np.linalg.norm(point_m - path_m[starts[-1]]) > _LONGEST_SHOT_M:
+            starts.append(row)
+    return [slice(*ends) for ends in zip(starts, [*starts[1:], len(path_m)], strict=True)]
