@@ -17,7 +17,8 @@ from replay.sim.robosuite.scene import VISUAL_GROUP, load_spec
 from replay.sim.robosuite.stock_scene import scene_xml
 from replay.sim.servo import free_play as servo_play
 from replay.sim.servo.kinematic import KinematicReplayer
-from replay.sim.servo.looks import BACKDROP
+from replay.sim.servo.layout import ServoLayout
+from replay.sim.servo.looks import BACKDROP, side_on_azimuth_deg
 from replay.sim.servo.replayer import ServoReplayer
 from replay.sim.servo.scene import build_scene
 from replay.sim.specs import compile_spec
@@ -53,7 +54,10 @@ def make_stage(setup: Setup) -> Stage:
         faces_x = environment.mobile_base or not environment.has_dynamics
         model = build_scene(setup, visuals=True).model
         has_own_sky = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_TEXTURE, BACKDROP) < 0
-        return Stage(model, (0, 1, 2), 150 if faces_x else -100, has_own_sky)
+        azimuth_deg = side_on_azimuth_deg(ServoLayout(model, setup))
+        if azimuth_deg is None:
+            azimuth_deg = 150 if faces_x else -100
+        return Stage(model, (0, 1, 2), azimuth_deg, has_own_sky)
     model = compile_spec(load_spec(scene_xml(setup), setup.asset_dirs, visuals=True))
     model.geom_group[model.geom_type == int(mujoco.mjtGeom.mjGEOM_PLANE)] = VISUAL_GROUP
     return Stage(model, (VISUAL_GROUP, 2), azimuth_deg=165)

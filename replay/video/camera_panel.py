@@ -35,8 +35,8 @@ class CameraPanel:
         try:
             frame = PillowImage.fromarray(self._episode.image(self._camera, row)).convert("RGB")
         except (Unreadable, IndexError, TypeError, ValueError):  # it must not cost the video
-            middle = np.divide(self._size, 2)
-            style.write(image, "this frame cannot be read", *middle, 15, style.QUIET_RGB, 0.5)
+            x, y = np.divide(self._size, 2)
+            style.write(image, "this frame cannot be read", x, y, 15, style.QUIET_RGB, 0.5)
         else:
             fitted = np.array(ImageOps.contain(frame, self._size, PillowImage.Resampling.BICUBIC))
             height, width = fitted.shape[:2]

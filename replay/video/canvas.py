@@ -11,13 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from replay.arrays import Flags, Floats, Image
-from replay.errors import ReplayError, choices_hint
+from replay.errors import Unverifiable, choices_hint
 from replay.sim.families import Stage
 from replay.video.gl import explained, make_context
 from replay.video.view import FOVY_DEG, Size, View
 
 _WITH_GHOST, _WITHOUT_GHOST, _HIDDEN = 0, 1, 2  # geom groups
 _NEAREST_M = 0.02
+_LARGEST_SHADOW_MAP_PX = 4096
 _FLAG, _CATEGORY = mujoco.mjtRndFlag, mujoco.mjtCatBit
 
 
@@ -50,17 +51,8 @@ class Canvas:
         """It takes over the stage's model. `is_smooth` edges take twice the time on a CPU."""
         model = self.model = stage.model
         self._size, self._camera = size, mujoco.MjvCamera()
-        model.geom_group = np.where(shown_geoms(stage), _WITH_GHOST, _HIDDEN)
-        model.geom_rgba[:, 3] = model.mat_rgba[:, 3] = 1  # or they would have no depth
-        model.vis.global_.offwidth, model.vis.global_.offheight = size
-        model.vis.global_.fovy = FOVY_DEG
-        model.vis.map.znear = _NEAREST_M / model.stat.extent
-        model.vis.headlight.ambient = 0.25
-        model.vis.quality.offsamples = 4 * is_smooth
-        model.vis.quality.shadowsize = 4096 * has_shadows
-        model.vis.quality.numslices, model.vis.quality.numstacks = (
-            (28, 16) if is_smooth else (16, 8)
-        )
+        _keep_what_shows(stage)
+        _set_quality(model, size, is_smooth, has_shadows)
         self.data = mujoco.MjData(model)
         self._scene = mujoco.MjvScene(model, maxgeom=model.ngeom + model.nflex + model.nskin + 1)
         self._scene.flags[_FLAG.mjRND_SHADOW] = has_shadows
@@ -86,7 +78,7 @@ class Canvas:
         names = [self.model.camera(index).name for index in range(self.model.ncam)]
         if camera not in names:
             hint = choices_hint(camera, filter(None, names)) if any(names) else "It has none."
-            raise ReplayError(f"The model has no camera '{camera}'. {hint}")
+            raise Unverifiable(f"The model has no camera '{camera}'. {hint}")
         self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
         self._camera.fixedcamid = names.index(camera)
 
@@ -147,6 +139,29 @@ class Canvas:
             eye.frustum_center = (window.left + (window.size[0] - width) / 2) * per_px
             eye.frustum_top -= window.top * per_px
             eye.frustum_bottom = eye.frustum_top - window.size[1] * per_px
+
+
+def _keep_what_shows(stage: Stage) -> None:
+    model, is_shown = stage.model, shown_geoms(stage)
+    model.geom_group = np.where(is_shown, _WITH_GHOST, _HIDDEN)
+    model.geom_rgba[:, 3] = model.mat_rgba[:, 3] = 1  # or they would have no depth
+    # Every mesh and texture is uploaded, drawn or not, and on a CPU that takes most of a second.
+    model.mesh_facenum[~np.isin(np.arange(model.nmesh), model.geom_dataid[is_shown])] = 0
+    materials = model.geom_matid[is_shown & (model.geom_matid >= 0)]
+    is_idle = ~np.isin(np.arange(model.ntex), model.mat_texid[materials])
+    is_idle &= model.tex_type != int(mujoco.mjtTexture.mjTEXTURE_SKYBOX)
+    model.tex_width[is_idle] = model.tex_height[is_idle] = 1
+
+
+def _set_quality(model: mujoco.MjModel, size: Size, is_smooth: bool, has_shadows: bool) -> None:
+    visual = model.vis
+    visual.global_.offwidth, visual.global_.offheight = size
+    visual.global_.fovy = FOVY_DEG
+    visual.map.znear = _NEAREST_M / model.stat.extent
+    visual.headlight.ambient = np.maximum(visual.headlight.ambient, 0.25)
+    visual.quality.offsamples = 4 * is_smooth
+    visual.quality.shadowsize = has_shadows * min(6 * size[1], _LARGEST_SHADOW_MAP_PX)
+    visual.quality.numslices, visual.quality.numstacks = (28, 16) if is_smooth else (16, 8)
 
 
 @contextmanager

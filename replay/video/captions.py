@@ -6,6 +6,7 @@ from replay.video import style
 
 _MARGIN, _TITLE_PX, _TEXT_PX, _LINE_PX, _TITLE_Y = 12, 20, 16, 20, 21
 _COUNTER_PX = 170
+_FEWEST_LINES, _MOST_LINES = 2, 4
 
 
 class Caption:
@@ -17,10 +18,11 @@ class Caption:
         result: EpisodeResult | None,
         sentence: str,
         width: int,
-        lines: int = 2,
         speed: float = 1,
     ) -> None:
-        image = self.still = style.blank(width, 2 * _TITLE_Y + lines * _LINE_PX + 6 * bool(lines))
+        lines = style.wrapped(sentence, _TEXT_PX, width - 2 * _MARGIN, _MOST_LINES)
+        text_px = max(len(lines), _FEWEST_LINES) * _LINE_PX + 6 if sentence else 0
+        image = self.still = style.blank(width, 2 * _TITLE_Y + text_px)
         self._pace = "" if speed == 1 else f"{speed:g}x speed,  "
         x = _MARGIN
         if result:
@@ -29,7 +31,7 @@ class Caption:
         room_px = width - x - _COUNTER_PX - style.text_width_px(self._pace, _TEXT_PX + 2)
         title = style.shortened(title, _TITLE_PX, room_px, keep_end=True)
         style.write(image, title, x, _TITLE_Y, _TITLE_PX, style.TEXT_RGB)
-        for index, line in enumerate(style.wrapped(sentence, _TEXT_PX, width - 2 * _MARGIN, lines)):
+        for index, line in enumerate(lines if sentence else []):
             y = 2 * _TITLE_Y + (index + 0.4) * _LINE_PX
             style.write(image, line, _MARGIN, y, _TEXT_PX, style.TEXT_RGB)
 

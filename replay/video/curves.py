@@ -1,6 +1,6 @@
 """Error curves, with their tolerances, the first divergence and a cursor."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,7 @@ _IF_OUT = {
 }
 _TITLES = {"mm": "position error, mm", "deg": "rotation error, deg"}
 _LEFT, _RIGHT, _TOP, _BOTTOM = 46, 14, 28, 22  # margins, in pixels
+_DWARFING = 20
 _TEXT_PX, _SMALL_PX, _VALUE_PX = 15, 13, 42
 
 
@@ -66,7 +67,10 @@ class Plot:
         image = self._still = style.blank(*size)
         image[_TOP : self._floor, _LEFT:-_RIGHT] = style.PANEL_RGB
         write(image, _TITLES[unit], 10, _TOP / 2, _TEXT_PX, style.QUIET_RGB)
-        for level in (0, top):
+        # A square-root scale keeps the tolerance apart from zero, under errors that dwarf it.
+        is_dwarfed = any(top > _DWARFING * curve.tolerance for curve in curves)
+        self._power = 0.5 if is_dwarfed else 1.0
+        for level in (0, top * 0.5 ** (1 / self._power), top):
             write(image, f"{level:g}", _LEFT - 4, self._y(level), _SMALL_PX, style.QUIET_RGB, 1)
         self._mark_steps(first_divergence)
         self._mark_tolerances()
@@ -77,11 +81,13 @@ class Plot:
             stroke(image, points_px, curve.rgb, 1.8)
         self._value_xs = self._write_legend()
 
-    def _x(self, row: Floats | int) -> Floats:
+    def _x(self, row: Any) -> Any:
         return _LEFT + (self._width - _LEFT - _RIGHT) * np.divide(row, self._last_row)
 
-    def _y(self, error: Floats | float) -> Floats:
-        return self._floor - 1 - (self._floor - _TOP - 2) * np.divide(error, self._top)
+    def _y(self, error: Any) -> Any:
+        return (
+            self._floor - 1 - (self._floor - _TOP - 2) * np.divide(error, self._top) ** self._power
+        )
 
     def _mark_steps(self, first: int | None) -> None:
         image, y, right = self._still, self._floor + _BOTTOM / 2, self._width - _RIGHT

@@ -12,7 +12,8 @@ from scipy.sparse import csr_array
 from replay.arrays import Flags, Floats, Ints
 
 _FEWEST_FACES = 400  # of a mesh that is worth it
-_PASSES = 24
+_PASSES = 16
+_CREASE_COSINE = 0.8
 _LEAST_COSINE = 0.5  # between a face before a collapse and after it
 
 
@@ -27,12 +28,22 @@ def decimate_meshes(model: mujoco.MjModel, meshes: Ints, within_m: float) -> Non
         stored_index, welded = _weld(stored_m)
         vertices_m, faces = stored_m[stored_index].astype(np.float64), welded[model.mesh_face[own]]
         kept = simplified(vertices_m, faces, within_m)
+        normals = model.mesh_normal[model.mesh_normaladr[mesh] :][: model.mesh_normalnum[mesh]]
         if len(kept):
-            normals = model.mesh_normal[model.mesh_normaladr[mesh] :]
-            corners = _best_normals(vertices_m, faces, model.mesh_facenormal[own], normals, kept)
             model.mesh_face[own][: len(kept)] = stored_index[kept]
-            model.mesh_facenormal[own][: len(kept)] = corners
+            corners = _store(_corner_normals(vertices_m, kept), normals)
+            model.mesh_facenormal[own][: len(kept)] = corners.reshape(-1, 3)
             model.mesh_facenum[mesh] = len(kept)
+
+
+def _store(normals: Floats, room: Floats) -> Ints:
+    """Returns where each is. A compiled model cannot grow, so similar ones may have to share."""
+    for cells in 2.0 ** np.arange(8, -2, -1):
+        first, index = _weld(np.round(cells * normals))
+        if len(first) <= len(room):
+            break
+    room[: len(first)] = normals[first]
+    return index
 
 
 def simplified(vertices_m: Floats, faces: Ints, within_m: float) -> Ints:
@@ -55,8 +66,8 @@ def _weld(vertices_m: Floats) -> tuple[Ints, Ints]:
 
 def _corners_by_vertex(faces: Ints, vertices: int) -> tuple[Ints, Ints]:
     """Vertex `v` has `corners[starts[v]:starts[v + 1]]`, which index the flattened faces."""
-    table = _incidence(faces.ravel(), vertices)
-    return table.indptr.astype(np.int64), table.indices.astype(np.int64)
+    counts = np.bincount(faces.ravel(), minlength=vertices)
+    return np.r_[0, counts.cumsum()], faces.ravel().argsort()
 
 
 def _incidence(owners: Ints, vertices: int) -> csr_array:
@@ -68,15 +79,15 @@ def _unit(vectors: Floats) -> Floats:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)
 
 
-def _face_normals(vertices_m: Floats, faces: Ints) -> Floats:
+def _areas_m2(vertices_m: Floats, faces: Ints) -> Floats:
     first, second, third = vertices_m[faces.T]
-    return _unit(np.cross(second - first, third - first))
+    return np.cross(second - first, third - first) / 2
 
 
 def _quadrics(vertices_m: Floats, faces: Ints) -> Floats:
     """Each vertex's faces' planes, and on an open rim an upright one that holds the rim."""
     tails, heads = faces.ravel(), np.roll(faces, -1, axis=1).ravel()
-    normals = np.repeat(_face_normals(vertices_m, faces), 3, axis=0)
+    normals = np.repeat(_unit(_areas_m2(vertices_m, faces)), 3, axis=0)
     edges = np.minimum(tails, heads) * len(vertices_m) + np.maximum(tails, heads)
     _, edge, uses = np.unique(edges, return_inverse=True, return_counts=True)
     rim = uses[edge] == 1
@@ -87,16 +98,16 @@ def _quadrics(vertices_m: Floats, faces: Ints) -> Floats:
     return np.reshape(_incidence(owners, len(vertices_m)) @ products, (-1, 4, 4))
 
 
-def _best_normals(
-    vertices_m: Floats, old_faces: Ints, old_normals: Ints, normals: Floats, faces: Ints
-) -> Ints:
-    """For each corner, that of its vertex's normals which suits the face, so creases stay."""
-    table = _incidence(old_faces.ravel(), len(vertices_m))[faces.ravel()].tocoo()
-    candidates = old_normals.ravel()[table.col]
-    fit = (normals[candidates] * _face_normals(vertices_m, faces)[table.row // 3]).sum(axis=1)
-    order = np.lexsort((-fit, table.row))
-    best = order[np.searchsorted(table.row[order], np.arange(faces.size))]
-    return candidates[best].reshape(-1, 3)
+def _corner_normals(vertices_m: Floats, faces: Ints) -> Floats:
+    """Smooth over the faces round a vertex, but not across a crease.
+
+    The old ones will not do: those of a thin bevel would now shade a wide face.
+    """
+    areas_m2 = _areas_m2(vertices_m, faces)
+    pairs = _incidence(faces.ravel(), len(vertices_m))[faces.ravel()].tocoo()
+    normals, own, other = _unit(areas_m2), pairs.row // 3, pairs.col // 3
+    is_smooth = (normals[own] * normals[other]).sum(axis=1) > _CREASE_COSINE
+    return _unit(_incidence(pairs.row[is_smooth], faces.size) @ areas_m2[other[is_smooth]])
 
 
 @njit(cache=True, nogil=True)

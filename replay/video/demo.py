@@ -17,10 +17,12 @@ from replay.sim.kinematics import Kinematics
 from replay.video import style
 from replay.video.canvas import Canvas
 from replay.video.direction import choose_views
-from replay.video.view import Size
+from replay.video.view import Size, points_of_interest_m
 from replay.video.writer import Quality, rows_per_frame, write_video
 
 AUTOMATIC_CAMERA = "auto"
+_SHADOW_MARGIN_M, _SUN_DISTANCE_M = 1.0, 3.0
+_MOST_SUNLIGHT = 0.42  # a lamp fades with the angle, and a sun of its strength would glare
 
 
 def demo_fps(file: Path, rate_hz: float, speed: float) -> float:
@@ -42,7 +44,7 @@ def write_demo_video(
 ) -> None:
     """The cameras stand side by side, each of that size."""
     stage = make_stage(setup)
-    _add_shadows(stage.model)
+    _add_sun(stage.model, points_of_interest_m(states))
     with closing(Canvas(stage, size, is_smooth=True, has_shadows=True)) as canvas:
         views = choose_views(canvas, [states], size, stage.azimuth_deg)
 
@@ -59,9 +61,18 @@ def write_demo_video(
         write_video(frames, file, fps, quality)
 
 
-def _add_shadows(model: mujoco.MjModel) -> None:
-    """From one light: each costs another pass over the scene."""
-    model.light_castshadow = np.arange(model.nlight) == model.light_castshadow.argmax()
+def _add_sun(model: mujoco.MjModel, points_m: Floats) -> None:
+    """One light casts shadows, and only round the action, which keeps them sharp."""
+    fixed = np.flatnonzero((model.light_bodyid == 0) & (model.light_mode == 0))
+    model.light_castshadow = False
+    for light in fixed[:1]:
+        low_m, high_m = points_m.min(axis=0), points_m.max(axis=0)
+        model.light_castshadow[light] = True
+        model.light_type[light] = int(mujoco.mjtLightType.mjLIGHT_DIRECTIONAL)
+        model.light_diffuse[light] = np.minimum(model.light_diffuse[light], _MOST_SUNLIGHT)
+        model.light_pos[light] = (low_m + high_m) / 2 - _SUN_DISTANCE_M * model.light_dir[light]
+        reach_m = np.linalg.norm(high_m - low_m) / 2 + _SHADOW_MARGIN_M
+        model.vis.map.shadowclip = reach_m / model.stat.extent
 
 
 def _between_rows(states: Kinematics, row: float) -> Floats:

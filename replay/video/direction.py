@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from replay.arrays import Floats
 from replay.sim.kinematics import Kinematics
 from replay.video.canvas import Canvas
 from replay.video.view import Size, View, framing, points_of_interest_m, shots, tools_m
@@ -28,7 +29,7 @@ def choose_views(
     return views
 
 
-def _sightings(canvas: Canvas, states: Kinematics, rows: slice, views: list[View]) -> np.ndarray:
+def _sightings(canvas: Canvas, states: Kinematics, rows: slice, views: list[View]) -> Floats:
     """An arm counts by how far it moves."""
     paths_m, seen = tools_m(states), np.zeros(len(views))
     travels_m = np.linalg.norm(np.ptp(paths_m[rows], axis=0), axis=1)

@@ -10,7 +10,7 @@ import numpy as np
 
 from replay.arrays import Image
 from replay.assessment import Assessment
-from replay.errors import ReplayError, choices_hint
+from replay.errors import Unverifiable, choices_hint
 from replay.video import style
 from replay.video.camera_panel import CameraPanel, overview_camera
 from replay.video.captions import Caption
@@ -22,7 +22,7 @@ from replay.video.writer import rows_per_frame, write_video
 
 _UNITS = ("mm", "deg")
 _PLOT_HEIGHT, _STACKED_PLOT_HEIGHT, _GAP = 152, 116, 4
-_PREVIEW_SIZE, _PREVIEW_FPS, _PREVIEW_COLOURS = (560, 320), 10, 96
+_PREVIEW_SIZE, _PREVIEW_FPS, _PREVIEW_COLOURS = (512, 264), 10, 64
 
 
 def video_name(position: int, episode_id: str, suffix: str = ".mp4") -> str:
@@ -42,20 +42,15 @@ def write_divergence_video(
     episode = assessment.replayer.episode
     if camera is not None and camera not in episode.cameras:
         hint = choices_hint(camera, episode.cameras) if episode.cameras else "It has none."
-        raise ReplayError(f"{episode.id} has no logged camera '{camera}'. {hint}")
+        raise Unverifiable(f"{episode.id} has no logged camera '{camera}'. {hint}")
     rows_per_s = speed * episode.setup.rate_hz
     stride = rows_per_frame(file, rows_per_s)
+    result, width = assessment.result, size[0] + _side(size)
+    caption = Caption(result.id, result, cause or result.reason, width, speed)
     with closing(ScenePanel(assessment, size)) as scene:
         camera = camera or overview_camera(episode)
-        frames = _frames(
-            assessment, scene, size, _caption(assessment, cause, size, speed), camera, stride
-        )
+        frames = _frames(assessment, scene, size, caption, camera, stride)
         write_video(frames, file, rows_per_s / stride, "quick")
-
-
-def _caption(assessment: Assessment, cause: str | None, size: Size, speed: float) -> Caption:
-    result = assessment.result
-    return Caption(result.id, result, cause or result.reason, size[0] + _side(size), speed=speed)
 
 
 def _side(size: Size) -> int:
@@ -115,7 +110,7 @@ def _compared_frames(
     width, last_rows = SCENE_SIZE[0], [assessment.replayer.log.rows - 1 for assessment in both]
     heading = Caption(both[0].result.id, None, cause, 2 * width)
     titles = [
-        Caption(title, assessment.result, "", width, lines=0)
+        Caption(title, assessment.result, "", width)
         for title, assessment in zip(("as declared", "as corrected"), both, strict=True)
     ]
     plots = [

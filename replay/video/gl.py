@@ -61,7 +61,14 @@ def make_context(width: int, height: int) -> Any:
         backend = _backend()
         module = import_module(f"mujoco.{backend}")
         is_ours_to_choose = backend == "egl" and "MUJOCO_EGL_DEVICE_ID" not in os.environ
+        # mujoco's finaliser prints a traceback if the context failed before it had this attribute.
+        kind = type("GLContext", (module.GLContext,), {"_context": None})
         with _gpus_first(module.EGL) if is_ours_to_choose else nullcontext():
-            context = module.GLContext(width, height)
+            context = kind(width, height)
         context.make_current()
     return context
+
+
+def require_opengl() -> None:
+    """Before work that would be wasted without it."""
+    make_context(1, 1).free()

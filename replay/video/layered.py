@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 from PIL import Image as PillowImage
 
-from replay.arrays import Flags, Floats, Image
+from replay.arrays import Flags, Floats, Image, Ints
 from replay.sim.families import Stage
 from replay.video.canvas import Canvas, Layer, Window, shown_geoms
 from replay.video.decimate import decimate_meshes
@@ -14,7 +14,7 @@ from replay.video.pixels import lay_ghost, put_behind, soften_edges
 from replay.video.style import LOG_RGB
 from replay.video.view import Size, View
 
-_MESH_ERROR_M = 0.003  # summed over all the faces that a vertex stands in for
+_MESH_ERROR_M = 0.004  # summed over all the faces that a vertex stands in for
 
 
 class LayeredRenderer:
@@ -44,8 +44,7 @@ class LayeredRenderer:
         large = Layer(np.empty((*shape, 3), np.uint8), np.empty(shape, np.float32))
         for across, down in product(range(zoom), repeat=2):
             window = Window(across * width, down * height, size, zoom)
-            for whole, tile in zip(large, self.canvas.scenery(window), strict=True):
-                whole[_area(window)] = tile
+            large.rgb[_area(window)], large.depth[_area(window)] = self.canvas.scenery(window)
         return large
 
     def draw(self, qpos: Floats, ghost_qpos: Floats, windows: list[Window]) -> list[Image]:
@@ -66,7 +65,7 @@ def _area(window: Window) -> tuple[slice, slice]:
     return slice(window.top, window.top + height), slice(window.left, window.left + width)
 
 
-def _plain_moving_meshes(stage: Stage) -> np.ndarray:
+def _plain_moving_meshes(stage: Stage) -> Ints:
     """Not those with a texture, which would slide over the surface."""
     model = stage.model
     is_mesh = shown_geoms(stage) & (model.geom_type == int(mujoco.mjtGeom.mjGEOM_MESH))

@@ -54,7 +54,7 @@ def lay_ghost(image: Image, depth: Depth, ghost: Image, ghost_depth: Depth, rgb:
 
 @njit(cache=True, nogil=True)
 def soften_edges(image: Image, depth: Depth, ghost_depth: Depth) -> None:
-    """Of the moving parts. It stands in for multisampling, at a tenth of the cost."""
+    """Of the moving parts. It stands in for multisampling, which is slow on a CPU."""
     sharp = image.copy()
     for y in range(1, depth.shape[0] - 1):
         for x in range(1, depth.shape[1] - 1):

@@ -12,13 +12,15 @@ from replay.sim.kinematics import Kinematics
 from replay.video import style
 from replay.video.canvas import Window
 from replay.video.direction import choose_views
+from replay.video.gl import require_opengl
 from replay.video.layered import LayeredRenderer
 from replay.video.pixels import stroke
 from replay.video.tracks import draw_dot, draw_ring, draw_tracks, tracks_of, unlogged_bodies
 from replay.video.view import Size, View
 
-_TRAIL_S = 3.0
+_TRAIL_S = 2.5
 _CLOSE_UP_M = 0.2  # across, about
+_FULL_MARKS_PX_PER_M = 600  # from further away they shrink, or they would hide what is held
 _ZOOMS = (2, 4)
 _STEADY_S = 0.25  # over which the close-up's path is smoothed
 
@@ -31,6 +33,7 @@ def replayed_states(assessment: Assessment) -> Kinematics:
 
 class ScenePanel:
     def __init__(self, assessment: Assessment, size: Size) -> None:
+        require_opengl()
         log, setup = assessment.replayer.log, assessment.replayer.episode.setup
         self.logged, self.replayed = log.states, replayed_states(assessment)
         self.tracks = tracks_of(log, self.replayed)
@@ -68,7 +71,10 @@ class ScenePanel:
         self._renderer.aim(view, max(windows[-1].zoom, _ZOOMS[0]), qpos)
         images = self._renderer.draw(qpos, self.logged.qpos[row], windows)
         for image, window in zip(images, windows, strict=True):
-            draw_tracks(image, self.tracks, self.trail(row), partial(_project_px, view, window))
+            px_per_m = window.zoom * view.focal_px / view.distance_m
+            scale = float(np.clip(px_per_m / _FULL_MARKS_PX_PER_M, 0.65, 1))
+            project = partial(_project_px, view, window)
+            draw_tracks(image, self.tracks, self.trail(row), project, scale)
         if close_up:
             _outline(images[0], windows[1])
             name = style.shortened(self._focus, 14, 150)
@@ -95,8 +101,9 @@ def _outline(image: Image, window: Window) -> None:
 
 
 def _draw_legend(image: Image) -> None:
-    image[:50, :128] = style.PAPER_RGB
-    draw_dot(image, np.array([17.0, 13]))
-    style.write(image, "replay: solid", 33, 13, 15, style.REPLAY_RGB)
-    draw_ring(image, np.array([17.0, 35]))
-    style.write(image, "log: ghost", 33, 35, 15, style.LOG_RGB)
+    image[-26:, :244] = style.PAPER_RGB
+    y = len(image) - 13
+    draw_dot(image, np.array([16.0, y]))
+    style.write(image, "replay: solid", 27, y, 15, style.REPLAY_RGB)
+    draw_ring(image, np.array([144.0, y]))
+    style.write(image, "log: ghost", 159, y, 15, style.LOG_RGB)

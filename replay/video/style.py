@@ -1,5 +1,6 @@
 """Colours and type. The colours are near Okabe and Ito's, which colour-blind viewers tell apart."""
 
+import re
 from functools import cache, lru_cache
 from typing import Any
 
@@ -15,6 +16,7 @@ PAPER_RGB, PANEL_RGB, RULE_RGB = (22, 24, 28), (36, 39, 45), (96, 101, 110)
 TEXT_RGB, QUIET_RGB, ALERT_RGB = (242, 242, 242), (176, 181, 190), (255, 112, 72)
 _VERDICT_RGB = {"reproduced": (60, 205, 170), "drifted": (240, 228, 66), "mismatched": ALERT_RGB}
 _LONGEST_TEXT = 600
+_PIECES = re.compile(r"\d|\D+")
 _NO_GLYPH = "\U0010ffff"
 
 
@@ -42,7 +44,7 @@ def legible(text: str) -> str:
 
 
 def text_width_px(text: str, size_px: int) -> int:
-    return int(np.ceil(_font(size_px).getlength(text)))
+    return int(sum(round(_font(size_px).getlength(piece)) for piece in _PIECES.findall(text)))
 
 
 def shortened(text: str, size_px: int, width_px: int, keep_end: bool = False) -> str:
@@ -68,10 +70,16 @@ def wrapped(text: str, size_px: int, width_px: int, most_lines: int) -> list[str
 
 
 @lru_cache(maxsize=256)
-def _coverage(text: str, size_px: int) -> Any:
-    mask = PillowImage.new("L", (text_width_px(text, size_px) + 2, round(1.3 * size_px)))
+def _piece_coverage(text: str, size_px: int) -> Any:
+    mask = PillowImage.new("L", (text_width_px(text, size_px), round(1.3 * size_px)))
     ImageDraw.Draw(mask).text((0, mask.height / 2), text, 255, _font(size_px), anchor="lm")
-    return np.asarray(mask, np.float32)[..., None] / 255
+    return np.asarray(mask, np.float32).reshape(mask.height, mask.width, 1) / 255
+
+
+def _coverage(text: str, size_px: int) -> Any:
+    """Setting type is slow, and from one frame to the next only digits change."""
+    pieces = _PIECES.findall(text) or [" "]
+    return np.concatenate([_piece_coverage(piece, size_px) for piece in pieces], axis=1)
 
 
 def write(
@@ -82,7 +90,9 @@ def write(
     height, width = coverage.shape[:2]
     left, top = max(round(x - align * width), 0), max(round(y - height / 2), 0)
     under = image[top : top + height, left : left + width]
-    under[:] = under + coverage[: under.shape[0], : under.shape[1]] * np.subtract(rgb, under)
+    under[:] = under + coverage[: under.shape[0], : under.shape[1]] * (
+        np.array(rgb, np.float32) - under
+    )
     return left + width
 
 
@@ -104,4 +114,4 @@ def badge(
 
 
 def blank(width: int, height: int, rgb: Rgb = PAPER_RGB) -> Image:
-    return np.full((height, width, 3), rgb, np.uint8)
+    return np.tile(np.array(rgb, np.uint8), (height, width, 1))

@@ -20,7 +20,7 @@ from replay.video.view import tool_frame
 Projection = Callable[[Floats], Floats]  # from metres in the world to pixels
 
 _AXIS_M = 0.05
-_RING_PX = 8
+_RING_PX = 7
 _CIRCLE = np.exp(2j * np.pi * np.linspace(0, 1, 21)).view(np.float64).reshape(-1, 2)
 
 
@@ -70,7 +70,9 @@ def unlogged_bodies(log: Log) -> Flags:
     return is_unlogged
 
 
-def draw_tracks(image: Image, tracks: list[Track], rows: slice, project: Projection) -> None:
+def draw_tracks(
+    image: Image, tracks: list[Track], rows: slice, project: Projection, scale: float = 1
+) -> None:
     """Trails over those rows, which end in a ring for the log and a dot for the replay."""
     for track in tracks:
         logged, replayed = (
@@ -79,23 +81,23 @@ def draw_tracks(image: Image, tracks: list[Track], rows: slice, project: Project
         )
         logged_px, replayed_px = project(logged.position_m), project(replayed.position_m)
         # The log's lines are the wider, so that both show where they agree.
-        stroke(image, logged_px, LOG_RGB, 4.5)
-        stroke(image, replayed_px, REPLAY_RGB, 1.8)
+        stroke(image, logged_px, LOG_RGB, 5.5 * scale)
+        stroke(image, replayed_px, REPLAY_RGB, 2.8 * scale)
         if track.is_only_posed:
-            _draw_axes(image, logged, project, LOG_RGB, 4.0)
-            _draw_axes(image, replayed, project, REPLAY_RGB, 1.6)
-        draw_ring(image, logged_px[-1])
-        draw_dot(image, replayed_px[-1])
+            _draw_axes(image, logged, project, LOG_RGB, 5.0)
+            _draw_axes(image, replayed, project, REPLAY_RGB, 2.4)
+        draw_ring(image, logged_px[-1], scale)
+        draw_dot(image, replayed_px[-1], scale)
 
 
-def draw_ring(image: Image, centre_px: Floats) -> None:
-    stroke(image, centre_px + _RING_PX * _CIRCLE, PAPER_RGB, 4.0)
-    stroke(image, centre_px + _RING_PX * _CIRCLE, LOG_RGB, 2.5)
+def draw_ring(image: Image, centre_px: Floats, scale: float = 1) -> None:
+    for rgb, width_px in ((PAPER_RGB, 4.0), (LOG_RGB, 2.5)):
+        stroke(image, centre_px + scale * _RING_PX * _CIRCLE, rgb, scale * width_px)
 
 
-def draw_dot(image: Image, centre_px: Floats) -> None:
-    stroke(image, np.array([centre_px, centre_px]), PAPER_RGB, 10.0)
-    stroke(image, np.array([centre_px, centre_px]), REPLAY_RGB, 8.0)
+def draw_dot(image: Image, centre_px: Floats, scale: float = 1) -> None:
+    for rgb, width_px in ((PAPER_RGB, 8.5), (REPLAY_RGB, 7.0)):
+        stroke(image, np.array([centre_px, centre_px]), rgb, scale * width_px)
 
 
 def _draw_axes(image: Image, poses: Poses, project: Projection, rgb: Rgb, width_px: float) -> None:

@@ -15,8 +15,8 @@ Size = tuple[int, int]  # width and height, in pixels
 
 FOVY_DEG = 40.0
 _ELEVATION_DEG = -30.0
-_MARGIN_M = 0.11  # round each point: about a hand
-_HEADROOM_M = 0.14  # above each point, for the arm that a tool hangs from
+_MARGIN_M = 0.1  # round each point: about a hand
+_HEADROOM_M = (0, 0, 0.16)  # above a tool, for the arm that it hangs from
 _NEAREST_M = 0.7
 _REACH_M = 0.7
 _LONGEST_SHOT_M = 2.0  # of a tool's travel, before the camera moves on
@@ -60,7 +60,7 @@ def framing(
 ) -> View:
     """From that direction, and as near as shows all the points."""
     view = View((0, 0, 0), 0, azimuth_deg, elevation_deg, size)
-    seen_m = np.vstack([points_m, np.add(points_m, (0, 0, _HEADROOM_M))]) @ view.axes.T
+    seen_m = points_m @ view.axes.T
     slopes = np.array(size) / 2 / view.focal_px
     # Each side of the frustum is pushed in until it touches a point.
     spread_m = _MARGIN_M + slopes * seen_m[:, 2:]
@@ -83,14 +83,17 @@ def tools_m(states: Kinematics) -> Floats:
 
 
 def points_of_interest_m(*runs: Kinematics, rows: slice = slice(None)) -> Floats:
-    """Wherever a tool or an object within its reach has been on those rows."""
+    """Wherever a tool or an object within its reach has been on those rows, and a mobile base."""
     layout = runs[0].layout
     reached_m = np.vstack([tools_m(run)[rows].reshape(-1, 3) for run in runs])
     bodies = [*layout.landmarks, *(item.body for item in layout.objects)]
     bodies += [layout.model.jnt_bodyid[joint] for joint in layout.articulations.values()]
-    points_m = np.vstack([reached_m, *(runs[0].body_position_m(body)[rows] for body in bodies)])
+    bodies_m = [runs[0].body_position_m(body)[rows] for body in bodies]
+    points_m = np.vstack([reached_m, reached_m + _HEADROOM_M, *bodies_m])
     away_m = np.linalg.norm(points_m - reached_m.mean(axis=0), axis=1)
-    return points_m[away_m < _REACH_M + np.ptp(reached_m, axis=0).max()]
+    bases = layout.model.jnt_bodyid[layout.joint_groups.get("base", [])]
+    near_m = points_m[away_m < _REACH_M + np.ptp(reached_m, axis=0).max()]
+    return np.vstack([near_m, *(runs[0].body_position_m(base)[rows] for base in bases)])
 
 
 def shots(states: Kinematics) -> list[slice]:

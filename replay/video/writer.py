@@ -21,7 +21,7 @@ Quality = Literal["quick", "best", "lossless"]
 _MOST_FPS = {".mp4": 60, ".gif": 50}
 _FOR_BROWSERS = ["-movflags", "+faststart", "-colorspace", "smpte170m"]
 _ENCODERS: dict[Quality, tuple[str, str, list[str]]] = {
-    "quick": ("libx264", "yuv420p", ["-preset", "superfast", "-crf", "21", *_FOR_BROWSERS]),
+    "quick": ("libx264", "yuv420p", ["-preset", "ultrafast", "-crf", "23", *_FOR_BROWSERS]),
     "best": ("libx264", "yuv420p", ["-preset", "medium", "-crf", "16", *_FOR_BROWSERS]),
     "lossless": ("libx264rgb", "rgb24", ["-preset", "ultrafast", "-qp", "0"]),
 }

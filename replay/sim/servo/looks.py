@@ -13,7 +13,7 @@ BACKDROP = "backdrop"  # the name of a sky that the scene itself lacks
 GREY_RGBA = (0.82, 0.83, 0.85, 1)
 _DARK_RGBA = (0.16, 0.17, 0.19, 1)
 _LINK_RADIUS_M, _FINGER_RADIUS_M, _SHORTEST_M = 0.024, 0.008, 1e-3
-_PALM_RADIUS_M = 0.014
+_PALM_RADIUS_M, _LEAST_REACH_M = 0.014, 0.2
 _PALM_M, _FINGERTIP_M = 0.065, 0.01  # behind the grasp centre, and beyond it
 _TABLE_HALF_SIZE_M = (0.6, 0.35, 0.025)
 
@@ -78,6 +78,10 @@ def add_stand_ins(spec: mujoco.MjSpec, layout: Layout) -> None:
             if not any(bodies[b].geoms for b in np.flatnonzero(layout.subtree(owner[finger])))
         ]
         if bare:
+            hand = data.body(arm.hand_body)
+            wrist = (hand.xpos, ends_m[0], _LINK_RADIUS_M, GREY_RGBA)
+            if not is_bare[arm.hand_body]:  # what it has may be no more than a marker
+                _add_capsule(bodies[arm.hand_body], hand, *wrist)
             _add_hand(bodies, layout, bare, grasp_m, ahead)
 
 
@@ -134,3 +138,17 @@ def _add_backdrop(spec: mujoco.MjSpec) -> None:
             width=32,
             height=192,
         )
+
+
+def side_on_azimuth_deg(layout: Layout) -> float | None:
+    """Of a camera that has the first arm on its left, if two arms face each other."""
+    if len(layout.arms) != 2:
+        return None
+    data = layout.scratch
+    bases_m = np.array([data.xanchor[arm.joints[0], :2] for arm in layout.arms])
+    reaches_m = np.array([data.xpos[arm.hand_body, :2] for arm in layout.arms]) - bases_m
+    across_m = bases_m[1] - bases_m[0]
+    least_m2 = _LEAST_REACH_M * np.linalg.norm(across_m)
+    if not min(reaches_m[0] @ across_m, -reaches_m[1] @ across_m) > least_m2:
+        return None
+    return float(np.degrees(np.arctan2(across_m[1], across_m[0]))) + 90
