@@ -47,7 +47,7 @@ class _Stream:
 
         # With its format named, a playlist that poses as a video cannot make ffmpeg open others.
         before = ["-f", "mov", "-ss", f"{max(start_s, 0):.6f}"]
-        after = ["-vf", "setpts=PTS-STARTPTS"]  # or a start between frames repeats the first
+        after = ["-vf", "settb=1,setpts=N", "-r", "1"]  # so no release repeats or drops a frame
         self._frames = read_frames(str(file.absolute()), input_params=before, output_params=after)
         stated = next(self._frames)
         self._shape, self._rate_hz = (*stated["size"][::-1], 3), stated["fps"]

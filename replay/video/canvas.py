@@ -36,14 +36,16 @@ class Window(NamedTuple):
     zoom: int = 1
 
 
-def shown_geoms(stage: Stage) -> Flags:
-    """Without the faint ones, which mark goals and would pass for a ghost."""
-    model = stage.model
-    opacity = model.geom_rgba[:, 3].copy()
+def opacities(model: mujoco.MjModel) -> Floats:
+    opacity = model.geom_rgba[:, 3].astype(np.float64)
     # A material's colour counts where the geom has left its own at the default.
     by_material = (model.geom_matid >= 0) & (model.geom_rgba == (0.5, 0.5, 0.5, 1)).all(axis=1)
     opacity[by_material] = model.mat_rgba[model.geom_matid[by_material], 3]
-    return np.isin(model.geom_group, stage.geom_groups) & (opacity >= 0.5)
+    return opacity
+
+
+def shown_geoms(stage: Stage) -> Flags:
+    return np.isin(stage.model.geom_group, stage.geom_groups) & (opacities(stage.model) > 0)
 
 
 class Canvas:
@@ -144,7 +146,6 @@ class Canvas:
 def _keep_what_shows(stage: Stage) -> None:
     model, is_shown = stage.model, shown_geoms(stage)
     model.geom_group = np.where(is_shown, _WITH_GHOST, _HIDDEN)
-    model.geom_rgba[:, 3] = model.mat_rgba[:, 3] = 1  # or they would have no depth
     # Every mesh and texture is uploaded, drawn or not, and on a CPU that takes most of a second.
     model.mesh_facenum[~np.isin(np.arange(model.nmesh), model.geom_dataid[is_shown])] = 0
     materials = model.geom_matid[is_shown & (model.geom_matid >= 0)]

@@ -22,6 +22,7 @@ from replay.video.writer import Quality, rows_per_frame, write_video
 
 AUTOMATIC_CAMERA = "auto"
 _SHADOW_MARGIN_M, _SUN_DISTANCE_M = 1.0, 3.0
+_SUN_DIRECTION = (-0.28, 0, -0.96)
 _MOST_SUNLIGHT = 0.42  # a lamp fades with the angle, and a sun of its strength would glare
 
 
@@ -69,6 +70,8 @@ def _add_sun(model: mujoco.MjModel, points_m: Floats) -> None:
         low_m, high_m = points_m.min(axis=0), points_m.max(axis=0)
         model.light_castshadow[light] = True
         model.light_type[light] = int(mujoco.mjtLightType.mjLIGHT_DIRECTIONAL)
+        # Slanted along both axes of MuJoCo's shadow map, it would speckle the floor.
+        model.light_dir[light] = _SUN_DIRECTION
         model.light_diffuse[light] = np.minimum(model.light_diffuse[light], _MOST_SUNLIGHT)
         model.light_pos[light] = (low_m + high_m) / 2 - _SUN_DISTANCE_M * model.light_dir[light]
         reach_m = np.linalg.norm(high_m - low_m) / 2 + _SHADOW_MARGIN_M

@@ -8,7 +8,7 @@ from PIL import Image as PillowImage
 
 from replay.arrays import Flags, Floats, Image, Ints
 from replay.sim.families import Stage
-from replay.video.canvas import Canvas, Layer, Window, shown_geoms
+from replay.video.canvas import Canvas, Layer, Window, opacities, shown_geoms
 from replay.video.decimate import decimate_meshes
 from replay.video.pixels import lay_ghost, put_behind, soften_edges
 from replay.video.style import LOG_RGB
@@ -19,6 +19,7 @@ _MESH_ERROR_M = 0.004  # summed over all the faces that a vertex stands in for
 
 class LayeredRenderer:
     def __init__(self, stage: Stage, size: Size, unlogged_bodies: Flags) -> None:
+        _make_opaque(stage.model)
         decimate_meshes(stage.model, _plain_moving_meshes(stage), _MESH_ERROR_M)
         self.canvas = Canvas(stage, size, is_smooth=False)
         self.canvas.leave_out_of_ghost(unlogged_bodies)
@@ -63,6 +64,13 @@ class LayeredRenderer:
 def _area(window: Window) -> tuple[slice, slice]:
     width, height = window.size
     return slice(window.top, window.top + height), slice(window.left, window.left + width)
+
+
+def _make_opaque(model: mujoco.MjModel) -> None:
+    """Layers need depth. Faint scenery goes: it marks goals, and would pass for a ghost."""
+    moves = model.body_weldid[model.geom_bodyid] != 0
+    is_kept = opacities(model) > np.where(moves, 0, 0.5)
+    model.geom_rgba[:, 3], model.mat_rgba[:, 3] = is_kept, 1
 
 
 def _plain_moving_meshes(stage: Stage) -> Ints:
