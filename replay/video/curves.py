@@ -111,10 +111,10 @@ class Plot:
         for level, rgb in levels.items():
             colour = rgb if len(levels) > 1 else style.QUIET_RGB
             self._still[int(self._y(level)), xs[xs % 9 < 5]] = colour
-        if levels:
-            label = f"tolerance {' and '.join(f'{level:g}' for level in sorted(levels))}"
-            y = max(self._y(max(levels)) - 10, _TOP + 8)
-            write(self._still, label, _LEFT + 6, y, _SMALL_PX, style.QUIET_RGB)
+        if levels:  # at the top left, since errors start from nothing
+            label = f"dashed: tolerance {' and '.join(f'{level:g}' for level in sorted(levels))}"
+            y = _TOP + 9 if self._y(max(levels)) > _TOP + 16 else self._y(max(levels)) + 10
+            write(self._still, label, _LEFT + 8, y, _SMALL_PX, style.QUIET_RGB)
 
     def _write_legend(self) -> list[int]:
         """Returns where each curve's present value goes."""

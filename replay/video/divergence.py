@@ -22,7 +22,7 @@ from replay.video.writer import rows_per_frame, write_video
 
 _UNITS = ("mm", "deg")
 _PLOT_HEIGHT, _STACKED_PLOT_HEIGHT, _GAP = 152, 116, 4
-_PREVIEW_SIZE, _PREVIEW_FPS, _PREVIEW_COLOURS = (512, 264), 10, 64
+_PREVIEW_SIZE, _PREVIEW_FPS, _PREVIEW_COLOURS = (512, 264), 10, 72
 
 
 def video_name(position: int, episode_id: str, suffix: str = ".mp4") -> str:

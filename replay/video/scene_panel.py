@@ -101,9 +101,10 @@ def _outline(image: Image, window: Window) -> None:
 
 
 def _draw_legend(image: Image) -> None:
-    image[-26:, :244] = style.PAPER_RGB
-    y = len(image) - 13
-    draw_dot(image, np.array([16.0, y]))
-    style.write(image, "replay: solid", 27, y, 15, style.REPLAY_RGB)
-    draw_ring(image, np.array([144.0, y]))
-    style.write(image, "log: ghost", 159, y, 15, style.LOG_RGB)
+    """In the top right corner, which the action seldom reaches."""
+    corner = style.blank(128, 48)
+    draw_dot(corner, np.array([15.0, 13]))
+    style.write(corner, "replay: solid", 30, 13, 15, style.REPLAY_RGB)
+    draw_ring(corner, np.array([15.0, 34]))
+    style.write(corner, "log: ghost", 30, 34, 15, style.LOG_RGB)
+    image[:48, -128:] = corner

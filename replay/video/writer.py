@@ -9,11 +9,14 @@ from tempfile import TemporaryDirectory
 from typing import Any, Literal, cast
 
 import imageio.v2 as imageio
+import numpy as np
 from imageio_ffmpeg import get_ffmpeg_exe
+from PIL import Image as PillowImage
 
 from replay.arrays import Image
 from replay.errors import ReplayError
 from replay.files import atomic_path
+from replay.video.style import LOG_RGB, REPLAY_RGB
 
 Quality = Literal["quick", "best", "lossless"]
 
@@ -35,7 +38,7 @@ def rows_per_frame(file: Path, rows_per_s: float) -> int:
 
 
 def write_video(
-    frames: Iterable[Image], file: Path, fps: float, quality: Quality, colours: int = 256
+    frames: Iterable[Image], file: Path, fps: float, quality: Quality, colours: int = 252
 ) -> None:
     """The format follows the suffix. `colours` is the size of a GIF's palette."""
     rest = iter(frames)
@@ -78,8 +81,17 @@ def _write_gif(
         exact, palette = Path(folder, "frames.mp4"), Path(folder, "palette.png")
         _write_mp4(frames, exact, fps, "lossless")
         _ffmpeg("-i", exact, "-vf", f"palettegen=max_colors={colours}", "-update", "1", palette)
+        _add_key_colours(palette)
         mapping = f"paletteuse=dither={dither}:diff_mode=rectangle"
         _ffmpeg("-i", exact, "-i", palette, "-lavfi", mapping, file)
+
+
+def _add_key_colours(palette: Path) -> None:
+    """Trails have too few pixels to earn their own. The last entry is the transparent one."""
+    with PillowImage.open(palette) as image:
+        entries = np.array(image)
+    entries[-1, -3:-1, :3] = LOG_RGB, REPLAY_RGB
+    PillowImage.fromarray(entries).save(palette)
 
 
 def _ffmpeg(*arguments: str | Path) -> None:
