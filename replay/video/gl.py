@@ -8,12 +8,15 @@ from contextlib import contextmanager, nullcontext
 from ctypes.util import find_library
 from functools import cache
 from importlib import import_module
+from textwrap import shorten
 from typing import Any
 from unittest.mock import patch
 
 from replay.errors import NoOpenGL
 
 _BACKENDS = {"egl": "egl", "osmesa": "osmesa", "glfw": "glfw", "glx": "glfw", "cgl": "cgl"}
+# By MUJOCO_GL. A second attempt fails in other words, and a report should have the line once.
+_first_causes: dict[str | None, str] = {}
 
 
 @cache
@@ -37,8 +40,10 @@ def explained() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # PyOpenGL reports a missing library in several ways
+        own = shorten(str(error), 80, placeholder="...")
+        cause = _first_causes.setdefault(os.environ.get("MUJOCO_GL"), own)
         raise NoOpenGL(
-            f"No video can be drawn without OpenGL ({' '.join(str(error).split())[:80]}). "
+            f"No video can be drawn without OpenGL ({cause}). "
             "On Debian or Ubuntu: apt-get install libegl1 libgl1-mesa-dri."
         ) from error
 
