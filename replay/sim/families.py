@@ -20,7 +20,9 @@ from replay.sim.robosuite.scene import VISUAL_GROUP, load_spec
 from replay.sim.robosuite.stock_scene import scene_xml
 from replay.sim.servo import free_play as servo_play
 from replay.sim.servo.kinematic import KinematicReplayer
+from replay.sim.servo.layout import ServoLayout
 from replay.sim.servo.log import ServoLog
+from replay.sim.servo.looks import BACKDROP, side_on_azimuth_deg
 from replay.sim.servo.replayer import ServoReplayer
 from replay.sim.servo.scene import build_scene
 from replay.sim.servo.simulator import ServoSimulator
@@ -33,6 +35,7 @@ class Stage(NamedTuple):
     model: mujoco.MjModel
     geom_groups: tuple[int, ...]  # to draw
     azimuth_deg: float  # of a camera that faces the robots
+    has_own_sky: bool = True
 
 
 class FreePlay(NamedTuple):
@@ -62,7 +65,11 @@ def make_stage(setup: Setup) -> Stage:
         environment = setup.environment
         faces_x = environment.mobile_base or not environment.has_dynamics
         model = build_scene(setup, visuals=True).model
-        return Stage(model, (0, 1, 2), azimuth_deg=150 if faces_x else -100)
+        has_own_sky = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_TEXTURE, BACKDROP) < 0
+        azimuth_deg = side_on_azimuth_deg(ServoLayout(model, setup))
+        if azimuth_deg is None:
+            azimuth_deg = 150 if faces_x else -100
+        return Stage(model, (0, 1, 2), azimuth_deg, has_own_sky)
     model = compile_spec(load_spec(scene_xml(setup), setup.asset_dirs, visuals=True))
     model.geom_group[model.geom_type == int(mujoco.mjtGeom.mjGEOM_PLANE)] = VISUAL_GROUP
     return Stage(model, (VISUAL_GROUP, 2), azimuth_deg=165)

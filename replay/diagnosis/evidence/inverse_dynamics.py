@@ -7,7 +7,7 @@ import numpy as np
 from replay.arrays import Floats, Ints
 
 _NUDGE = 1e-3
-_BLIND_SHARE = 0.01  # of the best direction: a saturated motor hides what an action does in others
+_RESTART_ITERATIONS = 7
 _REFRESHES = (0, 1, 3)  # the iterations that derive anew
 _RIDGE = 1e-7
 
@@ -36,8 +36,8 @@ class StepSolver:
         self._jacobians = np.zeros((*actions.shape[:2], numbers, actions.shape[2]))
         self.left = np.full((*actions.shape[:2], numbers), np.inf)
 
-    def solve(self, steps: Ints, iterations: int, close_enough: float) -> None:
-        """What the log does not show of an action stays as it was."""
+    def solve(self, steps: Ints, iterations: int, close_enough: float, blind_share: float = 1e-4) -> None:
+        """Levenberg-Marquardt. What shows less than `blind_share` of the rest stays as it was."""
         self.left[:, steps] = self._misses(self.actions[:, steps], steps)
         for _ in range(iterations):
             steps = steps[np.abs(self.left[:, steps]).max(axis=(0, 2)) > close_enough]
@@ -46,36 +46,51 @@ class StepSolver:
             if len(new := steps[~self._jacobians[:, steps].any(axis=(0, 2, 3))]):
                 self._derive(new)
             before, jacobians = self.left[:, steps], self._jacobians[:, steps]
-            change = -(np.linalg.pinv(jacobians, _BLIND_SHARE) @ before[..., None])[..., 0]
-            change /= np.maximum(np.abs(change).max(axis=2, keepdims=True), 1)
+            size = np.linalg.norm(before, axis=2, keepdims=True)
+            left, gains, right = np.linalg.svd(jacobians, full_matrices=False)
+            damping = size + blind_share * gains[..., :1] + 1e-30
+            along = np.einsum("asnp,asn->asp", left, before) * gains / (gains**2 + damping**2)
+            change = -np.einsum("aspq,asp->asq", right, along)
             after = self._misses(self.actions[:, steps] + change, steps)
-            self._jacobians[:, steps] = _learned(jacobians, change, after - before)
-            sizes = np.linalg.norm(before, axis=2), np.linalg.norm(after, axis=2)
-            is_better = (sizes[1] < sizes[0])[..., None]
+            is_step = (np.abs(change).max(axis=2) > _NUDGE / 10)[..., None, None]
+            self._jacobians[:, steps] = np.where(is_step, _learned(jacobians, change, after - before), jacobians)
+            is_better = np.linalg.norm(after, axis=2, keepdims=True) < size
             self.actions[:, steps] += change * is_better
             self.left[:, steps] = np.where(is_better, after, before)
-            steps = steps[(np.abs(change).max(axis=2) > 1e-6).any(axis=0)]
+            steps = steps[(np.abs(change).max(axis=2) > 1e-5).any(axis=0)]
 
     def _derive(self, steps: Ints) -> None:
         at, now = self.actions[:, steps], self.left[:, steps]
         self._jacobians[:, steps] = derive(lambda own: self._misses(own, steps), at, now)
 
-    def restart(self, steps: Ints, actions: Floats, iterations: int) -> None:
-        """At those actions, or at the linear map of them that fits all steps at once.
+    def restart(self, steps: Ints, actions: Floats, tune: Callable[[Floats], None], tuned: int) -> Floats:
+        """At the linear map of those actions that fits all steps at once.
 
-        That decides what no single step shows.
+        That decides what no single step shows. `tune` sets `tuned` more unknowns, which all arms
+        share, from 0. They are returned.
         """
-        self.actions[:, steps] = actions
-        self.left[:, steps] = self._misses(actions, steps)
+        self.actions[:, steps], extras = actions, np.zeros(tuned)
         features = np.concatenate([actions, np.ones((*actions.shape[:2], 1))], axis=2)
-        for iteration in range(iterations):
-            if iteration in _REFRESHES[:2]:
+        for iteration in range(_RESTART_ITERATIONS):
+            now = self.left[:, steps] = self._misses(self.actions[:, steps], steps)
+            if iteration in _REFRESHES:
                 self._derive(steps)
-            for arm, own in enumerate(features):
-                design = np.einsum("snp,sf->snpf", self._jacobians[arm, steps], own)
-                change = _robust_fit(design.reshape(*design.shape[:2], -1), self.left[arm, steps])
-                self.actions[arm, steps] += own @ change.reshape(-1, own.shape[1]).T
-            self.left[:, steps] = self._misses(self.actions[:, steps], steps)
+                by_extras = np.zeros((*now.shape, tuned))
+                for index, nudge in enumerate(_NUDGE * np.eye(tuned)):
+                    tune(extras + nudge)
+                    by_extras[..., index] = (self._misses(self.actions[:, steps], steps) - now) / _NUDGE
+            by_map = np.einsum("asnp,asf,ab->asnbpf", self._jacobians[:, steps], features, np.eye(len(now)))
+            design = np.concatenate([by_extras, by_map.reshape(*now.shape, -1)], axis=3)
+            change = _robust_fit(np.concatenate(list(design)), np.concatenate(list(now)))
+            maps = change[tuned:].reshape(len(now), -1, features.shape[2])
+            moved = np.einsum("apf,asf->asp", maps, features)
+            share = 1 / max(np.quantile(np.abs(moved), 0.9), *np.abs(change[:tuned]), 0.6) * 0.6
+            self.actions[:, steps] += share * moved
+            extras += share * change[:tuned]
+            tune(extras)
+            if np.abs(moved).max() < _NUDGE / 10:
+                break
+        return extras
 
 
 def _robust_fit(design: Floats, misses: Floats) -> Floats:
@@ -83,7 +98,7 @@ def _robust_fit(design: Floats, misses: Floats) -> Floats:
     weights = np.ones(len(misses))
     for _ in range(6):
         system = (design * weights[:, None, None]).reshape(-1, design.shape[2])
-        change = -np.linalg.lstsq(system, (misses * weights[:, None]).ravel(), rcond=1e-5)[0]
+        change = -np.linalg.lstsq(system, (misses * weights[:, None]).ravel(), rcond=1e-4)[0]
         left = np.linalg.norm(design @ change + misses, axis=1)
         weights = 1 / (1 + (left / (np.quantile(left, 0.4) + 1e-12)) ** 2)
     return np.array(change)

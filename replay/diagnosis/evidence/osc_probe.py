@@ -51,7 +51,7 @@ class OscProbe:
         is_chosen = specimen.windows(min(step_count, int(specimen.is_open.sum())), self._is_free())
         self.steps = np.flatnonzero(is_chosen[:-1])
         self._weights = [self._tool_jacobian(arm.name, arm.joints) for arm in layout.arms]
-        self._hidden = self._guesses()[0]
+        self._hidden, self._is_restarted = self._guesses()[0], False
         self._unit = _UNIT[: len(self.places[0])] if self.is_compiled else np.ones(1)
         start = np.full((len(layout.arms), log.rows, len(self.places[0])), _NOT_ZERO)
         numbers = self._weights[0].shape[1] * (1 + self.has_speeds)
@@ -140,13 +140,22 @@ class OscProbe:
 
     def solve(self, steps: Ints, iterations: int = 8) -> Floats:
         """Returns what the steps still miss by, (arms, steps, numbers)."""
-        self._solver.solve(steps, iterations, _CLOSE_ENOUGH_M)
+        self._solver.solve(steps, iterations, _CLOSE_ENOUGH_M, 0.03 if self._is_restarted else 1e-4)
         return self._solver.left[:, steps]
 
-    def restart(self, commands: Sequence[Floats]) -> None:
-        """From what an explanation makes of the stored actions, by arm and row."""
+    def restart(self, commands: Sequence[Floats], gains: tuple[Floats, Floats]) -> Floats:
+        """From what an explanation makes of the stored actions, by arm and row.
+
+        Returns the factors on kp and on the damping ratio that go with the best such commands.
+        """
+
+        def tune(logs: Floats) -> None:
+            assert isinstance(self.simulator, CompiledSimulator)
+            self.simulator.set_gains(*(np.exp(log) * own for log, own in zip(logs, gains, strict=True)))
+
         own = np.array([values[self.steps] for values in commands]) / self._unit
-        self._solver.restart(self.steps, np.clip(np.nan_to_num(own), -4, 4), iterations=4)
+        self._is_restarted = True
+        return np.exp(self._solver.restart(self.steps, np.clip(np.nan_to_num(own), -4, 4), tune, 2))
 
     def choose_posture(self, steps: Ints) -> None:
         self.solve(steps, 3)
