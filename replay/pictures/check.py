@@ -1,0 +1,109 @@
+"""Checking each camera of one episode by the best evidence that there is for it."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from functools import cached_property, partial
+from typing import Any
+
+import mujoco
+
+from replay.arrays import Floats
+from replay.episode import Episode, RobosuiteSetup
+from replay.errors import NoOpenGL, ReplayError
+from replay.pictures import motion
+from replay.pictures.colours import judge_colours
+from replay.pictures.frames import Frames, Unusable
+from replay.pictures.matching import LOOKS, Match, find_match
+from replay.pictures.orientation import judge_orientation
+from replay.pictures.outcomes import (
+    ImageCheck,
+    Outcomes,
+    nothing_checked,
+    summarise,
+)
+from replay.pictures.studio import Studio
+from replay.pictures.takes import Stretch, Take
+from replay.pictures.timing import judge_by_drawing, judge_by_rhythm
+from replay.pictures.viewpoints import viewpoints
+from replay.readers.base import Record
+from replay.sim.replayer import Replayer
+
+_FEWEST_ROWS = 12
+
+# It returns why there is no match, where there is none.
+_Matcher = Callable[[Frames, list[Stretch]], Match | str]
+
+
+def check_images(replayer: Replayer, record: Record) -> ImageCheck:
+    """Hold each camera's frames against the logged states. `record` is the episode as stored."""
+    if not replayer.episode.cameras:
+        return ImageCheck()
+    with ExitStack() as cleanup:
+        matcher = _ModelMatcher(replayer, record, cleanup)
+        return _check(replayer.episode, motion.speeds_of_states(replayer.log.states), matcher)
+
+
+def check_images_without_model(episode: Episode[Any]) -> ImageCheck:
+    """For an episode that has no replayer. Only a lag can show."""
+    speeds = motion.speeds_of_signals(episode)
+    return _check(episode, speeds, lambda *_: "there is no model to draw")
+
+
+def _check(episode: Episode[Any], speeds: Floats, matcher: _Matcher) -> ImageCheck:
+    judge = partial(_judge_camera, episode, speeds, matcher)
+    return summarise({camera: judge(camera) for camera in episode.cameras})
+
+
+def _judge_camera(
+    episode: Episode[Any], speeds: Floats, matcher: _Matcher, camera: str
+) -> Outcomes:
+    rate_hz = episode.setup.rate_hz
+    speeds = speeds[: len(episode.actions)]  # a last, extra row may have no frame
+    if len(speeds) < _FEWEST_ROWS:
+        return nothing_checked(f"it takes {_FEWEST_ROWS} rows of measured motion")
+    spans = motion.liveliest_stretches(speeds)
+    try:
+        frames = Frames(episode, camera, spans[0].start)
+        stretches = [Stretch(frames, rows, speeds, rate_hz) for rows in spans]
+    except Unusable as error:
+        return nothing_checked(str(error))
+
+    match = matcher(frames, stretches)
+    if isinstance(match, str):
+        return nothing_checked(match) | {"timing": judge_by_rhythm(stretches, speeds, rate_hz)}
+    if match.evidence is LOOKS:
+        timing = judge_by_drawing(match, rate_hz)
+    else:  # shapes that are only roughly right would be taken for a lag
+        timing = judge_by_rhythm(stretches, speeds, rate_hz)
+    return {
+        "orientation": judge_orientation(match, isinstance(episode.setup, RobosuiteSetup)),
+        "colours": judge_colours(match),
+        "timing": timing,
+    }
+
+
+class _ModelMatcher:
+    def __init__(self, replayer: Replayer, record: Record, cleanup: ExitStack) -> None:
+        self._replayer, self._record, self._cleanup = replayer, record, cleanup
+
+    @cached_property
+    def _studio(self) -> Studio | str:
+        setup, qpos = self._replayer.episode.setup, self._replayer.log.states.qpos
+        try:
+            return self._cleanup.enter_context(closing(Studio(setup, qpos)))
+        except NoOpenGL as error:
+            return f"nothing can be drawn. {error}".rstrip(".")
+        except (ReplayError, mujoco.FatalError) as error:
+            return f"the model cannot be drawn. {error}".rstrip(".")
+
+    def __call__(self, frames: Frames, stretches: list[Stretch]) -> Match | str:
+        if isinstance(studio := self._studio, str):
+            return studio
+        episode = self._replayer.episode
+        views = viewpoints(episode, self._record, studio.model, frames.camera, frames.stored_size)
+        if not views:
+            return "no calibration is logged, and the model has no camera"
+        search, confirmation = stretches
+        takes = [(Take(search, view, studio), Take(confirmation, view, studio)) for view in views]
+        through = views[0].name if len(views) == 1 else "any of the model's cameras"
+        return find_match(takes) or f"the frames do not resemble the view through {through}"

@@ -1,0 +1,82 @@
+"""Finding the viewpoint and the flip under which drawings resemble the logged frames."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from replay.arrays import Floats, Ints
+from replay.pictures import likeness
+from replay.pictures.flips import Flip
+from replay.pictures.takes import Take
+
+
+class Pairing(NamedTuple):
+    """Drawings, each with the logged frame that is most like it, so that a lag does no harm."""
+
+    score: float
+    offsets: Ints  # of those frames in their stretch
+    logged: Floats  # flipped back
+    drawn: Floats
+
+
+def _pair(logged: Floats, drawn: Floats, flip: Flip) -> Pairing:
+    offsets = likeness.correlations(flip.of(drawn), logged).argmax(axis=1)
+    nearest = flip.of(logged[offsets])
+    return Pairing(likeness.correlation(nearest, drawn), offsets, nearest, drawn)
+
+
+def _by_looks(take: Take, flip: Flip, probes: Ints) -> Pairing:
+    return _pair(take.stretch.shapes, likeness.shapes(likeness.grey(take.drawn(probes))), flip)
+
+
+def _by_motion(take: Take, flip: Flip, probes: Ints) -> Pairing:
+    drawn = likeness.motion_marks(*take.before_and_after(probes))
+    return _pair(take.stretch.motion_marks, drawn, flip)
+
+
+class Evidence(NamedTuple):
+    measure: str  # for messages
+    pair: Callable[[Take, Flip, Ints], Pairing]
+    least_score: float
+    glimpse: slice  # the probes that choose among viewpoints
+
+
+LOOKS = Evidence("likeness to a re-render", _by_looks, 0.65, slice(1, 2))
+# For a model whose colours, objects or surroundings are not the recorded ones.
+MOTION = Evidence("overlap of their motion with the drawn arm's", _by_motion, 0.5, slice(1, 3))
+
+
+@dataclass(frozen=True)
+class Match:
+    evidence: Evidence
+    flip: Flip
+    takes: tuple[Take, Take]  # of the search, and of the confirmation
+
+    def pairings(self, flip: Flip | None = None) -> list[Pairing]:
+        flip = self.flip if flip is None else flip
+        return [self.evidence.pair(take, flip, take.stretch.probes) for take in self.takes]
+
+
+def find_match(candidates: list[tuple[Take, Take]]) -> Match | None:
+    """The first stretch chooses, and both must bear the choice out."""
+    # A camera that moves sees everything move, including all that the model lacks.
+    fixed = [takes for takes in candidates if all(take.is_fixed for take in takes)]
+    for evidence, among in ((LOOKS, candidates), (MOTION, fixed)):
+        if among and (match := _match(evidence, among)):
+            return match
+    return None
+
+
+def _match(evidence: Evidence, candidates: list[tuple[Take, Take]]) -> Match | None:
+    def scores(take: Take, which: slice) -> list[float]:
+        return [evidence.pair(take, flip, take.stretch.probes[which]).score for flip in Flip]
+
+    takes = max(candidates, key=lambda takes: max(scores(takes[0], evidence.glimpse)))
+    flip = list(Flip)[np.argmax(scores(takes[0], slice(None)))]
+    is_alike = all(
+        evidence.pair(take, flip, take.stretch.probes).score >= evidence.least_score
+        for take in takes
+    )
+    return Match(evidence, flip, takes) if is_alike else None

@@ -1,0 +1,50 @@
+"""Whether frames are stored the right way round."""
+
+from replay.pictures.flips import Flip
+from replay.pictures.likeness import correlation
+from replay.pictures.matching import Match, Pairing
+from replay.pictures.outcomes import Fault, Outcome, Sound, Unchecked
+
+_LEAST_CONTRAST = 0.35
+_WORDS = {
+    Flip.VERTICAL: ("upside down", "frame[::-1]"),
+    Flip.HORIZONTAL: ("mirrored left to right", "frame[:, ::-1]"),
+    Flip.BOTH: ("turned by 180 degrees", "frame[::-1, ::-1]"),
+}
+_OPENGL = "OpenGL's convention, which stores the bottom row first"
+_ORIGINS = {Flip.VERTICAL: f"The likely origin is {_OPENGL}."}
+_ROBOSUITE_ORIGINS = {
+    Flip.VERTICAL: f"The likely origin is {_OPENGL}: robosuite hands out its frames that way "
+    "unless macros.IMAGE_CONVENTION is 'opencv', while robomimic turns them upright.",
+    Flip.HORIZONTAL: "That happens when robosuite's upside-down OpenGL frames are turned by 180 "
+    "degrees instead of being flipped.",
+}
+
+
+def contrast(pairing: Pairing, flip: Flip) -> float:
+    """Agreement on just what the flip would change: 1 as paired, -1 flipped, 0 if symmetric."""
+    logged, drawn = pairing.logged, pairing.drawn
+    return correlation(logged - flip.of(logged), drawn - flip.of(drawn))
+
+
+def judge_orientation(match: Match, is_robosuite: bool) -> Outcome:
+    pairings, measure = match.pairings(), match.evidence.measure
+    search, confirmation = match.takes
+    through = f"through {search.viewpoint.name}"
+    if min(contrast(pairing, flip) for pairing in pairings for flip in _WORDS) < _LEAST_CONTRAST:
+        return Unchecked(f"the view {through} is too nearly symmetric to tell a flip")
+    if match.flip is Flip.NONE:
+        return Sound(f"upright; {through}, the {measure} is {pairings[1].score:.2f}")
+    rises = [
+        f"the {measure} rises from {stored.score:.2f} to {mended.score:.2f}"
+        for stored, mended in zip(match.pairings(Flip.NONE), pairings, strict=True)
+    ]
+    claim, mend = _WORDS[match.flip]
+    return Fault(
+        claim,
+        figures=f"With that undone, {rises[0]}",
+        proof=f"on {confirmation.stretch}, which the search did not use, {rises[1]}, {through}",
+        remedy=f"Take {mend} of each frame. A policy trained on them as they are needs its live "
+        "frames the same way round.",
+        origin=(_ROBOSUITE_ORIGINS if is_robosuite else _ORIGINS).get(match.flip, ""),
+    )

@@ -1,0 +1,85 @@
+"""Whether frames are in step with the states."""
+
+import math
+from typing import NamedTuple
+
+from replay.arrays import Floats
+from replay.pictures import lag_curves
+from replay.pictures.lag_curves import Curve
+from replay.pictures.matching import Match
+from replay.pictures.outcomes import Fault, Outcome, Sound, Unchecked
+from replay.pictures.takes import Stretch
+
+_LEAST_SCORE = 0.5
+_FAR_ROWS = 3  # from a peak: such lags are its rivals, and nearer ones its slopes
+_FEWEST_RHYTHM_ROWS = 40  # in a stretch: fewer are fitted well by chance
+_RHYTHM_BLUR_S = 0.05
+
+
+class _Method(NamedTuple):
+    measure: str  # for messages
+    least_lead: float  # of a peak over its rivals, and over no lag
+    finest_rows: int  # the least lag that it can blame
+
+
+def judge_by_drawing(match: Match, rate_hz: float) -> Outcome:
+    method = _Method("agreement of their motion with a re-render's", 0.08, 1)
+    curves = [lag_curves.by_drawing(take, match.flip) for take in match.takes]
+    return _judge(curves, [take.stretch for take in match.takes], method, rate_hz)
+
+
+def judge_by_rhythm(stretches: list[Stretch], speeds: Floats, rate_hz: float) -> Outcome:
+    if len(stretches[0].rows) < _FEWEST_RHYTHM_ROWS:
+        return Unchecked(f"by motion alone it takes {2 * _FEWEST_RHYTHM_ROWS} rows")
+    finest_rows = max(2, math.ceil(_RHYTHM_BLUR_S * rate_hz))
+    method = _Method("agreement of their starts and stops with the robot's", 0.15, finest_rows)
+    curves = [lag_curves.by_rhythm(stretch, speeds) for stretch in stretches]
+    return _judge(curves, stretches, method, rate_hz)
+
+
+def _peak(curve: Curve, least_lead: float) -> int | None:
+    """The lag that stands out, if one does. At the curve's end, the true one may lie beyond."""
+    best = max(curve, key=curve.__getitem__)
+    rival = max((score for lag, score in curve.items() if abs(lag - best) >= _FAR_ROWS), default=1)
+    is_clear = curve[best] >= max(_LEAST_SCORE, rival + least_lead)
+    return best if is_clear and min(curve) < best < max(curve) else None
+
+
+def _judge(curves: list[Curve], stretches: list[Stretch], method: _Method, hz: float) -> Outcome:
+    peaks = [_peak(curve, method.least_lead) for curve in curves]
+    lag, other = peaks
+    if lag is None or other is None or abs(lag - other) > 1:
+        return Unchecked(_doubt(peaks, stretches))
+    lag = max((lag, other), key=lambda own: sum(curve[own] for curve in curves))
+    if lag == 0:
+        is_exact = method.finest_rows == 1 and peaks == [0, 0]
+        within = "" if is_exact else ", to about a row"
+        where = " and ".join(map(str, stretches))
+        return Sound(f"in step{within}; on {where} the {method.measure} peaks there")
+    leads = [curve[lag] - curve[0] for curve in curves]
+    if abs(lag) < method.finest_rows or min(leads) < method.least_lead:
+        return Unchecked(f"the frames seem {_in_words(lag)}, but not clearly enough to say so")
+    rises = [f"the {method.measure} rises from {c[0]:.2f} to {c[lag]:.2f}" for c in curves]
+    shown = f"t {'-' if lag > 0 else '+'} {abs(lag)}"
+    return Fault(
+        f"{_in_words(lag)} ({1000 * abs(lag) / hz:.0f} ms): frame t shows the state of row {shown}",
+        figures=f"When they are shifted, {rises[0]}",
+        proof=f"on {stretches[1]}, which the search did not use, {rises[1]}",
+        remedy=f"Pair row t with frame t {'+' if lag > 0 else '-'} {abs(lag)}, and drop the rows "
+        f"at each episode's {'end' if lag > 0 else 'start'} that are left without a frame.",
+    )
+
+
+def _doubt(peaks: list[int | None], stretches: list[Stretch]) -> str:
+    if all(peak is None for peak in peaks):
+        return f"no shift of under {lag_curves.FURTHEST_ROWS} rows, nor none, fits clearly"
+    return " but ".join(
+        f"on {stretch} "
+        + ("no shift fits clearly" if peak is None else f"they seem {_in_words(peak)}")
+        for peak, stretch in zip(peaks, stretches, strict=True)
+    ).replace("they", "the frames", 1)
+
+
+def _in_words(lag: int) -> str:
+    rows = f"{abs(lag)} row{'s' * (abs(lag) > 1)}"
+    return f"{rows} {'late' if lag > 0 else 'early'}" if lag else "in step"
