@@ -8,19 +8,15 @@ from typing import Any
 import mujoco
 
 from replay.arrays import Floats
-from replay.episode import Episode, RobosuiteSetup
+from replay.episode import Episode, RobosuiteSetup, ServoSetup, Setup
 from replay.errors import NoOpenGL, ReplayError
 from replay.pictures import motion
 from replay.pictures.colours import judge_colours
 from replay.pictures.frames import Frames, Unusable
 from replay.pictures.matching import LOOKS, Match, find_match
 from replay.pictures.orientation import judge_orientation
-from replay.pictures.outcomes import (
-    ImageCheck,
-    Outcomes,
-    nothing_checked,
-    summarise,
-)
+from replay.pictures.outcomes import ImageCheck, Outcomes, Unchecked, nothing_checked, summarise
+from replay.pictures.palette import judge_by_palette
 from replay.pictures.studio import Studio
 from replay.pictures.takes import Stretch, Take
 from replay.pictures.timing import judge_by_drawing, judge_by_rhythm
@@ -71,15 +67,19 @@ def _judge_camera(
     match = matcher(frames, stretches)
     if isinstance(match, str):
         return nothing_checked(match) | {"timing": judge_by_rhythm(stretches, speeds, rate_hz)}
+    return _judge_match(match, episode.setup, speeds)
+
+
+def _judge_match(match: Match, setup: Setup, speeds: Floats) -> Outcomes:
     if match.evidence is LOOKS:
-        timing = judge_by_drawing(match, rate_hz)
+        timing = judge_by_drawing(match, setup.rate_hz)
     else:  # shapes that are only roughly right would be taken for a lag
-        timing = judge_by_rhythm(stretches, speeds, rate_hz)
-    return {
-        "orientation": judge_orientation(match, isinstance(episode.setup, RobosuiteSetup)),
-        "colours": judge_colours(match),
-        "timing": timing,
-    }
+        timing = judge_by_rhythm([take.stretch for take in match.takes], speeds, setup.rate_hz)
+    colours = judge_colours(match)
+    if isinstance(colours, Unchecked) and isinstance(setup, ServoSetup):
+        colours = judge_by_palette(match, setup) or colours
+    orientation = judge_orientation(match, is_robosuite=isinstance(setup, RobosuiteSetup))
+    return {"orientation": orientation, "colours": colours, "timing": timing}
 
 
 class _ModelMatcher:

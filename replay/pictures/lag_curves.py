@@ -2,7 +2,6 @@
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
-from scipy.optimize import nnls
 
 from replay.arrays import Floats
 from replay.pictures.flips import Flip
@@ -35,6 +34,8 @@ def by_drawing(take: Take, flip: Flip) -> Curve:
 
 def by_rhythm(stretch: Stretch, speeds: Floats) -> Curve:
     """The share of the picture's starts and stops that the robot's own explain."""
+    from scipy.optimize import nnls  # slow to import
+
     greys = blurred(stretch.greys, 1)
     # Over two rows, as the speeds are. That also evens out a video's alternating key frames.
     changes = _starts_and_stops(np.abs(greys[2:] - greys[:-2]).mean(axis=(1, 2)))

@@ -24,8 +24,8 @@ def shapes(greys: Floats) -> Floats:
 
 def motion_marks(before: Floats, after: Floats) -> Floats:
     """Where something moved, whatever its colour."""
-    marks = np.sqrt(np.maximum(np.abs(after - before) - _NOISE_LEVELS, 0))
-    return blurred(marks, 1.5) - blurred(marks, 10)
+    marks = blurred(np.sqrt(np.maximum(np.abs(after - before) - _NOISE_LEVELS, 0)), 3)
+    return marks - marks.mean(axis=(1, 2), keepdims=True)
 
 
 def correlation(one: Floats, other: Floats) -> float:

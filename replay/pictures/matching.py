@@ -40,12 +40,13 @@ class Evidence(NamedTuple):
     measure: str  # for messages
     pair: Callable[[Take, Flip, Ints], Pairing]
     least_score: float
+    least_contrast: float  # with each other flip
     glimpse: slice  # the probes that choose among viewpoints
 
 
-LOOKS = Evidence("likeness to a re-render", _by_looks, 0.65, slice(1, 2))
+LOOKS = Evidence("likeness to a re-render", _by_looks, 0.65, 0.4, slice(1, 2))
 # For a model whose colours, objects or surroundings are not the recorded ones.
-MOTION = Evidence("overlap of their motion with the drawn arm's", _by_motion, 0.5, slice(1, 3))
+MOTION = Evidence("overlap of their motion with the drawn arm's", _by_motion, 0.7, 0.5, slice(1, 3))
 
 
 @dataclass(frozen=True)

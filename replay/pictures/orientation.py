@@ -2,10 +2,9 @@
 
 from replay.pictures.flips import Flip
 from replay.pictures.likeness import correlation
-from replay.pictures.matching import Match, Pairing
+from replay.pictures.matching import MOTION, Match, Pairing
 from replay.pictures.outcomes import Fault, Outcome, Sound, Unchecked
 
-_LEAST_CONTRAST = 0.35
 _WORDS = {
     Flip.VERTICAL: ("upside down", "frame[::-1]"),
     Flip.HORIZONTAL: ("mirrored left to right", "frame[:, ::-1]"),
@@ -31,15 +30,20 @@ def judge_orientation(match: Match, is_robosuite: bool) -> Outcome:
     pairings, measure = match.pairings(), match.evidence.measure
     search, confirmation = match.takes
     through = f"through {search.viewpoint.name}"
-    if min(contrast(pairing, flip) for pairing in pairings for flip in _WORDS) < _LEAST_CONTRAST:
+    weakest = min(contrast(pairing, flip) for pairing in pairings for flip in _WORDS)
+    if weakest < match.evidence.least_contrast:
         return Unchecked(f"the view {through} is too nearly symmetric to tell a flip")
     if match.flip is Flip.NONE:
         return Sound(f"upright; {through}, the {measure} is {pairings[1].score:.2f}")
+    claim, mend = _WORDS[match.flip]
+    if match.evidence is MOTION and search.viewpoint.is_guess and match.flip is not Flip.VERTICAL:
+        return Unchecked(
+            f"{through} the frames seem {claim}, but so would those of a camera that faces it"
+        )
     rises = [
         f"the {measure} rises from {stored.score:.2f} to {mended.score:.2f}"
         for stored, mended in zip(match.pairings(Flip.NONE), pairings, strict=True)
     ]
-    claim, mend = _WORDS[match.flip]
     return Fault(
         claim,
         figures=f"With that undone, {rises[0]}",

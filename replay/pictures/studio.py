@@ -1,12 +1,14 @@
 """Drawing logged states, small, as a camera would have seen them."""
 
+import copy
+
 import mujoco
 import numpy as np
 from PIL import Image as PillowImage
 
 from replay import quaternions
 from replay.arrays import Floats
-from replay.episode import Setup
+from replay.episode import RobosuiteSetup, Setup
 from replay.pictures.frames import LONGEST_SIDE_PX, shrunk
 from replay.pictures.viewpoints import Viewpoint
 from replay.sim.families import make_stage
@@ -26,7 +28,7 @@ class Studio:
         self._gl = make_context(side_px, side_px)
         try:
             stage = make_stage(setup)
-            model = self.model = stage.model
+            model = self.model = copy.copy(stage.model)
             model.vis.global_.offwidth = model.vis.global_.offheight = side_px
             model.vis.quality.offsamples = model.vis.quality.shadowsize = 0
             _shrink_textures(model)
@@ -39,6 +41,8 @@ class Studio:
         self._scene = mujoco.MjvScene(model, maxgeom=model.ngeom + 1)
         self._scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
         self._scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
+        # Other stages may be given a backdrop that their recordings lack.
+        self._scene.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = isinstance(setup, RobosuiteSetup)
         self._options = mujoco.MjvOption()
         self._options.geomgroup[:] = [group in stage.geom_groups for group in range(6)]
         self._options.sitegroup[:] = self._options.tendongroup[:] = 0

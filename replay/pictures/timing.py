@@ -10,7 +10,6 @@ from replay.pictures.matching import Match
 from replay.pictures.outcomes import Fault, Outcome, Sound, Unchecked
 from replay.pictures.takes import Stretch
 
-_LEAST_SCORE = 0.5
 _FAR_ROWS = 3  # from a peak: such lags are its rivals, and nearer ones its slopes
 _FEWEST_RHYTHM_ROWS = 40  # in a stretch: fewer are fitted well by chance
 _RHYTHM_BLUR_S = 0.05
@@ -18,12 +17,13 @@ _RHYTHM_BLUR_S = 0.05
 
 class _Method(NamedTuple):
     measure: str  # for messages
+    least_score: float
     least_lead: float  # of a peak over its rivals, and over no lag
     finest_rows: int  # the least lag that it can blame
 
 
 def judge_by_drawing(match: Match, rate_hz: float) -> Outcome:
-    method = _Method("agreement of their motion with a re-render's", 0.08, 1)
+    method = _Method("agreement of their motion with a re-render's", 0.4, 0.08, 1)
     curves = [lag_curves.by_drawing(take, match.flip) for take in match.takes]
     return _judge(curves, [take.stretch for take in match.takes], method, rate_hz)
 
@@ -32,21 +32,21 @@ def judge_by_rhythm(stretches: list[Stretch], speeds: Floats, rate_hz: float) ->
     if len(stretches[0].rows) < _FEWEST_RHYTHM_ROWS:
         return Unchecked(f"by motion alone it takes {2 * _FEWEST_RHYTHM_ROWS} rows")
     finest_rows = max(2, math.ceil(_RHYTHM_BLUR_S * rate_hz))
-    method = _Method("agreement of their starts and stops with the robot's", 0.15, finest_rows)
+    method = _Method("agreement of their starts and stops with the robot's", 0.5, 0.15, finest_rows)
     curves = [lag_curves.by_rhythm(stretch, speeds) for stretch in stretches]
     return _judge(curves, stretches, method, rate_hz)
 
 
-def _peak(curve: Curve, least_lead: float) -> int | None:
+def _peak(curve: Curve, method: _Method) -> int | None:
     """The lag that stands out, if one does. At the curve's end, the true one may lie beyond."""
     best = max(curve, key=curve.__getitem__)
     rival = max((score for lag, score in curve.items() if abs(lag - best) >= _FAR_ROWS), default=1)
-    is_clear = curve[best] >= max(_LEAST_SCORE, rival + least_lead)
+    is_clear = curve[best] >= max(method.least_score, rival + method.least_lead)
     return best if is_clear and min(curve) < best < max(curve) else None
 
 
 def _judge(curves: list[Curve], stretches: list[Stretch], method: _Method, hz: float) -> Outcome:
-    peaks = [_peak(curve, method.least_lead) for curve in curves]
+    peaks = [_peak(curve, method) for curve in curves]
     lag, other = peaks
     if lag is None or other is None or abs(lag - other) > 1:
         return Unchecked(_doubt(peaks, stretches))
@@ -72,12 +72,11 @@ def _judge(curves: list[Curve], stretches: list[Stretch], method: _Method, hz: f
 
 def _doubt(peaks: list[int | None], stretches: list[Stretch]) -> str:
     if all(peak is None for peak in peaks):
-        return f"no shift of under {lag_curves.FURTHEST_ROWS} rows, nor none, fits clearly"
-    return " but ".join(
-        f"on {stretch} "
-        + ("no shift fits clearly" if peak is None else f"they seem {_in_words(peak)}")
-        for peak, stretch in zip(peaks, stretches, strict=True)
-    ).replace("they", "the frames", 1)
+        return f"no lag from 0 to {lag_curves.FURTHEST_ROWS - 1} rows, either way, fits clearly"
+    seen = [
+        "no lag fits clearly" if p is None else f"the frames seem {_in_words(p)}" for p in peaks
+    ]
+    return f"on {stretches[0]} {seen[0]}, but on {stretches[1]} {seen[1]}"
 
 
 def _in_words(lag: int) -> str:

@@ -1,7 +1,7 @@
 """Where a logged camera may have stood: by the log's calibration, or as one of the model's."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import mujoco
@@ -21,6 +21,7 @@ class Viewpoint:
     model_camera: int | None = None
     poses: Poses | None = None  # of an OpenGL camera, by row
     intrinsics: Floats | None = None  # in shares of the frame's width and height
+    is_guess: bool = False  # nothing in the file ties the frames to it
 
 
 def viewpoints(
@@ -35,7 +36,7 @@ def viewpoints(
         return [Viewpoint("its logged calibration", None, poses, intrinsics)]
     if poses is not None and named:
         return [Viewpoint("its logged pose", named[0].model_camera, poses)]
-    return named or own
+    return named or [replace(viewpoint, is_guess=True) for viewpoint in own]
 
 
 def _is_of(column: str, camera: str) -> bool:
