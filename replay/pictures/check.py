@@ -13,7 +13,7 @@ from replay.errors import NoOpenGL, ReplayError
 from replay.pictures import motion
 from replay.pictures.colours import judge_colours
 from replay.pictures.frames import Frames, Unusable
-from replay.pictures.matching import LOOKS, Match, find_match
+from replay.pictures.matching import Match, find_match
 from replay.pictures.orientation import judge_orientation
 from replay.pictures.outcomes import ImageCheck, Outcomes, Unchecked, nothing_checked, summarise
 from replay.pictures.palette import judge_by_palette
@@ -71,7 +71,7 @@ def _judge_camera(
 
 
 def _judge_match(match: Match, setup: Setup, speeds: Floats) -> Outcomes:
-    if match.evidence is LOOKS:
+    if match.is_exact:
         timing = judge_by_drawing(match, setup.rate_hz)
     else:  # shapes that are only roughly right would be taken for a lag
         timing = judge_by_rhythm([take.stretch for take in match.takes], speeds, setup.rate_hz)

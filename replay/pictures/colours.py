@@ -59,7 +59,7 @@ def judge_colours(match: Match) -> Outcome:
         return Unchecked("the model lacks the recorded scene's looks")
     tallies = [
         _tally(match.flip.of(t.stretch.pictures[pairing.offsets]), t.drawn(t.stretch.probes))
-        for t, pairing in zip(match.takes, match.pairings(), strict=True)
+        for t, pairing in zip(match.takes, match.pairings, strict=True)
     ]
     if min(tally.pixels for tally in tallies) < _FEWEST_PIXELS:
         return Unchecked("too little is red or blue in both the frames and the model's view")

@@ -2,14 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from replay.arrays import Floats, Ints
 from replay.pictures import likeness
+from replay.pictures.alignment import misalignment_px
 from replay.pictures.flips import Flip
 from replay.pictures.takes import Take
+
+_ALIGNED_WITHIN_PX = 0.4
 
 
 class Pairing(NamedTuple):
@@ -55,9 +59,19 @@ class Match:
     flip: Flip
     takes: tuple[Take, Take]  # of the search, and of the confirmation
 
-    def pairings(self, flip: Flip | None = None) -> list[Pairing]:
-        flip = self.flip if flip is None else flip
+    def paired(self, flip: Flip) -> list[Pairing]:
         return [self.evidence.pair(take, flip, take.stretch.probes) for take in self.takes]
+
+    @cached_property
+    def pairings(self) -> list[Pairing]:
+        return self.paired(self.flip)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether a robot that stands elsewhere in a frame does so because of a lag."""
+        return self.evidence is LOOKS and all(
+            misalignment_px(p.logged, p.drawn) <= _ALIGNED_WITHIN_PX for p in self.pairings
+        )
 
 
 def find_match(candidates: list[tuple[Take, Take]]) -> Match | None:
@@ -76,8 +90,5 @@ def _match(evidence: Evidence, candidates: list[tuple[Take, Take]]) -> Match | N
 
     takes = max(candidates, key=lambda takes: max(scores(takes[0], evidence.glimpse)))
     flip = list(Flip)[np.argmax(scores(takes[0], slice(None)))]
-    is_alike = all(
-        evidence.pair(take, flip, take.stretch.probes).score >= evidence.least_score
-        for take in takes
-    )
-    return Match(evidence, flip, takes) if is_alike else None
+    match = Match(evidence, flip, takes)
+    return match if all(p.score >= evidence.least_score for p in match.pairings) else None

@@ -1,5 +1,6 @@
 """Whether frames are stored the right way round."""
 
+from replay.pictures.alignment import best_shifted_score
 from replay.pictures.flips import Flip
 from replay.pictures.likeness import correlation
 from replay.pictures.matching import MOTION, Match, Pairing
@@ -26,8 +27,19 @@ def contrast(pairing: Pairing, flip: Flip) -> float:
     return correlation(logged - flip.of(logged), drawn - flip.of(drawn))
 
 
+def _other_camera(match: Match) -> str | None:
+    """One whose upright frames would match as these do."""
+    is_rough_guess = match.evidence is MOTION and match.takes[0].viewpoint.is_guess
+    if is_rough_guess and match.flip is not Flip.VERTICAL:
+        return "a camera that faces it"
+    for pairing in match.pairings:
+        if best_shifted_score(match.flip.of(pairing.logged), pairing.drawn) >= pairing.score:
+            return "a camera beside it"
+    return None
+
+
 def judge_orientation(match: Match, is_robosuite: bool) -> Outcome:
-    pairings, measure = match.pairings(), match.evidence.measure
+    pairings, measure = match.pairings, match.evidence.measure
     search, confirmation = match.takes
     through = f"through {search.viewpoint.name}"
     weakest = min(contrast(pairing, flip) for pairing in pairings for flip in _WORDS)
@@ -36,13 +48,11 @@ def judge_orientation(match: Match, is_robosuite: bool) -> Outcome:
     if match.flip is Flip.NONE:
         return Sound(f"upright; {through}, the {measure} is {pairings[1].score:.2f}")
     claim, mend = _WORDS[match.flip]
-    if match.evidence is MOTION and search.viewpoint.is_guess and match.flip is not Flip.VERTICAL:
-        return Unchecked(
-            f"{through} the frames seem {claim}, but so would those of a camera that faces it"
-        )
+    if other := _other_camera(match):
+        return Unchecked(f"{through} the frames seem {claim}, but so might those of {other}")
     rises = [
         f"the {measure} rises from {stored.score:.2f} to {mended.score:.2f}"
-        for stored, mended in zip(match.pairings(Flip.NONE), pairings, strict=True)
+        for stored, mended in zip(match.paired(Flip.NONE), pairings, strict=True)
     ]
     return Fault(
         claim,

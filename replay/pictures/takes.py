@@ -25,7 +25,9 @@ class Stretch:
         self.greys = likeness.grey(self.pictures)
         self.gap_rows = int(np.clip(round(_GAP_S * rate_hz), 1, max(len(rows) // 5, 1)))
         inner = rows[1 : -self.gap_rows - 1]  # so that lags of one row are judged on all probes
-        self.probes: Ints = np.array(fastest_rows(speeds, inner, _PROBES)) - rows.start
+        # Where the probes would touch nearly every row anyway, all are probes.
+        count = len(inner) if len(rows) <= 3 * _PROBES else _PROBES
+        self.probes: Ints = np.array(fastest_rows(speeds, inner, count)) - rows.start
 
     def __str__(self) -> str:
         return f"rows {self.rows[0]} to {self.rows[-1]}"

@@ -10,6 +10,7 @@ from replay.pictures.matching import Match
 from replay.pictures.outcomes import Fault, Outcome, Sound, Unchecked
 from replay.pictures.takes import Stretch
 
+_LEAST_MENDED_SHARE = 0.4
 _FAR_ROWS = 3  # from a peak: such lags are its rivals, and nearer ones its slopes
 _FEWEST_RHYTHM_ROWS = 40  # in a stretch: fewer are fitted well by chance
 _RHYTHM_BLUR_S = 0.05
@@ -50,29 +51,33 @@ def _judge(curves: list[Curve], stretches: list[Stretch], method: _Method, hz: f
     lag, other = peaks
     if lag is None or other is None or abs(lag - other) > 1:
         return Unchecked(_doubt(peaks, stretches))
+    slack = "" if lag == other and method.finest_rows == 1 else ", give or take a row"
     lag = max((lag, other), key=lambda own: sum(curve[own] for curve in curves))
     if lag == 0:
-        is_exact = method.finest_rows == 1 and peaks == [0, 0]
-        within = "" if is_exact else ", to about a row"
         where = " and ".join(map(str, stretches))
-        return Sound(f"in step{within}; on {where} the {method.measure} peaks there")
-    leads = [curve[lag] - curve[0] for curve in curves]
-    if abs(lag) < method.finest_rows or min(leads) < method.least_lead:
+        return Sound(f"in step{slack}; on {where} the {method.measure} is highest unshifted")
+    if abs(lag) < method.finest_rows or not all(_beats_none(c, lag, method) for c in curves):
         return Unchecked(f"the frames seem {_in_words(lag)}, but not clearly enough to say so")
     rises = [f"the {method.measure} rises from {c[0]:.2f} to {c[lag]:.2f}" for c in curves]
-    shown = f"t {'-' if lag > 0 else '+'} {abs(lag)}"
+    back, on, end = ("-", "+", "end") if lag > 0 else ("+", "-", "start")
     return Fault(
-        f"{_in_words(lag)} ({1000 * abs(lag) / hz:.0f} ms): frame t shows the state of row {shown}",
+        f"{_in_words(lag)} ({1000 * abs(lag) / hz:.0f} ms){slack}: frame t shows the state of "
+        f"row t {back} {abs(lag)}",
         figures=f"When they are shifted, {rises[0]}",
         proof=f"on {stretches[1]}, which the search did not use, {rises[1]}",
-        remedy=f"Pair row t with frame t {'+' if lag > 0 else '-'} {abs(lag)}, and drop the rows "
-        f"at each episode's {'end' if lag > 0 else 'start'} that are left without a frame.",
+        remedy=f"Pair row t with frame t {on} {abs(lag)}, and drop the rows at each episode's "
+        f"{end} that are left without a frame.",
     )
+
+
+def _beats_none(curve: Curve, lag: int, method: _Method) -> bool:
+    """In slow motion every near lag scores high, so there a share of the misfit is enough."""
+    return curve[lag] - curve[0] >= min(method.least_lead, _LEAST_MENDED_SHARE * (1 - curve[0]))
 
 
 def _doubt(peaks: list[int | None], stretches: list[Stretch]) -> str:
     if all(peak is None for peak in peaks):
-        return f"no lag from 0 to {lag_curves.FURTHEST_ROWS - 1} rows, either way, fits clearly"
+        return "no lag fits clearly, and neither does the lack of one"
     seen = [
         "no lag fits clearly" if p is None else f"the frames seem {_in_words(p)}" for p in peaks
     ]
