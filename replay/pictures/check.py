@@ -19,7 +19,7 @@ from replay.pictures.outcomes import ImageCheck, Outcomes, Unchecked, nothing_ch
 from replay.pictures.palette import judge_by_palette
 from replay.pictures.studio import Studio
 from replay.pictures.takes import Stretch, Take
-from replay.pictures.timing import judge_by_drawing, judge_by_rhythm
+from replay.pictures.timing import judge_by_rhythm, judge_timing
 from replay.pictures.viewpoints import viewpoints
 from replay.readers.base import Record
 from replay.sim.replayer import Replayer
@@ -71,14 +71,11 @@ def _judge_camera(
 
 
 def _judge_match(match: Match, setup: Setup, speeds: Floats) -> Outcomes:
-    if match.is_exact:
-        timing = judge_by_drawing(match, setup.rate_hz)
-    else:  # shapes that are only roughly right would be taken for a lag
-        timing = judge_by_rhythm([take.stretch for take in match.takes], speeds, setup.rate_hz)
     colours = judge_colours(match)
     if isinstance(colours, Unchecked) and isinstance(setup, ServoSetup):
         colours = judge_by_palette(match, setup) or colours
     orientation = judge_orientation(match, is_robosuite=isinstance(setup, RobosuiteSetup))
+    timing = judge_timing(match, speeds, setup.rate_hz)
     return {"orientation": orientation, "colours": colours, "timing": timing}
 
 

@@ -67,6 +67,10 @@ class Match:
         return self.paired(self.flip)
 
     @property
+    def is_fixed(self) -> bool:
+        return all(take.is_fixed for take in self.takes)
+
+    @property
     def is_exact(self) -> bool:
         """Whether a robot that stands elsewhere in a frame does so because of a lag."""
         return self.evidence is LOOKS and all(

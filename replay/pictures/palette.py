@@ -22,7 +22,7 @@ _LEAST_SHARE = 0.9
 def judge_by_palette(match: Match, setup: ServoSetup) -> Outcome | None:
     """None unless the frames show all of a task's colours and no other, in one order only."""
     # A camera that moves may miss one of the objects.
-    if setup.objects or match.evidence is not LOOKS or not all(t.is_fixed for t in match.takes):
+    if setup.objects or match.evidence is not LOOKS or not match.is_fixed:
         return None
     pictures = [take.stretch.pictures[::_EVERY_ROWS] for take in match.takes]
     seen = [own[colours.is_tinted(own)] for own in pictures]

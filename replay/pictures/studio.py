@@ -8,7 +8,7 @@ from PIL import Image as PillowImage
 
 from replay import quaternions
 from replay.arrays import Floats
-from replay.episode import RobosuiteSetup, Setup
+from replay.episode import Setup
 from replay.pictures.frames import LONGEST_SIDE_PX, shrunk
 from replay.pictures.viewpoints import Viewpoint
 from replay.sim.families import make_stage
@@ -41,8 +41,8 @@ class Studio:
         self._scene = mujoco.MjvScene(model, maxgeom=model.ngeom + 1)
         self._scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
         self._scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
-        # Other stages may be given a backdrop that their recordings lack.
-        self._scene.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = isinstance(setup, RobosuiteSetup)
+        # A backdrop that was added for videos is not in the recording.
+        self._scene.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = getattr(stage, "has_own_sky", True)
         self._options = mujoco.MjvOption()
         self._options.geomgroup[:] = [group in stage.geom_groups for group in range(6)]
         self._options.sitegroup[:] = self._options.tendongroup[:] = 0

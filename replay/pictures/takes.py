@@ -63,6 +63,6 @@ class Take:
         before, after = self.drawn(probes), self.drawn(probes + self.stretch.gap_rows)
         return likeness.grey(before), likeness.grey(after)
 
-    @property
+    @cached_property
     def is_fixed(self) -> bool:
         return self.studio.is_fixed(self.viewpoint, list(self.stretch.rows[::4]))

@@ -23,7 +23,16 @@ class _Method(NamedTuple):
     finest_rows: int  # the least lag that it can blame
 
 
-def judge_by_drawing(match: Match, rate_hz: float) -> Outcome:
+def judge_timing(match: Match, speeds: Floats, rate_hz: float) -> Outcome:
+    """Drawings that are only roughly right would be taken for a lag."""
+    if match.is_exact:
+        return _judge_by_drawing(match, rate_hz)
+    if match.is_fixed:
+        return judge_by_rhythm([take.stretch for take in match.takes], speeds, rate_hz)
+    return Unchecked("the camera moves, and what it sees is not quite where the log puts it")
+
+
+def _judge_by_drawing(match: Match, rate_hz: float) -> Outcome:
     method = _Method("agreement of their motion with a re-render's", 0.4, 0.08, 1)
     curves = [lag_curves.by_drawing(take, match.flip) for take in match.takes]
     return _judge(curves, [take.stretch for take in match.takes], method, rate_hz)
@@ -33,7 +42,9 @@ def judge_by_rhythm(stretches: list[Stretch], speeds: Floats, rate_hz: float) ->
     if len(stretches[0].rows) < _FEWEST_RHYTHM_ROWS:
         return Unchecked(f"by motion alone it takes {2 * _FEWEST_RHYTHM_ROWS} rows")
     finest_rows = max(2, math.ceil(_RHYTHM_BLUR_S * rate_hz))
-    method = _Method("agreement of their starts and stops with the robot's", 0.5, 0.15, finest_rows)
+    method = _Method(
+        "agreement of their starts and stops with the robot's", 0.65, 0.15, finest_rows
+    )
     curves = [lag_curves.by_rhythm(stretch, speeds) for stretch in stretches]
     return _judge(curves, stretches, method, rate_hz)
 

@@ -1,0 +1,226 @@
+"""Faults in frames are named, sound frames are not blamed, and weak evidence is no pass."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from replay.inputs import Reading
+from replay.pictures import check_images, check_images_without_model
+from replay.readers.dataset import Dataset
+from replay.sim.families import make_replayer
+from tests import aloha_recorder, image_faults
+from tests.helpers import HUMAN, SAC, mentions, run_python
+from tests.image_faults import half_turn, in_hdf5, late, mirrored, red_for_blue, upside_down
+
+LIFT = "robosuite/lift-mh-images.hdf5"
+ROBOTWIN = "robotwin/adjust_bottle/demo_clean/data/episode{}.hdf5"
+FLIP, CHANNELS, LAG = "image_flip", "image_channels", "image_lag"
+
+
+def load(path):
+    entry, reading = Dataset(path).select("0")[0], Reading.of(None, None, None)
+    record = entry.source.read(entry.index)
+    return reading.episode(entry, record), record
+
+
+def check(path, *faults, **frames):
+    """With `frames`, those cameras' frames and no others, after the faults."""
+    episode, record = load(path)
+    if frames:
+        episode = showing(episode, *faults, **frames)
+    return check_images(make_replayer(episode), record)
+
+
+def showing(episode, *faults, **frames):
+    changed = {camera: image_faults.applied(own, faults) for camera, own in frames.items()}
+    return replace(episode, image_loaders={c: own.__getitem__ for c, own in changed.items()})
+
+
+def video(folder):
+    return image_faults.read_video(next(folder.rglob("*.mp4")), width=224)[0]
+
+
+def assert_causes(result, expected):
+    """`expected` has words of each kind's message."""
+    assert sorted(cause.kind for cause in result.causes) == sorted(expected), result
+    for cause in result.causes:
+        assert expected[cause.kind] in cause.message
+        assert "which the search did not use" in cause.proof
+        assert cause.remedy
+
+
+@pytest.fixture(scope="module")
+def agentview(data):
+    with h5py.File(data / LIFT) as file:
+        return next(iter(file["data"].values()))["obs/agentview_image"][()]
+
+
+@pytest.fixture(scope="module")
+def aloha_top(data):
+    return video(data / "lerobot/aloha-v3.0")
+
+
+@pytest.mark.parametrize(
+    ("faults", "expected"),
+    [
+        ((), {}),
+        ((upside_down,), {FLIP: "upside down"}),
+        ((red_for_blue,), {CHANNELS: "red and blue"}),
+        ((late(3),), {LAG: "3 rows late (150 ms)"}),
+        ((mirrored, late(-3)), {FLIP: "mirrored", LAG: "3 rows early"}),
+        ((half_turn, red_for_blue), {FLIP: "turned by 180", CHANNELS: "red and blue"}),
+    ],
+)
+def test_each_fault_of_a_real_recording_is_named(data, faults, expected):
+    result = check(in_hdf5(data / LIFT, "lift.hdf5", *faults))
+    assert_causes(result, expected)
+    assert all("agentview_image and robot0_eye_in_hand_image" in c.message for c in result.causes)
+    assert not result.unchecked
+    assert len(result.checked) == 2 * (3 - len(expected))
+
+
+def test_only_the_faulty_camera_is_blamed(data):
+    result = check(in_hdf5(data / LIFT, "lift.hdf5", late(1), only="eye_in_hand"))
+    assert_causes(result, {LAG: "of robot0_eye_in_hand_image are 1 row late"})
+    assert "frame t + 1" in result.causes[0].remedy
+    assert mentions(result.checked, "agentview_image's timing")
+
+
+def test_raw_robosuite_frames_are_upside_down_and_otherwise_sound():
+    script = "from tests.image_faults import record_robosuite as record; "
+    script += "record('raw.hdf5', 'Stack', ['agentview'], steps=24, seed=7, start='reset')"
+    root = str(Path(__file__).parents[1])
+    done = run_python("-c", script, MUJOCO_GL="egl", PYTHONPATH=root)
+    assert done.returncode == 0, done.stderr
+    result = check(Path("raw.hdf5"))
+    assert_causes(result, {FLIP: "OpenGL's convention"})
+    assert len(result.checked) == 2
+
+
+def test_an_unnamed_camera_is_found_among_the_models(data):
+    result = check(data / HUMAN)
+    assert not result.causes and not result.unchecked
+    assert mentions(result.checked, "camera 'agentview'")
+
+    episode, _ = load(data / SAC)
+    frames = np.array([episode.image("image", row) for row in range(len(episode.actions))])
+    result = check(data / SAC, upside_down, red_for_blue, late(3), image=frames)
+    assert_causes(result, {FLIP: "upside down", CHANNELS: "red and blue", LAG: "3 rows late"})
+    assert "camera 'frontview'" in result.causes[0].proof
+
+
+@pytest.mark.parametrize(
+    ("episode", "faults", "expected"),
+    [
+        (0, (), {}),
+        (1, (red_for_blue,), {}),
+        (0, (upside_down, late(-3)), {FLIP: "upside down", LAG: "3 rows early"}),
+        (1, (mirrored, late(3)), {FLIP: "mirrored", LAG: "3 rows late"}),
+    ],
+)
+def test_robotwin_is_judged_by_its_calibration_but_not_in_colour(data, episode, faults, expected):
+    result = check(in_hdf5(data / ROBOTWIN.format(episode), "episode0.hdf5", *faults))
+    assert_causes(result, expected)
+    assert [note.split(":")[0] for note in result.unchecked] == ["head_camera's colours"]
+    assert mentions([*result.checked, *(c.proof for c in result.causes)], "logged calibration")
+
+
+@pytest.mark.parametrize(
+    ("faults", "expected"),
+    [
+        ((), {}),
+        # The scene is symmetric, and its cube is not logged.
+        ((mirrored, red_for_blue), {FLIP: "mirrored", CHANNELS: "transfer-cube"}),
+        ((late(3),), {LAG: "3 rows late (60 ms)"}),
+    ],
+)
+def test_aloha_in_lerobot_form(data, aloha_top, faults, expected):
+    result = check(data / "lerobot/aloha-v3.0", *faults, top=aloha_top)
+    assert_causes(result, expected)
+    assert not result.unchecked
+
+
+def test_aloha_in_act_form(data, aloha_top):
+    with h5py.File(data / aloha_recorder.CUBE / "episode_0.hdf5") as file:
+        columns = {name: file[name][()] for name in ("action", "observations/qpos")}
+    columns["observations/images/top"] = half_turn(aloha_top)
+    result = check(aloha_recorder.write(Path("episode_0.hdf5"), columns, sim=True))
+    assert_causes(result, {FLIP: "turned by 180"})
+    assert len(result.checked) == 2
+
+
+def test_without_calibration_a_mirror_image_may_be_another_camera(data):
+    folder = data / "lerobot/canonical80-v3.0"
+    result = check(folder, mirrored, late(4), primary=video(folder)[:143])
+    assert_causes(result, {LAG: "4 rows late"})
+    assert mentions(result.unchecked, "a camera that faces it")
+
+
+def test_without_a_model_only_a_lag_shows(data):
+    folder = data / "lerobot/canonical80-v3.0"
+    episode, frames = load(folder)[0], video(folder)[:143]
+    sound, lagging, backwards = (
+        check_images_without_model(showing(episode, fault, primary=frames))
+        for fault in (upside_down, late(5), np.flipud)
+    )
+    assert not sound.causes and len(sound.checked) == 1
+    assert mentions(sound.unchecked, "orientation and colours: there is no model")
+    assert_causes(lagging, {LAG: "5 rows late"})
+    assert not backwards.causes and not backwards.checked
+
+
+def test_a_humanoid_without_a_model_is_not_blamed(data):
+    folder = data / "lerobot/gr1-v2.0"
+    result = check_images_without_model(showing(load(folder)[0], ego_view=video(folder)))
+    assert not result.causes and mentions(result.unchecked, "ego_view's")
+
+
+def test_a_displaced_camera_is_not_taken_for_a_lag(data, aloha_top):
+    moved = {
+        f"by {pixels}": ndimage.shift(aloha_top, (0, 0, pixels, 0), order=0, mode="nearest")
+        for pixels in (-4, 4)
+    }
+    result = check(data / "lerobot/aloha-v3.0", **moved)
+    assert not result.causes
+    assert mentions(result.checked, "by 4's orientation")
+
+
+def test_weak_evidence_and_odd_frames_are_unchecked(data, agentview):
+    drifting = agentview[np.round(0.85 * np.arange(len(agentview))).astype(int)]
+    result = check(
+        data / LIFT,
+        noise=np.random.default_rng(0).integers(0, 256, agentview.shape, np.uint8),
+        black=0 * agentview,
+        depth=agentview[..., :1] / 255,
+        short=agentview[:30],
+        grey=agentview[..., [1, 1, 1]],
+        drifting=drifting,
+        floats=np.moveaxis(agentview / 255, -1, 1),
+    )
+    assert not result.causes
+    assert [note.split(":")[0] for note in result.checked] == [
+        *("grey's orientation", "grey's timing", "drifting's orientation", "drifting's colours"),
+        *("floats's orientation", "floats's colours", "floats's timing"),
+    ]
+    assert mentions(result.unchecked, "depth's orientation, colours and timing: arrays of shape")
+
+
+def test_a_broken_jpeg_is_unchecked(data):
+    path = in_hdf5(data / ROBOTWIN.format(0), "episode0.hdf5")
+    with h5py.File(path, "r+") as file:
+        frames = file["observation/head_camera/rgb"]
+        frames[40] = bytes(frames[40])[:200]
+    result = check(path)
+    assert not result.causes and not result.checked
+    assert mentions(result.unchecked, "row 40")
+
+
+def test_without_opengl_a_lag_still_shows(data, monkeypatch):
+    monkeypatch.setenv("MUJOCO_GL", "off")
+    result = check(in_hdf5(data / ROBOTWIN.format(0), "episode0.hdf5", upside_down, late(3)))
+    assert_causes(result, {LAG: "3 rows late"})
+    assert mentions(result.unchecked, "libegl1")
