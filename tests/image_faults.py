@@ -76,23 +76,6 @@ def read_video(file, width=None):
         return np.array([np.frombuffer(f, np.uint8).reshape(shape) for f in reader]), meta["fps"]
 
 
-def in_videos(source, target, *faults, width=None):
-    """In each video of a LeRobot dataset. A lag is right only for a file's first episode."""
-    shutil.copytree(source, target, copy_function=shutil.copyfile)
-    for file in Path(target).rglob("*.mp4"):
-        frames, fps = read_video(file, width)
-        size, quick = frames.shape[2:0:-1], ["-preset", "ultrafast"]
-        with closing(
-            imageio_ffmpeg.write_frames(
-                str(file), size, fps=fps, quality=7, macro_block_size=2, output_params=quick
-            )
-        ) as writer:
-            writer.send(None)
-            for frame in applied(frames, faults):
-                writer.send(frame)
-    return Path(target)
-
-
 def record_robosuite(path, task, cameras, size=84, **options):
     """With the frames as robosuite hands them out: in OpenGL's convention, the bottom row first."""
     from tests import recorder

@@ -90,15 +90,30 @@ def test_only_the_faulty_camera_is_blamed(data):
     assert mentions(result.checked, "agentview_image's timing")
 
 
-def test_raw_robosuite_frames_are_upside_down_and_otherwise_sound():
-    script = "from tests.image_faults import record_robosuite as record; "
-    script += "record('raw.hdf5', 'Stack', ['agentview'], steps=24, seed=7, start='reset')"
-    root = str(Path(__file__).parents[1])
-    done = run_python("-c", script, MUJOCO_GL="egl", PYTHONPATH=root)
+def record_by(call):
+    """In a new process, because these renderers choose their OpenGL when they are imported."""
+    script = f"from tests.image_faults import *; {call}"
+    done = run_python("-c", script, MUJOCO_GL="egl", PYTHONPATH=str(Path(__file__).parents[1]))
     assert done.returncode == 0, done.stderr
+
+
+def test_raw_robosuite_frames_are_upside_down_and_otherwise_sound():
+    record_by(
+        "record_robosuite('raw.hdf5', 'Lift', ['agentview'], steps=20, seed=7, start='reset')"
+    )
     result = check(Path("raw.hdf5"))
     assert_causes(result, {FLIP: "OpenGL's convention"})
     assert len(result.checked) == 2
+
+
+def test_a_fresh_act_recording_is_sound(data):
+    actions, positions = aloha_recorder.varied(data, aloha_recorder.INSERTION, seed=3)
+    np.savez("script", actions=actions[:96:4], positions=positions)
+    record_by("record_aloha('episode_0.hdf5', **np.load('script.npz'), cameras=['angle'])")
+    result = check(Path("episode_0.hdf5"))
+    assert not result.causes and len(result.checked) == 3
+    result = check(in_hdf5("episode_0.hdf5", "episode_1.hdf5", half_turn, red_for_blue))
+    assert_causes(result, {FLIP: "turned by 180", CHANNELS: "a re-render's hue"})
 
 
 def test_an_unnamed_camera_is_found_among_the_models(data):
@@ -142,15 +157,6 @@ def test_aloha_in_lerobot_form(data, aloha_top, faults, expected):
     result = check(data / "lerobot/aloha-v3.0", *faults, top=aloha_top)
     assert_causes(result, expected)
     assert not result.unchecked
-
-
-def test_aloha_in_act_form(data, aloha_top):
-    with h5py.File(data / aloha_recorder.CUBE / "episode_0.hdf5") as file:
-        columns = {name: file[name][()] for name in ("action", "observations/qpos")}
-    columns["observations/images/top"] = half_turn(aloha_top)
-    result = check(aloha_recorder.write(Path("episode_0.hdf5"), columns, sim=True))
-    assert_causes(result, {FLIP: "turned by 180"})
-    assert len(result.checked) == 2
 
 
 def test_without_calibration_a_mirror_image_may_be_another_camera(data):

@@ -32,7 +32,8 @@ class Frames:
         height, width = first.shape[:2]
         scale = min(LONGEST_SIDE_PX / max(width, height), 1)
         self.stored_size = width, height
-        self.size = max(round(scale * width), 1), max(round(scale * height), 1)
+        width, height = (max(round(scale * side), _SHORTEST_SIDE_PX) for side in (width, height))
+        self.size = width, height
         self._small = {first_row: shrunk(first, self.size)}
 
     def of(self, rows: range) -> Floats:

@@ -63,7 +63,7 @@ def summarise(by_camera: dict[str, Outcomes]) -> ImageCheck:
 
 def _cause(kind: str, faults: dict[str, Fault]) -> Cause:
     camera, first = next(iter(faults.items()))
-    whose = f" for {camera}" if len(faults) > 1 else ""
+    whose = f" ({camera})" if len(faults) > 1 else ""
     message = f"The frames of {_listed(list(faults))} are {first.claim}. {first.figures}{whose}."
     return Cause(
         kind=kind,

@@ -40,8 +40,8 @@ def judge_by_palette(match: Match, setup: ServoSetup) -> Outcome | None:
         colours.SWAPPED,
         figures=f"Unless the objects were recoloured: swapped back, their {len(seen[0])} {hues}, "
         "and as stored those of no task",
-        proof=f"on {match.takes[1].stretch}, which the search did not use, so it is with "
-        f"{len(seen[1])} more",
+        proof=f"on {match.takes[1].stretch}, which the search did not use, the same holds of "
+        f"{len(seen[1])} coloured pixels",
         remedy=colours.REMEDY,
         origin=colours.ORIGIN,
     )
