@@ -4,7 +4,9 @@ Nothing of the product is used. A fault takes a `Log` and a random generator; it
 and says whether it lost information.
 """
 
+import io
 import json
+import tempfile
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,6 +37,13 @@ JOINT = {
     "canonical80": "lerobot/canonical80-v3.0",
 }
 RECORDINGS = OSC | JOINT
+FAMILIES = {
+    "robosuite HDF5": [name for name in OSC if not name.startswith("rlds")],
+    "RLDS": [name for name in OSC if name.startswith("rlds")],
+    "RoboTwin": ["robotwin", "robotwin-stock"],
+    "ALOHA": ["aloha-cube", "aloha-human"],
+    "LeRobot": ["lerobot-aloha", "canonical80"],
+}
 _UNIT = np.repeat([0.05, 0.5], 3)  # of robosuite's default controller
 _WIDE = [*range(6), 16, *range(29, 35), 45]  # the joints and grippers of the 80-wide layout
 
@@ -87,7 +96,11 @@ class Log:
     def change_columns(self, pattern, change):
         for columns in self.episodes:
             for name in [name for name in columns if re.search(pattern, name)]:
-                columns[name] = change(columns[name].astype(float))
+                columns[name] = change(
+                    columns[name].astype(float)
+                    if columns[name].dtype.kind == "f"
+                    else columns[name]
+                )
 
     def has(self, pattern):
         return any(re.search(pattern, name) for name in self.episodes[0])
@@ -475,8 +488,6 @@ def load(data, name):
     source = data / RECORDINGS[name]
     episodes = []
     if name.startswith("rlds"):
-        import tempfile
-
         with tempfile.TemporaryDirectory() as folder:
             faults.copy_rlds(
                 source, Path(folder) / "copy", lambda columns: episodes.append(dict(columns))
@@ -485,7 +496,7 @@ def load(data, name):
         with h5py.File(source) as file:
             ids = _demos(file)
         faults.copy_hdf5(
-            source, __import__("io").BytesIO(), lambda c: episodes.append(dict(c)), episodes=ids
+            source, io.BytesIO(), lambda c: episodes.append(dict(c)), episodes=ids
         )
     elif (source / "meta").is_dir():
         episodes = lerobot_files.read(source)
@@ -558,3 +569,17 @@ def plant(data, name, chosen, seed, target, episodes=None):
     part = log if episodes is None else Log(name, [log.episodes[index] for index in episodes])
     losses = [fault(part, random) for fault in sorted(chosen, key=list(KINDS).index)]
     return save(log, data, Path(target)), any(losses)
+
+
+def can_pair(first, second):
+    """Two kinds that can both be told afterwards, and of which the second can follow the first."""
+    kinds, pair = {KINDS[first], KINDS[second]}, {first, second}
+    if len(kinds) == 1 or "unexplained" in kinds or kinds <= {"scale", "units", "normalized"}:
+        return False  # a line after a line is one line
+    if normalized in pair and pair & {gripper} or pair == {subsampled, rows_dropped}:
+        return False
+    # These read a column in its declared form, or change its width.
+    return not (euler_actions in pair and absolute_poses in pair) and pair != {
+        observed_rotations,
+        quaternion_order,
+    }

@@ -80,10 +80,15 @@ def in_use(
     """
     others = {signal.quantity: signal.values for signal in counterparts}
     kept = []
+    # Where another arm has joints, zeros are those of an arm at home.
+    has_joints = any(
+        p.quantity.kind == "joints" and p.quantity.of != "lift" and p.values.any() for p in parts
+    )
     for part in parts:
         quantity = part.quantity
         is_carrier = quantity.of in ("base", "lift")
         may_be_unused = quantity.kind in ("joints", "twist") and not (are_commands and is_carrier)
+        may_be_unused &= is_carrier or not has_joints
         is_elsewhere = np.abs(others.get(quantity, 0)).max(initial=0) > _NOT_ZERO
         if may_be_unused and is_elsewhere and not part.values.any():
             unchecked.append(f"{part.name}: it is all zeros, and taken for unused")

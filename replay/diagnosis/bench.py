@@ -16,7 +16,8 @@ from replay.report.model import EpisodeResult
 from replay.runner import Job
 
 LONGEST_ROWS = 800
-_OVERHEAD_STEPS = 30  # what an episode costs before its first step: its model, and hidden state
+# What an episode costs before its first step. Hidden state takes long to fit to wrong actions.
+_OVERHEAD_STEPS = {False: 30, True: 130}
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +62,9 @@ class Bench:
             result, assessment = Job(reading).assess(entry)
             if entry.position in self._cut:
                 result.unchecked.insert(0, f"everything after step {LONGEST_ROWS}")
-            self.steps_spent += _OVERHEAD_STEPS + result.steps * bool(assessment)
+            self.steps_spent += _OVERHEAD_STEPS[
+                result.verdict == "mismatched"
+            ] + result.steps * bool(assessment)
             self._trials[key] = Case(entry, result, assessment)
         return self._trials[key]
 
@@ -71,9 +74,3 @@ class Bench:
         deciding = repr([f for f in explanation.faults if f.subject != ACTIONS or f.settings])
         first = self._readings.setdefault(deciding, self.reading.with_changes(changes))
         return replace(first, changes=changes)
-
-    def record(self, entry: Entry, explanation: Explanation) -> Record:
-        return self.reading_for(explanation).sheet(entry, entry.source.read(entry.index)).record()
-
-    def episode(self, entry: Entry, explanation: Explanation) -> Episode[Any]:
-        return self.reading_for(explanation).decode(entry, self.record(entry, explanation))

@@ -21,12 +21,14 @@ from replay.episode import RobosuiteSetup
 from replay.errors import Unreadable, Unverifiable, WrongWidth
 
 _TRIED_ROOTS = 3
+_MATCHING_STEPS = 600  # what the fits cost, in steps of a verification
 _MOST_WIDTHS = 12
 
 
 def candidates(bench: Bench, cases: Sequence[Case]) -> list[Explanation]:
     """The cheapest first. An episode that cannot be read under any of them has none."""
     specimens = [Specimen(bench, case, Explanation()) for case in cases]
+    bench.steps_spent += _MATCHING_STEPS
     with suppress(Unreadable, Unverifiable):
         widths = _widths(specimens)
         own = _candidates([specimen.after(widths) for specimen in specimens])

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, Literal
 
-from replay.conventions.corrections import AnyCorrection
+from replay.conventions.corrections import AnyCorrection, Rescale
 from replay.conventions.presets import overlay
 from replay.conventions.schema import Convention
 
@@ -56,6 +56,7 @@ class Fault:
 class Explanation:
     faults: tuple[Fault, ...] = ()
     misfit: float = 0.0  # what is left, in the unit of the prices
+    is_rough: bool = False  # it leaves far more than the noise of its source
 
     @property
     def cost(self) -> float:
@@ -71,7 +72,8 @@ class Explanation:
         return list(dict.fromkeys(fault.kind for fault in self.faults))
 
     def __add__(self, later: "Explanation") -> "Explanation":
-        return Explanation(self.faults + later.faults, self.misfit + later.misfit)
+        is_rough = self.is_rough or later.is_rough
+        return Explanation(self.faults + later.faults, self.misfit + later.misfit, is_rough)
 
     def without(self, kind: Kind) -> "Explanation":
         return replace(self, faults=tuple(fault for fault in self.faults if fault.kind != kind))
@@ -91,6 +93,13 @@ class Explanation:
             changes = {"version": 1, **fault.settings, "corrections": fault.corrections}
             convention = overlay(convention, Convention.model_validate(changes))
         return convention
+
+
+def rate_fault(rate_hz: float, declared_hz: float, clock: Rescale | None = None) -> Fault:
+    words = f"The recording runs at {rate_hz:.4g} Hz, and not at {declared_hz:.4g}"
+    words += ", as its states' clock has it" * (clock is not None)
+    settings = {"recorder": {"rate_hz": rate_hz}}
+    return Fault("control_rate", "", words, "at that rate", (clock,) if clock else (), settings)
 
 
 def single(fault: Fault) -> Explanation:

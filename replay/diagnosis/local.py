@@ -13,12 +13,14 @@ from replay.compare.contacts import Touch
 from replay.conventions.corrections import SkipStart
 from replay.diagnosis.explanation import ACTIONS, Fault
 from replay.sim.kinematics import Kinematics
+from replay.sim.servo.log import ServoLog
 
 _OTHER_ENGINE_BAR_MM = 2.5
 _START_ROWS = 4
 _WARM_UP_STEPS = 4
 _TRIED_ROWS = 10
 _MOST_SPANNED = 5  # actions between two rows
+_ALONG = 0.95  # a cosine
 _BETTER = 0.6
 _MOSTLY = 0.6
 _MOST_OFF_SHARE = 0.65
@@ -143,41 +145,79 @@ class Remainder:
         is_gap = is_repeat | (spans_mm[:, 2:].min(axis=1) < _BETTER * spans_mm[:, 1])
         return rows[is_gap] if len(rows) and is_gap.mean() >= _MOSTLY else rows[:0]
 
-    def stride(self) -> tuple[int, float, float] | None:
-        """The actions that every row spans, and the error in mm for one and for that many."""
+    def _asked_spans(self) -> Floats | None:
+        """By moving row: the actions' worth by which logged targets move, where those are logged."""
+        replayer = self.assessment.replayer
+        log, layout = replayer.log, replayer.simulator.layout
+        if not isinstance(log, ServoLog) or log.measured_arms:
+            return None
+        own = layout.qpos_of(layout.arm_joints)
+        targets, asked = (
+            log.commanded.qpos[:, own],
+            log.asked_by(replayer.episode.actions)[0].qpos[:, own],
+        )
+        made, meant = np.diff(targets, axis=0), asked - targets[:-1]
+        lengths = np.linalg.norm(made, axis=1), np.linalg.norm(meant, axis=1)
+        is_along = np.sum(made * meant, axis=1) > _ALONG * lengths[0] * lengths[1]
+        spans = np.where(is_along, lengths[0] / (lengths[1] + 1e-12), 0)
+        return np.array(spans[lengths[0] > lengths[0].max() / 4])
+
+    def stride(self) -> tuple[int, str] | None:
+        """The actions that every row spans, and what shows it."""
         if not self._tools or not self.is_off.any():
             return None
+        if (spans := self._asked_spans()) is not None:
+            count = round(float(np.median(spans)))
+            is_steady = count > 1 and np.mean(np.abs(spans - count) < 0.25 * count) > _MOSTLY
+            return (
+                (count, f"The targets move {count} times as far as an action asks")
+                if is_steady
+                else None
+            )
         spans_mm = self._tried[1]
         typical_mm = np.median(spans_mm, axis=0)
         count = int(typical_mm[1:].argmin()) + 1
         is_clear = typical_mm[count] < _BETTER * typical_mm[1]
         is_everywhere = self.is_off[self._motion_mm > self._motion_mm.max() / 3].mean() > 0.8
-        if (
-            count > 1
-            and is_clear
-            and is_everywhere
-            and (spans_mm[:, count] < spans_mm[:, 1]).mean() > 0.7
-        ):
-            return count, float(typical_mm[1]), float(typical_mm[count])
-        return None
+        if count == 1 or not is_clear or not is_everywhere:
+            return None
+        return count, (
+            f"One-step error falls from {typical_mm[1]:.2g} mm to {typical_mm[count]:.2g} mm when "
+            f"{count} actions are played for each row"
+        )
 
     def is_clipped(self) -> bool:
         """Whether just those steps miss on which some action stands at an end that recurs."""
         if not self._tools or self.is_off.sum() < 2:
             return False
         actions = self.assessment.replayer.episode.actions[: len(self.is_off) - 1]
-        at_end = np.zeros(len(actions), bool)
+        at_end, misses = np.zeros(len(actions), bool), self._misses_at_all[1:]
         for values in actions.T:
             for is_end in (values == values.min(), values == values.max()):
-                is_rare = 2 <= is_end.sum() < 0.45 * len(values) and len(np.unique(values)) > 8
-                at_end |= is_end & is_rare & (self.is_off[1:][is_end].mean() > 0.3)
-        near_end = at_end | np.roll(at_end, 1) | np.roll(at_end, 2)
+                is_rare = is_end.sum() < 0.45 * len(values) and len(np.unique(values)) > 8
+                at_end |= is_end & is_rare
+        # Speeds that are not logged carry a miss into the next steps.
+        carries = 0 if self.assessment.replayer.log.anchors.has_qvel.any() else 3
+        near_end = np.convolve(at_end, np.ones(carries + 1))[: len(at_end)] > 0
         rest = self._is_telling[1:] & ~near_end
         return bool(
-            near_end[self.is_off[1:]].mean() > 0.9
-            and rest.sum() >= 5
-            and self.is_off[1:][rest].mean() < 0.05
+            rest.sum() >= 8
+            and misses[rest].mean() < 0.05
+            and (misses & at_end).sum() >= 3
+            and near_end[misses].mean() > 0.9
         )
+
+    @cached_property
+    def _misses_at_all(self) -> Flags:
+        """By row, without contact: over the bar for an error that persists."""
+        steps = self.assessment.steps
+        assert steps is not None
+        misses = [
+            (steps.errors[channel] > steps.fidelity.bar(channel).persistent) & (touch == Touch.FREE)
+            for channel, touch in steps.touch.items()
+            if channel.kind.startswith("eef")
+        ]
+        return np.any(misses, axis=0) if misses else self.is_off
 
 
 def lossy_fault(remainders: Sequence[Remainder]) -> Fault | None:
@@ -198,12 +238,11 @@ def lossy_fault(remainders: Sequence[Remainder]) -> Fault | None:
             "dropped_steps", "", words, "", loss=f"Convert the source again. Or else: {_KEEP}."
         )
     if stride := first.stride():
-        count, before_mm, after_mm = stride
+        count, evidence = stride
         rate_hz = first.assessment.replayer.episode.setup.rate_hz
         words = (
             f"Only one row in {count} was kept, so the data is at {rate_hz / count:.3g} Hz and its "
-            f"actions are for {rate_hz:.3g}. One-step error falls from {before_mm:.2g} mm to "
-            f"{after_mm:.2g} mm when {count} actions are played for each row"
+            f"actions are for {rate_hz:.3g}. {evidence}"
         )
         loss = "Convert the source again at its own rate. The actions between the rows are lost."
         return Fault("control_rate", "", words, "", loss=loss, also_fits=("dropped_steps",))

@@ -38,26 +38,39 @@ class Search:
     def run(self, failing: Sequence[Case]) -> tuple[list[Verdict], list[Case]]:
         """And the episodes that nothing explains."""
         verdicts: list[Verdict] = []
-        left, unexplained = list(failing), []
+        left, hopeless = list(failing), list[Case]()
         for _ in range(_ROUNDS):
-            if not left or self._bench.steps_spent > self._most_steps:
+            if not left or (self._is_spent and (verdicts or hopeless)):
                 break
             alike = [case for case in left if _layout(case) == _layout(left[0])]
-            searched = alike[: 1 if unexplained else _SEARCHED]
-            if verdicts and (wider := self._widened(verdicts[-1], alike)):
-                verdicts[-1] = verdict = wider
-            elif (verdict := self._explain(searched, searched, alike)) or (
-                len(searched) > 1 and (verdict := self._explain(alike[:1], alike[:1], alike))
-            ):  # type: ignore[assignment]
+            if verdicts and (verdict := self._widened(verdicts[-1], alike)):
+                verdicts[-1] = verdict
+            elif verdict := self._anew(alike):
                 verdicts.append(verdict)
             else:
-                unexplained += searched
-                left = [case for case in left if case not in searched]
-                if len(unexplained) > 1:
-                    break
-                continue
-            left = [case for case in left if case not in verdict.declared]
-        return verdicts, unexplained + left
+                hopeless += alike
+            left = [case for case in left if case not in (verdict.declared if verdict else alike)]
+        return verdicts, hopeless + left
+
+    @property
+    def _is_spent(self) -> bool:
+        return self._bench.steps_spent > self._most_steps
+
+    def _anew(self, alike: list[Case]) -> Verdict | None:
+        searched = alike[:_SEARCHED]
+        ranked = candidates(self._bench, searched)
+        if verdict := self._proven(ranked, searched, alike) or self._lossy(ranked, searched, alike):
+            return verdict
+        if not ranked or self._is_spent:
+            return None
+        if not ranked[0].is_rough:  # the rows on which it still fails may show what it lacks
+            hints = [self._trial(case, ranked[0]) for case in searched]
+            return self._proven(candidates(self._bench, hints), searched, alike)
+        if (
+            len(searched) > 1 and self._bench.steps_spent < self._most_steps / 2
+        ):  # each may have a fault of its own
+            return self._proven(candidates(self._bench, alike[:1]), alike[:1], alike)
+        return None
 
     def _widened(self, verdict: Verdict, left: Sequence[Case]) -> Verdict | None:
         """The same fault may show more of itself in an episode that it nearly explains."""
@@ -67,17 +80,16 @@ class Search:
             return None
         everyone = [*verdict.declared, *left]
         hints = [self._trial(left[0], verdict.explanation), *verdict.searched[: _SEARCHED - 1]]
-        wider = self._explain([left[0], *verdict.searched[: _SEARCHED - 1]], hints, everyone, False)
+        searched = [left[0], *verdict.searched[: _SEARCHED - 1]]
+        wider = self._proven(candidates(self._bench, hints), searched, everyone)
         return wider if wider and {*verdict.declared, left[0]} <= {*wider.declared} else None
 
     def _trial(self, case: Case, explanation: Explanation) -> Case:
         return self._bench.trial(case.entry, explanation)
 
-    def _explain(
-        self, searched: list[Case], hints: list[Case], cases: Sequence[Case], may_lose: bool = True
+    def _proven(
+        self, ranked: Sequence[Explanation], searched: list[Case], cases: Sequence[Case]
     ) -> Verdict | None:
-        """`hints` are the searched episodes under the explanation whose errors guide the search."""
-        ranked = candidates(self._bench, hints)
         probes = sorted(searched, key=lambda case: case.result.steps)
         winner = next(
             (own for own in self._tries(ranked, probes) if self._passes(own, probes)), None
@@ -87,7 +99,7 @@ class Search:
                 (own for own in ranked[:1] if own.faults and self._passes(own, probes, any)), None
             )
         if winner is None:
-            return self._lossy(ranked, searched, cases) if may_lose else None
+            return None
         winner = self._pruned(
             winner, [case for case in probes if self._trial(case, winner).is_sound]
         )
@@ -101,8 +113,9 @@ class Search:
         leader = ranked[0] if ranked else Explanation()
         near = [own for own in ranked[:_TRIED] if own.cost < leader.cost + _WORTH_A_TRY]
         yield from (own for own in near if len(own.kinds) <= _MOST_KINDS - (own is not leader))
-        if assessment := self._failing(leader, probes).assessment:
-            yield from (leader + single(fault) for fault in Remainder(assessment).start_faults())
+        for start in (Explanation(), *[leader] * (leader in near and not leader.is_rough)):
+            if assessment := self._failing(start, probes).assessment:
+                yield from (start + single(fault) for fault in Remainder(assessment).start_faults())
         yield from with_other_dynamics(self._bench, probes[0], ranked)
 
     def _failing(self, explanation: Explanation, probes: Sequence[Case]) -> Case:
@@ -140,30 +153,33 @@ class Search:
         self, ranked: Sequence[Explanation], searched: list[Case], cases: Sequence[Case]
     ) -> Verdict | None:
         """The steps have to bear out all of an explanation but what it says was lost."""
-        starts = [*ranked[:1], Explanation()]
-        starts += [
+        close = [own for own in ranked[:1] if not own.is_rough]
+        plain = [
             own.without("scale").without("normalized").without("time_shift") for own in ranked[:1]
         ]
+        starts = [*close, Explanation(), *(own for own in plain if len(own.kinds) == 1)]
         assessment = searched[0].assessment
         setup = assessment.replayer.episode.setup if assessment else None
         if isinstance(setup, RobosuiteSetup) and setup.rate_hz < DEFAULT_RATE_HZ / 1.4:
             usual = Fault(
                 "control_rate", "", "", "", settings={"recorder": {"rate_hz": DEFAULT_RATE_HZ}}
             )
-            starts += [own + single(usual) for own in starts[1:]]
+            starts += [own + single(usual) for own in starts[len(close) :]]
         for start in {repr(own.faults): own for own in starts}.values():
             trials = [self._trial(case, start) for case in searched]
             remainders = [
                 Remainder(own.assessment) for own in trials if own.assessment and not own.is_sound
             ]
             if remainders and (fault := lossy_fault(remainders)):
+                if start.is_rough and fault.kind != "control_rate":
+                    continue
                 kept = tuple(own for own in start.faults if own.words)
                 explanation = Explanation((*kept, fault))
                 shown = [
                     case for case in cases if case in searched or self._shows(case, start, fault)
                 ]
                 return Verdict(explanation, shown, [self._trial(c, start) for c in shown], searched)
-        for leader in (own for own in ranked[:1] if own.faults):
+        for leader in (own for own in close if own.faults):
             trials = [self._trial(case, leader) for case in searched]
             if all(map(_is_borne_out, searched, trials)):
                 return Verdict(leader, searched, trials, searched)

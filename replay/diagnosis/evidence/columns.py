@@ -58,6 +58,12 @@ class Columns:
         own = [self.moved.get(cell, cell) for cell in cells]
         return self.join([specimen.stored(own) for specimen in self.specimens])
 
+    @property
+    def shifts(self) -> list[int]:
+        """Those that leave most of an episode."""
+        most = max(min(specimen.rows for specimen in self.specimens) // 6, 1)
+        return [shift for shift in ALL_SHIFTS if abs(shift) <= most]
+
     def join(self, tables: Sequence[Floats]) -> Floats:
         return joined(tables, [specimen.rows for specimen in self.specimens])
 
@@ -91,20 +97,33 @@ class Columns:
         floor = np.concatenate([np.full(len(cells_of(p.origin)), self._floor(p)) for p in parts])
         grippers = {block.places[0]: Gripper(0, 1) for block in blocks if block.kind == "gripper"}
         subject = self.subject_of(parts)
-        return View(subject, cells, blocks, self.stored(cells), implied, floor, grippers=grippers)
+        return View(
+            subject,
+            cells,
+            blocks,
+            self.stored(cells),
+            implied,
+            floor,
+            grippers=grippers,
+            shifts=self.shifts,
+        )
 
     def numbers(
         self, parts: Sequence[Implied], known: Sequence[Linear] = (), forms: Sequence[Form] = ()
     ) -> Match:
         return explain(replace(self.view(parts), forms=forms), known)
 
-    def rotations(self, parts: Sequence[Implied], shifts: Sequence[int] = ALL_SHIFTS) -> list[Explanation]:
+    def rotations(self, parts: Sequence[Implied], shifts: Sequence[int] = ()) -> list[Explanation]:
         """The same fault in all of them."""
         cells, encoding = [cells_of(part.origin) for part in parts], str(parts[0].origin.encoding)
         stored = np.vstack([self.stored(own) for own in cells])
         implied_wxyz = np.vstack([self.implied(part) * part.origin.scale for part in parts])
         subject, floor_rad = self.subject_of(parts), self._floor(parts[0])
-        return explain_rotations(RotationView(subject, cells, encoding, stored, implied_wxyz, floor_rad, shifts))
+        return explain_rotations(
+            RotationView(
+                subject, cells, encoding, stored, implied_wxyz, floor_rad, shifts or self.shifts
+            )
+        )
 
     def along_tool(self, position: Implied, rotation: Implied) -> Explanation:
         """The position as that of another point on the same tool."""
@@ -139,9 +158,11 @@ class Columns:
         self, positions: Sequence[Implied], turns: Sequence[Implied], shifts: Sequence[int]
     ) -> tuple[list[Explanation], bool]:
         """And whether another order may do better."""
-        match = explain(replace(self.view(positions), shifts=shifts, may_reorder_blocks=False))
+        match = explain(
+            replace(self.view(positions), shifts=shifts or self.shifts, may_reorder_blocks=False)
+        )
         moves = list(match.explanations)
-        is_rough = match.is_rough or bool({*moves[0].kinds} - {"time_shift", "units"})
+        is_rough = moves[0].is_rough or bool({*moves[0].kinds} - {"time_shift", "units"})
         if len(turns) == len(positions):
             pairs = zip(positions, turns, strict=True)
             moves.append(sum((self.along_tool(*pair) for pair in pairs), Explanation()))

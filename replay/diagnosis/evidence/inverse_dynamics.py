@@ -1,14 +1,16 @@
 """The actions that would take each logged state to the next, found by simulation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from replay.arrays import Floats, Ints
+from replay.arrays import Flags, Floats, Ints
 
 _NUDGE = 1e-3
-_RESTART_ITERATIONS = 7
+_TOGETHER_ITERATIONS = 6
+_LARGEST_CHANGE = 0.5
 _REFRESHES = (0, 1, 3)  # the iterations that derive anew
+_FAR = 1e3
 _RIDGE = 1e-7
 
 Misses = Callable[[Floats, Ints], Floats]  # (arms, steps, numbers), from (arms, steps, places)
@@ -36,14 +38,19 @@ class StepSolver:
         self._jacobians = np.zeros((*actions.shape[:2], numbers, actions.shape[2]))
         self.left = np.full((*actions.shape[:2], numbers), np.inf)
 
-    def solve(self, steps: Ints, iterations: int, close_enough: float, blind_share: float = 1e-4) -> None:
+    def solve(
+        self, steps: Ints, iterations: int, close_enough: float, blind_share: float = 1e-4
+    ) -> None:
         """Levenberg-Marquardt. What shows less than `blind_share` of the rest stays as it was."""
         self.left[:, steps] = self._misses(self.actions[:, steps], steps)
-        for _ in range(iterations):
+        for iteration in range(iterations):
             steps = steps[np.abs(self.left[:, steps]).max(axis=(0, 2)) > close_enough]
             if not len(steps):
                 return
-            if len(new := steps[~self._jacobians[:, steps].any(axis=(0, 2, 3))]):
+            is_stale = ~self._jacobians[:, steps].any(axis=(0, 2, 3))
+            if iteration == _REFRESHES[-1]:  # a large action is far from where it was derived
+                is_stale |= np.abs(self.left[:, steps]).max(axis=(0, 2)) > _FAR * close_enough
+            if len(new := steps[is_stale]):
                 self._derive(new)
             before, jacobians = self.left[:, steps], self._jacobians[:, steps]
             size = np.linalg.norm(before, axis=2, keepdims=True)
@@ -53,44 +60,75 @@ class StepSolver:
             change = -np.einsum("aspq,asp->asq", right, along)
             after = self._misses(self.actions[:, steps] + change, steps)
             is_step = (np.abs(change).max(axis=2) > _NUDGE / 10)[..., None, None]
-            self._jacobians[:, steps] = np.where(is_step, _learned(jacobians, change, after - before), jacobians)
+            self._jacobians[:, steps] = np.where(
+                is_step, _learned(jacobians, change, after - before), jacobians
+            )
             is_better = np.linalg.norm(after, axis=2, keepdims=True) < size
             self.actions[:, steps] += change * is_better
             self.left[:, steps] = np.where(is_better, after, before)
             steps = steps[(np.abs(change).max(axis=2) > 1e-5).any(axis=0)]
 
+    def forget(self, steps: Ints) -> None:
+        self.actions[:, steps] = self._jacobians[:, steps] = 0
+
     def _derive(self, steps: Ints) -> None:
         at, now = self.actions[:, steps], self.left[:, steps]
         self._jacobians[:, steps] = derive(lambda own: self._misses(own, steps), at, now)
 
-    def restart(self, steps: Ints, actions: Floats, tune: Callable[[Floats], None], tuned: int) -> Floats:
-        """At the linear map of those actions that fits all steps at once.
+    def linearised(self, steps: Ints, is_fresh: bool) -> tuple[Floats, Floats]:
+        """The misses of the present actions, and their Jacobians."""
+        self.left[:, steps] = self._misses(self.actions[:, steps], steps)
+        if is_fresh:
+            self._derive(steps)
+        return self.left[:, steps], self._jacobians[:, steps]
 
-        That decides what no single step shows. `tune` sets `tuned` more unknowns, which all arms
-        share, from 0. They are returned.
-        """
-        self.actions[:, steps], extras = actions, np.zeros(tuned)
-        features = np.concatenate([actions, np.ones((*actions.shape[:2], 1))], axis=2)
-        for iteration in range(_RESTART_ITERATIONS):
-            now = self.left[:, steps] = self._misses(self.actions[:, steps], steps)
-            if iteration in _REFRESHES:
-                self._derive(steps)
-                by_extras = np.zeros((*now.shape, tuned))
-                for index, nudge in enumerate(_NUDGE * np.eye(tuned)):
-                    tune(extras + nudge)
-                    by_extras[..., index] = (self._misses(self.actions[:, steps], steps) - now) / _NUDGE
-            by_map = np.einsum("asnp,asf,ab->asnbpf", self._jacobians[:, steps], features, np.eye(len(now)))
-            design = np.concatenate([by_extras, by_map.reshape(*now.shape, -1)], axis=3)
-            change = _robust_fit(np.concatenate(list(design)), np.concatenate(list(now)))
-            maps = change[tuned:].reshape(len(now), -1, features.shape[2])
-            moved = np.einsum("apf,asf->asp", maps, features)
-            share = 1 / max(np.quantile(np.abs(moved), 0.9), *np.abs(change[:tuned]), 0.6) * 0.6
-            self.actions[:, steps] += share * moved
-            extras += share * change[:tuned]
-            tune(extras)
-            if np.abs(moved).max() < _NUDGE / 10:
-                break
-        return extras
+
+def fit_together(
+    runs: Sequence[tuple[StepSolver, Ints]],
+    is_mapped: Flags,
+    tune: Callable[[Floats], None],
+    tuned: int,
+) -> Floats:
+    """Moves the present actions by the one linear map that fits all steps of all runs.
+
+    That decides what no single step shows. `is_mapped` is (arms, all steps, places). `tune` sets `tuned` more unknowns, which start at 0 and
+    are returned.
+    """
+
+    def linearised(is_fresh: bool) -> list[Floats]:
+        each = [solver.linearised(steps, is_fresh) for solver, steps in runs]
+        return [np.concatenate(parts, axis=1) for parts in zip(*each, strict=True)]
+
+    actions = np.concatenate([solver.actions[:, steps] for solver, steps in runs], axis=1)
+    features, extras = np.pad(actions, ((0, 0), (0, 0), (0, 1)), constant_values=1), np.zeros(tuned)
+    ends = np.cumsum([len(steps) for _, steps in runs])
+    for iteration in range(_TOGETHER_ITERATIONS):
+        if iteration in _REFRESHES:
+            nudged = []
+            for nudge in _NUDGE * np.eye(tuned):
+                tune(extras + nudge)
+                nudged.append(linearised(False)[0])
+        tune(extras)
+        now, jacobians = linearised(iteration in _REFRESHES)
+        if iteration in _REFRESHES:
+            by_extras = (np.stack([now, *nudged], axis=3)[..., 1:] - now[..., None]) / _NUDGE
+        by_map = np.einsum(
+            "asnp,asf,ab->asnbpf", jacobians * is_mapped[:, :, None], features, np.eye(len(now))
+        )
+        design = np.concatenate([by_extras, by_map.reshape(*now.shape, -1)], axis=3)
+        change = _robust_fit(np.concatenate(list(design)), np.concatenate(list(now)))
+        moved = np.einsum(
+            "apf,asf->asp", change[tuned:].reshape(len(now), -1, features.shape[2]), features
+        )
+        moved *= is_mapped
+        largest = max(np.quantile(np.abs(moved), 0.9), 0, *np.abs(change[:tuned]))
+        share = min(_LARGEST_CHANGE / (largest + 1e-12), 1)
+        for (solver, steps), own in zip(runs, np.split(moved, ends[:-1], axis=1), strict=True):
+            solver.actions[:, steps] += share * own
+        extras += share * change[:tuned]
+        if largest < _NUDGE / 10:
+            break
+    return extras
 
 
 def _robust_fit(design: Floats, misses: Floats) -> Floats:

@@ -5,190 +5,172 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.optimize import least_squares
 
-from replay.arrays import Floats, Ints
+from replay.arrays import Floats
 from replay.conventions.corrections import Rescale
 from replay.conventions.recorder import DEFAULT_RATE_HZ
 from replay.diagnosis.evidence.osc_probe import EXACT_M, OscProbe
-from replay.diagnosis.explanation import Explanation, Fault, single
+from replay.diagnosis.explanation import Explanation, Fault, rate_fault
 from replay.diagnosis.matching.lines import rounded
 from replay.sim.robosuite.compiled import CompiledSimulator
 
-_STEPS = 10
-_CLEARLY_BETTER = 20.0
-_SAME_GAIN = 0.004
+_STEPS = 8
+_BETTER_RATE, _BETTER_GAINS = 3.0, 20.0  # times
+_SAME_GAIN, _ROUND_GAIN = 0.004, 2e-3
+_SLIGHT = 0.04
 _MOST_PHYSICS_STEPS = 250
+_GAINS = ("kp", "damping_ratio")
 
 
-def rate_fault(rate_hz: float, declared_hz: float, clock: Rescale | None = None) -> Fault:
-    words = f"The recording runs at {rate_hz:.4g} Hz, and not at {declared_hz:.4g}"
-    words += ", as its states' clock has it" * (clock is not None)
-    settings = {"recorder": {"rate_hz": rate_hz}}
-    corrections = (clock,) if clock else ()
-    return Fault("control_rate", "", words, "at that rate", corrections, settings)
+class Dynamics:
+    """It keeps the probes at the rate and the gains that it has found."""
 
-
-def clock_period_s(states: Floats | None) -> float:
-    """0 where there is no clock."""
-    return 0.0 if states is None else float(np.median(np.diff(states[:, 0])))
-
-
-def fit_dynamics(probes: Sequence[OscProbe]) -> Explanation:
-    """It leaves the probes with the rate and gains that it found."""
-    probe = probes[0]
-    speeds = np.abs(
-        np.diff(probe.log.anchors.qpos[:, probe.layout.qpos_of(probe.layout.arm_joints)], axis=0)
-    )
-    fastest = probe.steps[probe.steps > 0]
-    steps = np.sort(fastest[np.argsort(-speeds[fastest].sum(axis=1))[: 2 * _STEPS : 2]])
-    for own in probes:
-        own.choose_posture(steps if own is probe else own.steps[:: max(len(own.steps) // 5, 1)])
-    if not isinstance(probe.simulator, CompiledSimulator) or not probe.has_speeds or len(steps) < 3:
-        return Explanation()
-    fit = _Fit(probe, steps)
-    explanation = fit.run()
-    for own in probes:
-        assert isinstance(own.simulator, CompiledSimulator)
-        own.simulator.physics_steps = fit.physics_steps
-        own.simulator.set_gains(*fit.gains())
-    return explanation
-
-
-class _Fit:
-    def __init__(self, probe: OscProbe, steps: Ints) -> None:
-        assert isinstance(probe.simulator, CompiledSimulator) and probe.declared is not None
-        self._probe, self._simulator, self._steps = probe, probe.simulator, steps
-        self._kp = probe.declared["kp"]
-        self._damping = probe.declared["kd"] / np.maximum(2 * np.sqrt(self._kp), 1e-9)
-        self._declared_steps = self.physics_steps = probe.simulator.physics_steps
+    def __init__(self, probes: Sequence[OscProbe]) -> None:
+        probe = self._probe = probes[0]
+        assert probe.declared is not None
+        self._probes, self._episode = probes, probe.specimen.episode
+        kp = probe.declared["kp"]
+        self._declared = kp, probe.declared["kd"] / np.maximum(2 * np.sqrt(kp), 1e-9)
+        self._declared_count = self._count = probe.simulator.physics_steps
+        self._factors = np.ones(2)
         self._timestep_s = probe.layout.model.opt.timestep
-        self._clock_steps = round(clock_period_s(probe.specimen.episode.states) / self._timestep_s)
-        self._factors = np.ones(2)  # of kp and of the damping ratio
+        states = self._episode.states
+        self._clock_s = 0.0 if states is None else float(np.median(np.diff(states[:, 0])))
+        self._clock_count = round(self._clock_s / self._timestep_s)
+        self._steps = probe.fast_steps(_STEPS)
+        if probe.has_speeds and len(self._steps) > 2:
+            self._fit()
+        elif 0 < self._clock_count <= _MOST_PHYSICS_STEPS:
+            self._count = self._clock_count
+        self._set(self._count, self._factors)
 
+    @property
     def gains(self) -> tuple[Floats, Floats]:
-        return self._factors[0] * self._kp, self._factors[1] * self._damping
+        return self._factors[0] * self._declared[0], self._factors[1] * self._declared[1]
 
-    def _misses(self, physics_steps: int, factors: Floats) -> Floats:
-        self._simulator.physics_steps = physics_steps
-        self._simulator.set_gains(factors[0] * self._kp, factors[1] * self._damping)
-        return self._probe.solve(self._steps, 6)
+    def adjust(self, factors: Floats) -> None:
+        """By what a later fit has found."""
+        is_slight = np.abs(factors - 1) < _SLIGHT  # that fit cannot tell this from its noise
+        self._factors = self._plain(self._factors * np.where(is_slight, 1, factors))
+        self._set(self._count, self._factors)
 
-    def _misfit(self, physics_steps: int, factors: Floats) -> float:
-        return float(np.quantile(np.abs(self._misses(physics_steps, factors)).max(axis=(0, 2)), 0.3))
+    def _set(self, count: int, factors: Floats) -> None:
+        for probe in self._probes:
+            assert isinstance(probe.simulator, CompiledSimulator)
+            probe.simulator.physics_steps = count
+            probe.simulator.set_gains(
+                *(f * own for f, own in zip(factors, self._declared, strict=True))
+            )
 
-    def run(self) -> Explanation:
-        declared = self._misfit(self.physics_steps, self._factors)
-        if declared < EXACT_M:
-            return self._explanation()
-        bar = max(declared / _CLEARLY_BETTER, EXACT_M / 4)
+    def _misses(self, count: int, factors: Floats) -> Floats:
+        self._set(count, factors)
+        return self._probe.solve(self._steps, 6) / EXACT_M
+
+    def _misfit(self, count: int, factors: Floats) -> float:
+        return float(np.quantile(np.abs(self._misses(count, factors)).max(axis=(0, 2)), 0.3))
+
+    def _fit(self) -> None:
         usual = round(1 / DEFAULT_RATE_HZ / self._timestep_s)
-        named = [
-            n for n in dict.fromkeys([self._clock_steps, usual]) if 0 < n <= _MOST_PHYSICS_STEPS
-        ]
-        for count in (n for n in named if n != self._declared_steps):
-            if self._misfit(count, self._factors) < bar:
-                self.physics_steps = count
-                return self._explanation()
-        for count in dict.fromkeys([self._declared_steps, *named[:1]]):
-            factors, misfit = self._fit_gains(count)
-            if misfit < bar:
-                self.physics_steps, self._factors = count, factors
-                return self._explanation()
-        if not self._clock_steps:
-            count = self._nearest_period()
-            if self._misfit(count, self._factors) < bar:
-                self.physics_steps = count
-        return self._explanation()
+        misfits = {self._count: self._misfit(self._count, self._factors)}
+        by_motion = self._count_by_motion()
+        for count in {self._clock_count, usual, by_motion} - {0, self._count}:
+            # Distance over speed is good to about a tenth.
+            if misfits[self._count] > 1 and abs(np.log(count / by_motion)) < 0.25:
+                self._probe.forget(self._steps)
+                misfits[count] = self._misfit(count, self._factors) * (
+                    1 if count != by_motion else 2
+                )
+        count = min(misfits, key=misfits.__getitem__)
+        is_far = abs(np.log(self._count / by_motion)) > 0.25
+        if is_far or _BETTER_RATE * misfits[count] < misfits[self._count]:
+            named = [
+                n for n in (self._clock_count, usual) if n and abs(np.log(n / by_motion)) < 0.25
+            ]
+            self._count = count if count in named or not named else named[0]
+            self._count = self._count if named else self._downhill(by_motion)
+        elif self._clock_count in misfits and misfits[self._clock_count] < misfits[self._count]:
+            self._count = self._clock_count
+        self._probe.forget(self._steps)
+        if (misfit := self._misfit(self._count, self._factors)) > 1:
+            factors = self._fit_gains()
+            if self._misfit(self._count, factors) < misfit / _BETTER_GAINS:
+                self._factors = factors
+            self._probe.forget(self._steps)
 
-    def _fit_gains(self, physics_steps: int) -> tuple[Floats, float]:
-        def misses(logs: Floats) -> Floats:
-            return self._misses(physics_steps, np.exp(logs - 1)).ravel() / EXACT_M
+    def _count_by_motion(self) -> int:
+        anchors, layout = self._probe.log.anchors, self._probe.layout
+        moved = np.diff(anchors.qpos[:, layout.qpos_of(layout.arm_joints)], axis=0)
+        speeds = anchors.qvel[:, layout.dofs_of(layout.arm_joints)]
+        mean = (speeds[1:] + speeds[:-1]) / 2
+        periods_s = np.sum(moved * mean, axis=1) / (np.sum(mean**2, axis=1) + 1e-12)
+        sizes = np.linalg.norm(mean, axis=1)
+        count = np.median(periods_s[sizes >= sizes.max() / 3]) / self._timestep_s
+        return int(np.clip(round(count), 2, _MOST_PHYSICS_STEPS))
 
-        # From 1, since the optimiser takes its first step and its differences in proportion.
-        fitted = least_squares(
-            misses,
-            np.ones(2),
-            bounds=(-2.5, 4.5),
-            loss="soft_l1",
-            f_scale=10,
-            diff_step=0.01,
-            xtol=1e-5,
-            max_nfev=8,
-        )
-        factors = np.exp(fitted.x - 1)
-        for index, declared in enumerate((self._kp.flat[0], self._damping.flat[0])):
-            plain = (
-                declared,
-                *(rounded(factors[index] * declared, digits) for digits in (2, 3, 5)),
-            )
-            slacks = (_SAME_GAIN, 3e-4, 3e-4, 1)
-            factors[index] = next(
-                value / declared
-                for value, slack in zip(plain, slacks, strict=True)
-                if abs(value / declared / factors[index] - 1) < slack
-            )
-        return factors, self._misfit(physics_steps, factors)
-
-    def _nearest_period(self) -> int:
-        """From distance over speed, and then downhill."""
-        log, layout, steps = self._probe.log, self._probe.layout, self._steps
-        joints_rad = log.anchors.qpos[:, layout.qpos_of(layout.arm_joints)]
-        speeds = log.anchors.qvel[:, layout.dofs_of(layout.arm_joints)]
-        mean, moved = (
-            (speeds[steps] + speeds[steps + 1]) / 2,
-            joints_rad[steps + 1] - joints_rad[steps],
-        )
-        count = round(float(np.sum(moved * mean) / np.sum(mean**2 + 1e-12)) / self._timestep_s)
+    def _downhill(self, count: int) -> int:
         misfits: dict[int, float] = {}
-        count = int(np.clip(count, 2, _MOST_PHYSICS_STEPS))
         for _ in range(8):
             for near in {count - 1, count, count + 1} - {0, *misfits}:
                 misfits[near] = self._misfit(near, self._factors)
             count = min(misfits, key=misfits.__getitem__)
         return count
 
-    def _explanation(self) -> Explanation:
-        total, setup = Explanation(), self._probe.specimen.episode.setup
-        clock = None
-        if self._clock_steps and self._clock_steps != self.physics_steps:
-            factor = (
-                self.physics_steps
-                * self._timestep_s
-                / clock_period_s(self._probe.specimen.episode.states)
-            )
-            if (
-                self._clock_steps == self._declared_steps != self.physics_steps
-                or self._misfit(self.physics_steps, self._factors) < EXACT_M
-            ):
-                column = self._probe.specimen.convention.columns.states
-                clock = Rescale(columns=(f"{column}[0:1]",), scale=rounded(factor, 9))
-        if self.physics_steps != self._declared_steps or clock:
-            rate_hz = 1 / (self.physics_steps * self._timestep_s)
-            # robosuite rounds a period down, so that 30 Hz takes as long as 31.25 does.
-            whole = [n for n in range(5 * int(rate_hz / 5), int(rate_hz) + 1) if n]
-            rate_hz = next(
-                (n for n in whole if int(1 / n / self._timestep_s + 1e-3) == self.physics_steps),
-                rounded(rate_hz, 7),
-            )
-            total += single(rate_fault(rate_hz, setup.rate_hz, clock))
-        gains = {
-            name: (new[0], old[0])
-            for name, new, old in zip(
-                ("kp", "damping_ratio"), self.gains(), (self._kp, self._damping), strict=True
-            )
-            if not np.allclose(new, old)
-        }
-        if gains:
-            said = ", and ".join(
-                f"{name} is {new[0]:.4g} and not {old[0]:.4g}" for name, (new, old) in gains.items()
-            )
-            settings = {name: _compact(new) for name, (new, _) in gains.items()}
-            words, cure = f"The controller's {said}", "with those gains"
-            total += single(
-                Fault("controller_gains", "", words, cure, settings={"controller": settings})
-            )
-        return total
+    def _fit_gains(self) -> Floats:
+        # From 1, since the optimiser takes its first step and its differences in proportion.
+        fitted = least_squares(
+            lambda logs: self._misses(self._count, np.exp(logs - 1)).ravel(),
+            np.ones(2),
+            bounds=(-2.5, 4.5),
+            loss="soft_l1",
+            f_scale=10,
+            diff_step=0.02,
+            xtol=1e-5,
+            ftol=1e-2,
+            max_nfev=8,
+        )
+        return self._plain(np.exp(fitted.x - 1))
 
+    def _plain(self, factors: Floats) -> Floats:
+        """The declared gains, or round ones, where the estimate is near enough."""
+        plain = []
+        for factor, declared in zip(factors, (own.flat[0] for own in self._declared), strict=True):
+            near = [rounded(factor * declared, digits) / declared for digits in (2, 3)]
+            near = [
+                o
+                for o, w in zip(near, (1, 0.3), strict=True)
+                if abs(o / factor - 1) < w * _ROUND_GAIN
+            ]
+            plain.append(1.0 if abs(factor - 1) < _SAME_GAIN else next(iter(near), factor))
+        return np.array(plain)
 
-def _compact(values: Floats) -> float | tuple[float, ...]:
-    own = tuple(rounded(value, 6) for value in values)
-    return own[0] if len(set(own)) == 1 else own
+    def explanation(self) -> Explanation:
+        return Explanation((*self._rate_faults(), *self._gain_faults()))
+
+    def _rate_faults(self) -> list[Fault]:
+        period_s, clock = self._count * self._timestep_s, None
+        if self._clock_count not in (0, self._count):
+            column = self._probe.specimen.convention.columns.states
+            clock = Rescale(columns=(f"{column}[0:1]",), scale=rounded(period_s / self._clock_s, 9))
+        if self._count == self._declared_count and clock is None:
+            return []
+        # robosuite rounds a period down, so that 30 Hz takes as long as 31.25 does.
+        whole = range(max(5 * int(0.2 / period_s), 1), int(1 / period_s) + 2)
+        fitting = (hz for hz in whole if int(1 / hz / self._timestep_s + 1e-3) == self._count)
+        rate_hz = next(fitting, rounded(1 / period_s, 7))
+        return [
+            rate_fault(rate_hz, 1 / self._clock_s if clock else self._episode.setup.rate_hz, clock)
+        ]
+
+    def _gain_faults(self) -> list[Fault]:
+        said, settings = [], {}
+        for name, factor, new, old in zip(
+            _GAINS, self._factors, self.gains, self._declared, strict=True
+        ):
+            if factor != 1:
+                said.append(f"{name} is {new.flat[0]:.4g} and not {old.flat[0]:.4g}")
+                values = tuple(rounded(value, 6) for value in new[0])
+                settings[name] = values[0] if len(set(values)) == 1 else values
+        words = f"The controller's {', and its '.join(said)}"
+        fault = Fault(
+            "controller_gains", "", words, "with those gains", (), {"controller": settings}
+        )
+        return [fault] * bool(said)

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import mujoco
 import numpy as np
 
 from replay.arrays import Flags, Floats, Ints
-from replay.diagnosis.evidence.inverse_dynamics import StepSolver
+from replay.diagnosis.evidence.inverse_dynamics import StepSolver, fit_together
 from replay.diagnosis.evidence.specimen import Specimen
 from replay.poses import Poses
 from replay.sim.base import Trajectory, no_warning_log
@@ -19,18 +20,19 @@ from replay.sim.robosuite.replayer import ignore_parked_objects
 
 _METRES_PER_RAD = 0.1
 _SPEED_WEIGHT_S = 0.01
-_CLOSE_ENOUGH_M = 3e-8
+_CLOSE_ENOUGH_M = 2e-9
 EXACT_M = 2e-6  # what a solved step may still miss by
 _UNIT = np.repeat([0.05, 0.5], 3)  # the metres and radians of a large action
 _NOT_ZERO = 1e-12  # a rotation of exactly zero would keep the goal of another step
 _TIMES_TYPICAL = 30.0
 _CLEARLY_BETTER = 3.0
+_POSTURE_STEPS, _TRIED_STEPS = 4, 10
 
 
 class OscProbe:
     """A compiled controller takes moves in the world, unscaled and unclipped. Others are as is."""
 
-    def __init__(self, specimen: Specimen, step_count: int) -> None:
+    def __init__(self, specimen: Specimen) -> None:
         self.specimen, episode = specimen, specimen.episode
         simulator = self.simulator = build_simulator(episode.setup)[0]
         layout = self.layout = simulator.layout
@@ -48,8 +50,7 @@ class OscProbe:
         ]
         self.closures = [self._closure(index) for index in range(len(layout.arms))]
 
-        is_chosen = specimen.windows(min(step_count, int(specimen.is_open.sum())), self._is_free())
-        self.steps = np.flatnonzero(is_chosen[:-1])
+        self.steps = np.arange(0)
         self._weights = [self._tool_jacobian(arm.name, arm.joints) for arm in layout.arms]
         self._hidden, self._is_restarted = self._guesses()[0], False
         self._unit = _UNIT[: len(self.places[0])] if self.is_compiled else np.ones(1)
@@ -80,7 +81,8 @@ class OscProbe:
         signs[0] = signs[0] or (1 if closure[0] > 0.1 else -1)
         return signs[np.maximum.accumulate(np.arange(len(signs)) * (signs != 0))]
 
-    def _is_free(self) -> Flags:
+    @cached_property
+    def is_free(self) -> Flags:
         layout, data = self.layout, self.layout.scratch
         robots = [group for arm in layout.arms for group in (arm.group, arm.gripper_group)]
         groups, is_free = layout.body_group[layout.model.geom_bodyid], []
@@ -112,7 +114,9 @@ class OscProbe:
 
     def _play(self, commands: Floats, steps: Ints) -> Trajectory:
         actions = np.zeros((len(steps), self.width))
-        for arm, places, own, closing in zip(self.layout.arms, self.places, commands, self._closing, strict=True):
+        for arm, places, own, closing in zip(
+            self.layout.arms, self.places, commands, self._closing, strict=True
+        ):
             actions[:, places] = own * self._unit + _NOT_ZERO
             actions[:, places[-1] + 1 :][:, : bool(len(arm.fingers))] = closing[steps, None]
         anchors, states = self.log.anchors, self.log.states
@@ -143,21 +147,56 @@ class OscProbe:
         self._solver.solve(steps, iterations, _CLOSE_ENOUGH_M, 0.03 if self._is_restarted else 1e-4)
         return self._solver.left[:, steps]
 
-    def restart(self, commands: Sequence[Floats], gains: tuple[Floats, Floats]) -> Floats:
-        """From what an explanation makes of the stored actions, by arm and row.
+    @staticmethod
+    def restart(
+        probes: Sequence["OscProbe"], commands: Sequence[Sequence[Floats]], gains: Sequence[Floats]
+    ) -> Floats:
+        """From what an explanation makes of the stored actions, by probe, arm and row.
 
-        Returns the factors on kp and on the damping ratio that go with the best such commands.
+        With kp and the damping ratio as `gains`, it returns the factors that fit those too.
         """
 
         def tune(logs: Floats) -> None:
-            assert isinstance(self.simulator, CompiledSimulator)
-            self.simulator.set_gains(*(np.exp(log) * own for log, own in zip(logs, gains, strict=True)))
+            for probe in probes if gains else ():
+                assert isinstance(probe.simulator, CompiledSimulator)
+                probe.simulator.set_gains(
+                    *(f * own for f, own in zip(np.exp(logs), gains, strict=True))
+                )
 
-        own = np.array([values[self.steps] for values in commands]) / self._unit
-        self._is_restarted = True
-        return np.exp(self._solver.restart(self.steps, np.clip(np.nan_to_num(own), -4, 4), tune, 2))
+        runs, is_mapped = [], []
+        for probe, own in zip(probes, commands, strict=True):
+            actions = np.clip(np.nan_to_num(np.array(own) / probe._unit), -4, 4)
+            is_known = np.ones(actions.shape, bool)
+            if not probe.specimen.episode.setup.action_eras[0].composite:  # zero keeps some goal
+                is_known[:, :, 3:] = actions[:, :, 3:].any(axis=2, keepdims=True)
+            probe._solver.actions = np.where(is_known, actions, probe._solver.actions)
+            probe._is_restarted = True
+            runs.append((probe._solver, probe.steps[probe.steps > 0]))
+            is_mapped.append(is_known[:, runs[-1][1]])
+        return np.exp(fit_together(runs, np.concatenate(is_mapped, axis=1), tune, len(gains)))
 
-    def choose_posture(self, steps: Ints) -> None:
+    def miss_share(self, commands: Sequence[Floats]) -> float:
+        """What those commands, by arm and row, miss on fast steps, over what no command would."""
+        steps = self.fast_steps(_TRIED_STEPS)
+        own = np.nan_to_num(np.array(commands)[:, steps] / self._unit)
+        given, none = (np.linalg.norm(self._misses(c, steps), axis=(0, 2)) for c in (own, 0 * own))
+        return float(np.quantile(given / (none + 1e-12), 0.3)) if len(steps) else 1.0
+
+    def forget(self, steps: Ints) -> None:
+        """What was solved under other dynamics is a poor start."""
+        self._solver.forget(steps)
+
+    def fast_steps(self, count: int) -> Ints:
+        joints_rad = self.log.anchors.qpos[:, self.layout.qpos_of(self.layout.arm_joints)]
+        steps = self.steps[self.steps > 0]
+        speeds = np.abs(joints_rad[steps + 1] - joints_rad[steps]).sum(axis=1) * self.is_free[steps]
+        return np.sort(steps[np.argsort(-speeds)[: 2 * count : 2]])
+
+    def choose(self, is_chosen: Flags) -> None:
+        """The rows to solve, on which the hidden posture is chosen too."""
+        self.steps = np.flatnonzero(is_chosen[:-1])
+        if not len(steps := self.fast_steps(_POSTURE_STEPS)):
+            return
         self.solve(steps, 3)
         (likely, other), misfits = self._guesses(), []
         for hidden in (likely, other):
@@ -170,9 +209,20 @@ class OscProbe:
     def has_speeds(self) -> bool:
         return bool(self.log.anchors.has_qvel[self.layout.dofs_of(self.layout.arm_joints)].all())
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether the steps with large commands have been solved, which saturation prevents."""
+        sizes = np.linalg.norm(self._solver.actions[:, self.steps], axis=2)
+        left_m = np.abs(self._solver.left[:, self.steps]).max(axis=2)[
+            sizes > sizes.max(initial=0) / 5
+        ]
+        return not len(left_m) or bool(np.quantile(left_m, 0.3) < EXACT_M)
+
     def commands(self, iterations: int = 8) -> list[Floats]:
         """By arm and row; NaN where none was solved, or the step is not one that any explains."""
-        left_m = np.abs(self.solve(self.steps, iterations)).max(axis=2)
+        if iterations:
+            self.solve(self.steps, iterations)
+        left_m = np.abs(self._solver.left[:, self.steps]).max(axis=2)
         moved = np.abs(self._solver.actions[:, self.steps]).max(axis=2) > 0.01
         typical_m = np.quantile(left_m[moved], 0.4) if moved.any() else 0
         is_trusted = left_m < max(_TIMES_TYPICAL * typical_m, EXACT_M)

@@ -26,6 +26,7 @@ from replay.sim.servo.simulator import ServoSimulator
 
 _SOLVED_STEPS = 120  # in all
 _SAME = 1e-5
+_SOLVED_FLOOR_RAD = 6e-5
 _FINGER_FLOOR = 2e-3
 
 
@@ -36,7 +37,10 @@ def action_explanations(specimens: Sequence[Specimen]) -> list[Explanation]:
     is_solved = is_exact(specimens[0]) and any(q.kind == "joints" for q in commands)
     if is_solved:
         count = _SOLVED_STEPS // len(specimens)
-        implied = [own | solved_targets(s, values, count) for own, s, values in zip(implied, specimens, logged, strict=True)]
+        implied = [
+            own | solved_targets(s, values, count)
+            for own, s, values in zip(implied, specimens, logged, strict=True)
+        ]
     parts = {
         quantity: Implied(signal, [own[quantity] for own in implied])
         for quantity, signal in commands.items()
@@ -55,7 +59,7 @@ def action_explanations(specimens: Sequence[Specimen]) -> list[Explanation]:
         [p for q, p in parts.items() if q.kind == k] for k in ("position", "rotation")
     )
     if positions and _are_off(specimens, [*positions, *turns]):
-        poses = columns.poses(positions, turns, [*{0, shift}] if options else ALL_SHIFTS)
+        poses = columns.poses(positions, turns, [*{0, shift}] if options else ())
         options.append(best([*poses, *_pose_deltas(columns, [*positions, *turns])]))
     return [_shifting_whole_columns(own, specimens[0], len(options)) for own in combined(options)]
 
@@ -81,7 +85,11 @@ def _states(specimen: Specimen, parts: Sequence[Implied]) -> list[Signal]:
 def _joint_view(columns: Columns, parts: Sequence[Implied], is_solved: bool) -> View:
     specimen = columns.specimens[0]
     view = columns.view(parts, is_masked=not is_solved)
-    arms, floor, grippers = specimen.episode.setup.environment.arms, view.floor.copy(), {}
+    arms, floor, grippers = (
+        specimen.episode.setup.environment.arms,
+        np.maximum(view.floor, _SOLVED_FLOOR_RAD * is_solved),
+        {},
+    )
     for block in (block for block in view.blocks if block.kind == "gripper"):
         fingers = arms[block.owner].fingers if block.owner in arms else {}
         grippers[block.places[0]] = Gripper(0, 1, travel_m=next(iter(fingers.values()), None))

@@ -6,9 +6,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from replay.diagnosis.evidence.osc_dynamics import rate_fault
 from replay.diagnosis.evidence.specimen import Specimen
-from replay.diagnosis.explanation import Explanation, Fault
+from replay.diagnosis.explanation import Explanation, Fault, rate_fault
 from replay.diagnosis.matching.lines import rounded
 from replay.episode import ServoSetup
 from replay.sim.servo.log import ServoLog

@@ -160,8 +160,8 @@ def _roots(specimens: Sequence[Specimen]) -> Iterator[Explanation]:
     sources += [own for own in others if own[0] and _differ(families[0], own[0])]
     for source in sources:
         view, columns = columns.view(_parts(families[0], source)), Columns(specimens)
-        match = explain(replace(view, forms=[accumulated(view, None)]))
-        yield from () if match.is_rough else match.explanations[:1]
+        leader = explain(replace(view, forms=[accumulated(view, None)])).explanations[0]
+        yield from [leader] * (not leader.is_rough)
     if is_exact(first):
         replayed = _parts(families[0], [_replayed(specimen) for specimen in specimens])
         yield from explain(
@@ -294,4 +294,8 @@ def _poses(specimens: Sequence[Specimen]) -> list[Explanation]:
         if signal.origin:
             values = [own.log.by_joints.value(quantity) for own in specimens]  # type: ignore[attr-defined]
             parts[index].append(Implied(signal, values))
-    return Columns(specimens, noise_m=noise_m(specimens[0])).poses(*parts, ALL_SHIFTS) if parts[0] else [Explanation()]
+    return (
+        Columns(specimens, noise_m=noise_m(specimens[0])).poses(*parts, ())
+        if parts[0]
+        else [Explanation()]
+    )

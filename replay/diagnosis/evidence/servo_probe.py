@@ -20,7 +20,9 @@ _ITERATIONS = 7
 _OFF_ITS_STOPS = (0.12, 0.93)  # of a gripper's opening
 
 
-def solved_targets(specimen: Specimen, logged: dict[Quantity, Floats], count: int) -> dict[Quantity, Floats]:
+def solved_targets(
+    specimen: Specimen, logged: dict[Quantity, Floats], count: int
+) -> dict[Quantity, Floats]:
     """By row, and NaN outside the run. `logged` has the measured joints and grippers."""
     episode, environment = specimen.episode, specimen.episode.setup.environment
     simulator = ServoSimulator(episode.setup)
@@ -39,10 +41,14 @@ def solved_targets(specimen: Specimen, logged: dict[Quantity, Floats], count: in
 
     # By arm: the places in an action, and for each the joints that it drives and their travel.
     drives = []
-    for arm, spec, own in zip(layout.arms, environment.arms.values(), environment.action_slices().values(), strict=True):
+    for arm, spec, own in zip(
+        layout.arms, environment.arms.values(), environment.action_slices().values(), strict=True
+    ):
         drive = [(own.start + index, [joint], np.ones(1)) for index, joint in enumerate(arm.joints)]
         if Quantity(kind="gripper", of=arm.name) in logged and spec.fingers:
-            drive.append((own.stop - 1, list(arm.fingers), np.diff(list(spec.fingers.values()))[:, 0]))
+            drive.append(
+                (own.stop - 1, list(arm.fingers), np.diff(list(spec.fingers.values()))[:, 0])
+            )
         drives.append(drive)
     width = min(map(len, drives))
     places = np.array([[place for place, _, _ in drive[:width]] for drive in drives])
@@ -58,7 +64,9 @@ def solved_targets(specimen: Specimen, logged: dict[Quantity, Floats], count: in
             actions[:, place] = _UNIT_RAD * unknowns[arm, :, index]
             speeds = _UNIT_RAD * unknowns[arm, :, width + index] / period_s
             qvel[:, layout.dofs_of(joints)] = np.outer(speeds, travel)
-        anchors = log.anchors._replace(qpos=qpos[steps], qvel=qvel, has_qpos=has_qpos, has_qvel=has_qvel)
+        anchors = log.anchors._replace(
+            qpos=qpos[steps], qvel=qvel, has_qpos=has_qpos, has_qvel=has_qvel
+        )
         simulator.reset(qpos[first], qvel[0], guess[max(first - 1, 0)])
         specimen.bench.steps_spent += count // 7
         run, out = simulator.play(actions, anchors), np.empty_like(unknowns)
@@ -75,10 +83,16 @@ def solved_targets(specimen: Specimen, logged: dict[Quantity, Floats], count: in
     solved = np.full_like(guess, np.nan)
     solved[steps][:, places] = _UNIT_RAD * targets.transpose(1, 0, 2)
     solved[: first + _UNSURE_STEPS] = solved[first + count - _UNSURE_STEPS :] = np.nan
-    values = {quantity: solved[:, own] for quantity, own in parts.items() if quantity.of in environment.arms}
+    values = {
+        quantity: solved[:, own]
+        for quantity, own in parts.items()
+        if quantity.of in environment.arms
+    }
     for quantity in (quantity for quantity in values if quantity.kind == "gripper"):
         low, high = _OFF_ITS_STOPS
         opening = guess[:, parts[quantity]]
-        is_free = (np.minimum(opening, values[quantity]) > low) & (np.maximum(opening, values[quantity]) < high)
+        is_free = (np.minimum(opening, values[quantity]) > low) & (
+            np.maximum(opening, values[quantity]) < high
+        )
         values[quantity] = np.where(is_free, values[quantity], np.nan)
     return values

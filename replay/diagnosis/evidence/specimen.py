@@ -1,4 +1,4 @@
-"""An episode as the search sees it, and the rows that it may look at. The others are the proof's."""
+"""An episode as the search sees it, and the rows that it may use. The rest are the proof's."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,12 +17,15 @@ from replay.diagnosis.bench import Bench, Case
 from replay.diagnosis.explanation import Explanation
 from replay.diagnosis.matching.view import Cell
 from replay.episode import Episode
+from replay.inputs import Reading
+from replay.conventions.sheet import Sheet
 from replay.readers.base import Record
 from replay.sim.families import make_log
 from replay.sim.log import Log
 
-WINDOW_ROWS = 6
-_OPEN_SHARE = 0.5
+WINDOW_ROWS = 5
+_UNWANTED = 0.02
+_OPEN_SHARE = 0.55
 _MOST_OPEN_ROWS = 200
 
 
@@ -37,25 +40,26 @@ class Specimen:
             return self
         return Specimen(self.bench, self.case, self.corrected_by + explanation)
 
-    @property
-    def first_row(self) -> int:
-        """Among the stored ones."""
+    @cached_property
+    def _reading(self) -> Reading:
+        return self.bench.reading_for(self.corrected_by)
+
+    @cached_property
+    def sheet(self) -> Sheet:
         entry = self.case.entry
-        reading = self.bench.reading_for(self.corrected_by)
-        return reading.sheet(entry, entry.source.read(entry.index)).lost_first
+        return self._reading.sheet(entry, entry.source.read(entry.index))
 
     @cached_property
     def record(self) -> Record:
-        return self.bench.record(self.case.entry, self.corrected_by)
+        return self.sheet.record()
 
     @cached_property
     def episode(self) -> Episode[Any]:
-        return self.bench.reading_for(self.corrected_by).decode(self.case.entry, self.record)
+        return self._reading.decode(self.case.entry, self.record)
 
     @property
     def convention(self) -> Convention:
-        reading = self.bench.reading_for(self.corrected_by)
-        return reading.resolved(self.case.entry.source, self.record).convention
+        return self._reading.resolved(self.case.entry.source, self.record).convention
 
     def rotation_misfit_rad(self) -> float:
         """How far the logged rotations are from those of the states or the joints."""
@@ -86,44 +90,51 @@ class Specimen:
     @cached_property
     def is_open(self) -> Flags:
         """By row."""
-        return self.windows(min(int(_OPEN_SHARE * self.rows), _MOST_OPEN_ROWS))
+        return windows([self], _MOST_OPEN_ROWS)[0]
 
-    def windows(self, count: int, is_wanted: Flags | bool = True) -> Flags:
-        """About `count` rows in short windows: where the replay misses, and where most happens."""
-        assessment = self.case.assessment
+    @cached_property
+    def signs(self) -> dict[object, Floats]:
+        """By row, each high where something may be learnt: a miss, an odd action, a motion."""
+        assessment, actions = self.case.assessment, self.episode.actions
         errors = assessment.steps.errors if assessment and assessment.steps else {}
-        signs = [*_misses(errors, self.rows), *self._events()]
-        signs = [np.nan_to_num(sign) * np.where(is_wanted, 1, 1e-3) + 1e-12 for sign in signs]
-        is_chosen = np.zeros(self.rows, bool)
-        for sign in cycle(signs):
-            if is_chosen.sum() >= min(max(count, 1), self.rows):
-                break
-            first = max(int((sign * ~is_chosen).argmax()) - WINDOW_ROWS // 2, 0)
-            is_chosen[first : first + WINDOW_ROWS] = True
-        return is_chosen
+        misses = {c: own[1:] for c, own in errors.items() if c.kind.startswith("eef")}
+        odd = np.abs(actions - np.median(actions, axis=0)).T
+        paths = dict(enumerate(self._paths()))
+        signs: dict[object, Floats] = {("miss", key): own for key, own in misses.items()}
+        signs |= {("action", place): own for place, own in enumerate(odd)}
+        signs |= {("jolt", key): np.abs(np.diff(own, prepend=0)) for key, own in paths.items()}
+        signs |= {("miss again", key): own for key, own in misses.items()}
+        signs |= {("speed", key): np.abs(own) for key, own in paths.items()}
+        return {key: np.pad(own, (0, self.rows))[: self.rows] for key, own in signs.items()}
 
-    def _events(self) -> Iterator[Floats]:
-        """By row, for each thing that can move: how fast it does, and how suddenly."""
+    def _paths(self) -> Iterator[Floats]:
+        """By step, how far each thing moves."""
         if self.episode.states is None:
             moving = [s for s in self.episode.signals if s.quantity.kind != "rotation"]
-            firsts = {signal.quantity: signal.values for signal in reversed(moving)}
-            paths = [np.linalg.norm(np.diff(values, axis=0), axis=1) for values in firsts.values()]
-        else:
-            paths = []
-            for channel, values in self.log.measurements.items():
-                if channel.kind == "eef_rotation_deg":
-                    paths += list(quaternions.turn_between_rad(values[:-1], values[1:]).T)
-                elif channel.kind in ("eef_position_mm", "gripper_mm"):
-                    paths += list(np.diff(values[:, :3], axis=0).T)
-        paths = [path for path in paths if path.any()] or [np.zeros(self.rows - 1)]
-        for path in paths:
-            yield np.abs(np.diff(path, prepend=0, append=path[-1]))
-        for path in paths:
-            yield np.abs(np.r_[path, 0])
+            for values in {signal.quantity: signal.values for signal in reversed(moving)}.values():
+                yield np.linalg.norm(np.diff(values, axis=0), axis=1)
+            return
+        for channel, values in self.log.measurements.items():
+            if channel.kind == "eef_rotation_deg":
+                yield from quaternions.turn_between_rad(values[:-1], values[1:]).T
+            elif channel.kind in ("eef_position_mm", "gripper_mm"):
+                yield from np.diff(values[:, : 3 if "eef" in channel.kind else 1], axis=0).T
 
 
-def _misses(errors: Errors, rows: int) -> Iterator[Floats]:
-    """By the row of the action."""
-    for channel, own in errors.items():
-        if channel.kind.startswith(("eef", "gripper")):
-            yield np.pad(own[1:], (0, rows))[:rows]
+def windows(specimens: Sequence[Specimen], count: int, wanted: Sequence[Flags] = ()) -> list[Flags]:
+    """Up to `count` rows in all, in short windows, at the peaks of each sign in turn."""
+    ends = np.cumsum([specimen.rows for specimen in specimens])
+    weights = np.where(np.concatenate(wanted), 1, _UNWANTED) if wanted else 1
+    signs = [
+        np.nan_to_num(np.concatenate([own.signs.get(key, np.zeros(own.rows)) for own in specimens]))
+        for key in specimens[0].signs
+    ]
+    is_chosen = np.zeros(ends[-1], bool)
+    for sign in cycle(
+        [sign * weights + 1e-12 for sign in signs if sign.any()] or [np.ones(ends[-1])]
+    ):
+        if is_chosen.sum() >= min(count, _OPEN_SHARE * ends[-1]):
+            break
+        first = max(int((sign * ~is_chosen).argmax()) - WINDOW_ROWS // 2, 0)
+        is_chosen[first : first + WINDOW_ROWS] = True
+    return np.split(is_chosen, ends[:-1])

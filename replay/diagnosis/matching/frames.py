@@ -96,6 +96,8 @@ def turnings(
         scale[block.places] = _length_ratio(*_pairs(stored, ruler, block), floor, block)
     scaled = Linear(scale, np.zeros(len(scale)), price=0.4 * len({*scale} - {1.0}))
     yield from _turned(stored, ruler, spatial, scaled, is_thorough)
+    if ruler.limits is not None and (scale != 1).any():  # a clipped vector only seems shorter
+        yield from _turned(stored, ruler, spatial, Linear.identity(len(scale)), is_thorough)
     if not is_thorough:
         return
     if len({block.owner for block in spatial}) > 1:

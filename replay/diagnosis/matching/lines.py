@@ -10,6 +10,7 @@ from replay.arrays import Floats
 from replay.diagnosis.matching.view import Block, Ruler
 
 _ITERATIONS = 9
+_FLAT_FLOORS, _FLAT_PRICE = 10.0, 20.0
 _SAME_SCALE = 0.002
 _FLIP_PRICE, _VALUE_PRICE, _ROUND_PRICE, _UNIT_PRICE = 0.3, 0.6, 0.3, 0.1
 
@@ -59,7 +60,10 @@ def fit_lines(
         spread = np.maximum(np.minimum(spread, 2 * typical), ruler.floor)
         is_beyond = (misses == 0) & (np.abs(slope * x + offset - y) > ruler.floor)
         weights = known * np.where(is_beyond, 1e-9, 1.0) / (1 + (misses / spread) ** 2) ** 2
-    return slope, offset
+    # A line that flattens what is stored explains nothing of it.
+    reach = np.abs(slope * known * (x - centre_x)).max(axis=0, initial=0)
+    is_flat = reach < _FLAT_FLOORS * ruler.floor
+    return np.where(is_flat, 1.0, slope), np.where(is_flat, centre_y - centre_x, offset)
 
 
 def rounded(value: float, digits: int) -> float:
@@ -69,7 +73,7 @@ def rounded(value: float, digits: int) -> float:
 def scale_prices(estimates: Floats, blocks: Sequence[Block]) -> dict[float, float]:
     """The factors worth a try. A round one, or one between two units, is cheaper to believe."""
     prices: dict[float, float] = {}
-    for estimate in np.abs(estimates):
+    for estimate in (own for own in np.abs(estimates) if 1e-5 < own < 1e5):
         prices[rounded(estimate, 8)] = _VALUE_PRICE
         for digits in (3, 2):
             price = _ROUND_PRICE + 0.05 * digits
@@ -87,6 +91,8 @@ def scalings(stored: Floats, ruler: Ruler, blocks: Sequence[Block]) -> Iterator[
     plain, flipped = (ruler.misfit(sign * values[:, None, None] * stored) for sign in (1, -1))
     is_flipped = flipped + _FLIP_PRICE < plain
     misfits = np.where(is_flipped, flipped + _FLIP_PRICE, plain)
+    reach = np.abs(np.nan_to_num(stored)).max(axis=0)
+    is_flat = values[:, None] * reach < _FLAT_FLOORS * ruler.floor
     kinds = {block.kind for block in blocks}
     groupings = [
         [list(range(width))],
@@ -98,7 +104,8 @@ def scalings(stored: Floats, ruler: Ruler, blocks: Sequence[Block]) -> Iterator[
     for groups in groupings:
         choices.append(np.zeros(width, int))
         for places in groups:
-            choices[-1][places] = (misfits[:, places].sum(axis=1) + price_of).argmin()
+            flattening = _FLAT_PRICE * is_flat[:, places].all(axis=1) * (values != 1)
+            choices[-1][places] = (misfits[:, places].sum(axis=1) + price_of + flattening).argmin()
     for rank, chosen in enumerate(choices):
         signs = np.where(is_flipped[chosen, np.arange(width)], -1, 1)
         price = price_of[np.unique(chosen)].sum() + 0.2 * max(rank - 1, 0)

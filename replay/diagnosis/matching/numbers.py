@@ -10,13 +10,15 @@ from replay.arrays import Floats
 from replay.diagnosis.explanation import Explanation, Fault, best, combined
 from replay.diagnosis.matching import grippers
 from replay.diagnosis.matching.frames import turnings
-from replay.diagnosis.matching.lines import Linear, fit_lines, offsets, scalings
+from replay.diagnosis.matching.lines import Linear, fit_lines, median_of, offsets, scalings
 from replay.diagnosis.matching.orders import Order, likely_orders, likeness, usual_orders
 from replay.diagnosis.matching.view import Form, Ruler, View, shift_faults, shifted
 from replay.diagnosis.matching.wording import linear_faults, order_faults, rescale
 
 _FINALISTS = 3  # in the stored order, and as many in others
 _LINES_PRICE, _TURN_PRICE = 1.0, 2.0  # for each place, and for all
+_TRIFLE = 0.003  # of the values' range
+_EXPLAINED_SHARE = 0.85
 _ROUGH_FLOORS = 10.0
 _CLOSE_COST = 5.0
 _SCALED_KINDS = ("scale", "units", "normalized")
@@ -30,11 +32,17 @@ class Outline(NamedTuple):
     order: Order
 
 
+class Option(NamedTuple):
+    explanation: Explanation
+    shift: int
+    linear: Linear
+    misses: Floats  # of the arms' places
+
+
 @dataclass(frozen=True)
 class Match:
     explanations: list[Explanation]
     shift: int  # of the best
-    is_rough: bool  # whether even the best leaves far more than the noise of its source
     linear: Linear | None  # of the best: other columns may have gone through it too
 
 
@@ -55,23 +63,26 @@ class _Matcher:
 
     def run(self, known: Sequence[Linear]) -> Match:
         if not len(self._rows):
-            return Match([Explanation()], 0, False, None)
+            return Match([Explanation()], 0, None)
         self._noise = self._least_noise()
-        options = [
-            (explanation, outline.shift, linear)
-            for outline in self._finalists()
-            for explanation, linear in self._explanations(outline, known)
-        ]
-        _, shift, linear = min(options, key=lambda option: option[0].cost)
-        explanations = best(option[0] for option in options)
+        options = [own for outline in self._finalists() for own in self._options(outline, known)]
+        if not options:
+            misfit = self._plain.total(self._view.stored[self._rows])
+            return Match([Explanation(misfit=misfit, is_rough=True)], 0, None)
+        implied = self._plain.implied[:, self._arms]
+        span = np.nanmax(np.abs(implied - median_of(implied)), initial=0)
+        options = _plainest(options, _TRIFLE * span)
+        shift, linear = options[0].shift, options[0].linear
+        explanations = best(option.explanation for option in options)
         if self._ruler(Outline(0, 0, self._unmoved)).is_noisy:
             explanations = [explanation.as_uncertain() for explanation in explanations]
-        return Match(explanations, shift, self._noise > _ROUGH_FLOORS, linear)
+        is_rough = self._noise > _ROUGH_FLOORS
+        return Match([replace(own, is_rough=is_rough) for own in explanations], shift, linear)
 
     def _ruler(self, outline: Outline) -> Ruler:
         view, form = self._view, self._forms[outline.form]
         implied = form.implied(outline.shift)[self._rows]
-        limits = view.limits if not outline.form else None
+        limits = view.limits if not outline.form or form.is_slight else None
         return replace(self._plain, implied=implied, limits=limits).for_noise(self._noise)
 
     def _stored(self, outline: Outline) -> Floats:
@@ -185,23 +196,33 @@ class _Matcher:
         for linear in whole:
             yield linear, float(ruler.misfit(linear(stored))[arms].sum())
 
-    def _explanations(
-        self, outline: Outline, known: Sequence[Linear]
-    ) -> Iterator[tuple[Explanation, Linear]]:
+    def _options(self, outline: Outline, known: Sequence[Linear]) -> Iterator[Option]:
         view, form = self._view, self._forms[outline.form]
         shift = shift_faults(view.subject, view.cells, outline.shift)
         order = order_faults(view, outline.order, self._usual)
-        options, baseline = [], self._ruler(outline).baseline
+        ruler, stored = self._ruler(outline), self._stored(outline)[self._rows]
+        options, baseline = [], ruler.baseline
         for linear, misfit in self._linears(outline, known):
+            if outline.form and not _carries_the_motion(linear(stored), ruler, self._arms):
+                continue
             faults = linear_faults(view, linear, self._blocks) if self._arms else ()
-            if form.absorbs_offset and (np.abs(linear.scale) == 1).all():
+            if form.absorbs_offset and faults and (np.abs(linear.scale) == 1).all():
                 faults = tuple(_absorbed(fault, form.faults(self._arms)[0]) for fault in faults)
             options.append((Explanation(faults, misfit), linear))
-        for arms, linear in sorted(options, key=lambda option: option[0].cost)[: _FINALISTS + 1]:
+        options.sort(key=lambda option: option[0].cost)
+        plain = [own for own in options if "normalized" not in own[0].kinds][:2]
+        for arms, linear in {id(own): own for own in (*options[:_FINALISTS], *plain)}.values():
+            misses = ruler.misses(linear(stored))[:, self._arms]
             for own in self._grippers(outline, arms, linear):
-                middle = (*order, *arms.faults, *form.faults(self._arms), *own.faults)
+                middle = (
+                    *order,
+                    *arms.faults,
+                    *(form.faults(self._arms) if self._arms else ()),
+                    *own.faults,
+                )
                 faults = (*middle, *shift) if form.is_shifted_last else (*shift, *middle)
-                yield Explanation(faults, arms.misfit + own.misfit + baseline), linear
+                explanation = Explanation(faults, arms.misfit + own.misfit + baseline)
+                yield Option(explanation, outline.shift, linear, misses)
 
     def _grippers(self, outline: Outline, arms: Explanation, linear: Linear) -> list[Explanation]:
         forms = {0, outline.form * self._forms[outline.form].covers_grippers}
@@ -249,6 +270,34 @@ class _Matcher:
                 faults,
                 float(misfit) + spread * bool(gripper.judge or reading.follows_arms or scaled),
             )
+
+
+def _carries_the_motion(values: Floats, ruler: Ruler, places: list[int]) -> bool:
+    """Else a form could make the right actions out of the logged states, whatever is stored."""
+    if not places:
+        return True
+    implied, misses = ruler.implied[:, places], np.abs(ruler.misses(values))[:, places]
+    motion = np.abs(implied - median_of(implied))[np.isfinite(misses)].sum()
+    return bool(
+        motion > 3 * ruler.floor[places] @ np.isfinite(misses).sum(axis=0)
+        and np.nansum(misses) < _EXPLAINED_SHARE * motion
+    )
+
+
+def _plainest(options: list[Option], trifle: float) -> list[Option]:
+    """By cost, without those whose fitted numbers only add a trifle to a plainer one."""
+
+    def fitted(option: Option) -> int:
+        kinds = option.explanation.kinds
+        return 2 * ("normalized" in kinds) + ("scale" in kinds)
+
+    def is_needless(option: Option) -> bool:
+        plainer = (other for other in options if fitted(other) < fitted(option))
+        return any(np.nanmax(np.abs(option.misses - o.misses), initial=0) < trifle for o in plainer)
+
+    return sorted(
+        (own for own in options if not is_needless(own)), key=lambda o: o.explanation.cost
+    )
 
 
 def _absorbed(fault: Fault, into: Fault) -> Fault:

@@ -16,7 +16,7 @@ ALL_SHIFTS = tuple(sorted(range(-MOST_SHIFT, MOST_SHIFT + 1), key=abs))
 _IN_WORDS = ["no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"]
 # How many rows make one unit of misfit. Errors that are more than rounding last for many rows.
 EXACT_ROWS, NOISY_ROWS = 3.0, 15.0
-_NOISY_FLOORS = 2.0
+_NOISY_FLOORS, _LASTING_FLOORS = 2.0, 30.0
 _EXACT_FLOOR = 5e-4  # in any unit: a higher one is that of a noisy source
 
 Cell = tuple[str, int]  # a column, and a place in it
@@ -177,4 +177,9 @@ class Ruler:
     def for_noise(self, floors: float) -> "Ruler":
         if floors < _NOISY_FLOORS:
             return self
-        return replace(self, floor=self.floor * floors, is_noisy=True, roughness=floors)
+        return replace(
+            self,
+            floor=self.floor * floors,
+            is_noisy=self.is_noisy or floors > _LASTING_FLOORS,
+            roughness=floors,
+        )

@@ -111,7 +111,16 @@ def _size_faults(
         ]
         words = _listed(factors)
     correction = rescale(view, places, size[places], offset[places])
-    yield Fault(kind, view.subject, words, cure, (correction,), price=1 + price, also_fits=also)
+    yield Fault(
+        kind,
+        view.subject,
+        words,
+        cure,
+        (correction,),
+        price=1 + price,
+        also_fits=also,
+        is_certain=kind == "units",
+    )
 
 
 def _sign_faults(view: View, signs: Floats, price: float) -> Iterator[Fault]:

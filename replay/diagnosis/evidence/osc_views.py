@@ -1,0 +1,205 @@
+"""robosuite's stored actions beside the implied commands: as deltas, and as absolute poses."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from replay import quaternions
+from replay.arrays import Floats
+from replay.conventions import rotations
+from replay.conventions.corrections import AnyCorrection, FromTool, Reencode, Rescale
+from replay.diagnosis.evidence.columns import ANGLE_UNITS, LENGTH_UNITS, Columns
+from replay.diagnosis.evidence.osc_commands import ArmCommands
+from replay.diagnosis.evidence.osc_probe import OscProbe
+from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, best, combined
+from replay.diagnosis.matching.numbers import explain
+from replay.diagnosis.matching.turns import (
+    RotationView,
+    encoding_price,
+    encoding_words,
+    explain_rotations,
+)
+from replay.diagnosis.matching.view import Block, Cell, Form, View
+
+_FLOOR = np.repeat([1e-5, 5e-5], 3)  # metres, then radians
+_STOCK_FLOOR = 1e-4
+_ROUGH_FLOOR = 0.5  # of what is only a guess
+_FITTED_FLOORS = 2.4  # where one map was fitted to all steps, whose error no single step shows
+
+OfArm = Callable[[ArmCommands], Floats]
+
+
+class ActionViews:
+    def __init__(self, probes: Sequence[OscProbe], is_fitted: bool = False) -> None:
+        self._probe, specimen = probes[0], probes[0].specimen
+        solved = [probe.commands(1 if is_fitted else 8) for probe in probes]
+        self.arms = [
+            ArmCommands(probes, index, own) for index, own in enumerate(zip(*solved, strict=True))
+        ]
+        self._table = Columns([probe.specimen for probe in probes], ACTIONS)
+        self.column = specimen.convention.columns.actions
+        self._each, rest = divmod(specimen.episode.actions.shape[1], len(self.arms))
+        self._has_gripper = bool(len(self.arms[0].arm.fingers))
+        self.turn_width = -1 if rest else self._each - 3 - self._has_gripper
+        self._floor = _FLOOR[: self.arms[0].count] * (_FITTED_FLOORS if is_fitted else 1)
+
+    def _implied(self, of_arm: OfArm) -> Floats:
+        return np.hstack([arm.with_gripper(of_arm(arm)) for arm in self.arms])
+
+    def _view(
+        self, blocks_of: Callable[[ArmCommands], list[Block]], of_arm: OfArm, floor: Floats
+    ) -> View:
+        """Each arm's blocks count from its place 0. Its gripper comes last, whatever lies between."""
+        blocks: list[Block] = []
+        cells: list[Cell] = []
+        grippers = {}
+        for index, arm in enumerate(self.arms):
+            blocks += [
+                b._replace(places=[len(cells) + p for p in b.places]) for b in blocks_of(arm)
+            ]
+            cells += [(self.column, index * self._each + place) for place in range(len(floor))]
+            if self._has_gripper:
+                grippers[len(cells)] = arm.gripper
+                blocks.append(Block("gripper", arm.arm.name, [len(cells)]))
+                cells.append((self.column, (index + 1) * self._each - 1))
+        floors = np.tile([*floor, *[_ROUGH_FLOOR] * self._has_gripper], len(self.arms))
+        stored, implied = self._table.stored(cells), self._implied(of_arm)
+        return View(
+            ACTIONS,
+            cells,
+            blocks,
+            stored,
+            implied,
+            floors,
+            grippers=grippers,
+            shifts=self._table.shifts,
+        )
+
+    def as_they_are(self) -> list[Explanation]:
+        """For a controller that is not compiled."""
+        count, simulator = self.arms[0].count, self._probe.simulator
+        if self._each != count + self._has_gripper:
+            return []
+        view = self._view(
+            lambda arm: [Block("joints", arm.arm.name, list(range(count)), ANGLE_UNITS)],
+            lambda arm: arm.solved,
+            np.full(count, _STOCK_FLOOR),
+        )
+        limits = np.array([simulator.action_low, simulator.action_high])
+        return explain(
+            replace(view, implied=np.clip(view.implied, *limits), limits=limits)
+        ).explanations
+
+    def _delta_view(self, count: int) -> View:
+        first = self.arms[0]
+        floor = (self._floor / first.unit)[:count]
+        view = self._view(
+            lambda arm: _delta_blocks(arm)[: count // 3], lambda arm: arm.deltas()[:, :count], floor
+        )
+        limits = np.pad(
+            first.limits[:, :count], ((0, 0), (0, int(self._has_gripper))), constant_values=np.nan
+        )
+        return replace(view, limits=np.tile(limits, len(self.arms)))
+
+    def as_deltas(self) -> list[Explanation]:
+        if self.turn_width <= 3:
+            view = self._delta_view(self.arms[0].count)
+            forms = [*self._in_tool_axes(view), *self._as_euler_angles(view)]
+            return explain(replace(view, forms=forms)).explanations
+
+        def turns(arm: ArmCommands, view: RotationView) -> list[Explanation]:
+            deltas, options = arm.deltas()[:, 3:], []
+            for unit in (float(arm.unit[3]), 1.0):
+                wxyz = quaternions.from_rotation_vector(unit * deltas)
+                options += explain_rotations(
+                    replace(view, implied_wxyz=wxyz, rad_per_unit=unit, is_pose=False)
+                )
+            return best(options)
+
+        return self._apart(self._delta_view(3), turns)
+
+    def as_poses(self, is_in_world: bool, are_computed: bool = False) -> list[Explanation]:
+        def turns(arm: ArmCommands, view: RotationView) -> list[Explanation]:
+            return explain_rotations(replace(view, implied_wxyz=arm.goals(is_in_world, are_computed)[:, 3:]))
+
+        view = self._view(
+            lambda arm: [Block("position", arm.arm.name, [0, 1, 2], LENGTH_UNITS)],
+            lambda arm: arm.goals(is_in_world)[:, :3],
+            self._floor[:3],
+        )
+        return self._apart(view, turns)
+
+    def _apart(
+        self, positions: View, turns: Callable[[ArmCommands, RotationView], list[Explanation]]
+    ) -> list[Explanation]:
+        """Positions and grippers, and then each rotation, from the right: its width may change."""
+        match = explain(positions)
+        options = [match.explanations]
+        for index, arm in reversed(list(enumerate(self.arms))) if self.turn_width else ():
+            cells = [(self.column, index * self._each + 3 + own) for own in range(self.turn_width)]
+            stored, floor_rad = self._table.stored(cells), float(self._floor[-1])
+            view = RotationView(
+                ACTIONS, [cells], "axis_angle", stored, stored, floor_rad, [match.shift]
+            )
+            options.append(turns(arm, view))
+        return combined(options)
+
+    def _in_tool_axes(self, view: View) -> Iterator[Form]:
+        for frame, whose in (("eef", "hand"), ("eef_site", "grip site")):
+            corrections: list[AnyCorrection] = []
+            parts = []
+            for arm in self.arms:
+                name, axes = arm.arm.name, arm.tool(frame).rotation_wxyz
+                parts.append(arm.with_gripper(arm.deltas(axes)))
+                vectors = [b for b in view.blocks if b.owner == name and b.kind != "gripper"]
+                names = tuple(view.names(block.places)[0] for block in vectors)
+                corrections.append(
+                    FromTool(do="from_tool_axes", columns=names, tool=f"{name}_{frame}")
+                )
+                corrections += arm.to_declared_axes(names)
+            words, cure = f"along the axes of the {whose}", "brought into the declared frame"
+            yield Form.fixed(
+                np.hstack(parts), Fault("frame", ACTIONS, words, cure, tuple(corrections))
+            )
+
+    def _as_euler_angles(self, view: View) -> Iterator[Form]:
+        if not (turns := [block.places for block in view.blocks if block.kind == "turn"]):
+            return
+        names, radians = (
+            tuple(view.names(places)[0] for places in turns),
+            float(self.arms[0].unit[3]),
+        )
+        eulers = [name for name in rotations.ENCODINGS if name.startswith("euler")]
+        deltas = self._implied(lambda arm: arm.deltas())
+        # Converted as radians and scaled back, as they stand, or left in radians.
+        for encoding, (before, after) in product(
+            eulers, ((radians, radians), (1, 1), (1, radians))
+        ):
+            implied = deltas.copy()
+            for places in turns:
+                rows = np.isfinite(deltas[:, places]).all(axis=1)
+                wxyz = quaternions.from_rotation_vector(after * deltas[rows][:, places])
+                implied[np.ix_(rows, places)] = rotations.encode(wxyz, encoding) / before
+            corrections = (
+                *[Rescale(columns=names, scale=before)] * (before != 1),
+                Reencode(columns=names, stored_as=encoding, to="axis_angle"),
+                *[Rescale(columns=names, scale=1 / after)] * (after != 1),
+            )
+            words = f"{encoding_words(encoding)} in their rotation, and not axis-angle vectors"
+            fault = Fault("rotation_encoding", ACTIONS, words, "converted", corrections)
+            yield replace(
+                Form.fixed(implied, replace(fault, price=encoding_price(encoding))), is_slight=True
+            )
+
+
+def _delta_blocks(arm: ArmCommands) -> list[Block]:
+    metres, radians = arm.unit[[0, -1]]
+    lengths = {1e-3: "millimetres", 1e-2: "centimetres"}
+    lengths |= {factor / metres: name for factor, name in (lengths | {1.0: "metres"}).items()}
+    angles = {np.pi / 180: "degrees", np.pi / 180 / radians: "degrees", 1 / radians: "radians"}
+    return [
+        Block("move", arm.arm.name, [0, 1, 2], lengths),
+        Block("turn", arm.arm.name, [3, 4, 5], angles),
+    ]
