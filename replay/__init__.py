@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from replay.fixing.api import fix
     from replay.gym.env import make_env
     from replay.gym.wrapper import ReplayWrapper
+    from replay.rendering import render
     from replay.report.model import Report
 
 __version__ = "0.1.0"
@@ -26,6 +27,7 @@ __all__ = [
     "fix",
     "make_env",
     "read_episodes",
+    "render",
     "verify",
 ]
 
@@ -38,6 +40,7 @@ _HOMES = {
     "fix": "replay.fixing.api",
     "make_env": "replay.gym.env",
     "read_episodes": "replay.api",
+    "render": "replay.rendering",
     "verify": "replay.api",
 }
 

@@ -1,5 +1,6 @@
 """The `replay` command. Each subcommand imports what it needs, which keeps `--help` quick."""
 
+import re
 import sys
 from enum import Enum
 from pathlib import Path
@@ -30,6 +31,16 @@ class Videos(str, Enum):
     none = "none"
     failed = "failed"
     all = "all"
+
+
+class Style(str, Enum):
+    divergence = "divergence"
+    demo = "demo"
+
+
+class Source(str, Enum):
+    actions = "actions"
+    states = "states"
 
 
 DatasetPath = Annotated[Path, typer.Argument(metavar="PATH", help="A dataset file or folder.")]
@@ -173,13 +184,15 @@ def diagnose(
     import_mujoco_without_opengl()
     from replay.diagnosis.api import diagnose_into
     from replay.inputs import Reading
-    from replay.report.summary import print_diagnosis
+    from replay.report.summary import print_causes, print_summary
 
     folder, console = out or DEFAULT_OUT, _console()
     with console.status("Diagnosing"):
         reading, video_dir = Reading.of(config, env, assets), (out or Path()) / "videos"
         report = diagnose_into(path, reading, episodes, folder, videos.value, video_dir)
-    print_diagnosis(report, console, folder / "convention.toml")
+    print_summary(report, console, with_notes=False)
+    console.print()
+    print_causes(report, console, folder / "convention.toml")
     _print_outputs(report, folder)
     raise typer.Exit(report.exit_code)
 
@@ -212,6 +225,65 @@ def fix(
 
 
 @app.command()
+def render(
+    path: DatasetPath,
+    config: Config = None,
+    env: Env = None,
+    assets: Assets = None,
+    episodes: Episodes = None,
+    style: Annotated[
+        Style, typer.Option(help="Demo has no overlays, and the best looks.")
+    ] = Style.divergence,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Videos go to DIR/videos. Without it: videos/."),
+    ] = None,
+    camera: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="A logged camera, or for a demo the model's. Repeat it for several.",
+        ),
+    ] = None,
+    size: Annotated[
+        str | None, typer.Option(metavar="WxH", help="Of the scene, in pixels.")
+    ] = None,
+    speed: Annotated[float, typer.Option(metavar="X", help="Times true speed.")] = 1.0,
+    source: Annotated[Source, typer.Option(help="What moves a demo.")] = Source.actions,
+    grid: Annotated[bool, typer.Option("--grid", help="Up to 16 demos in one video.")] = False,
+    gif: Annotated[bool, typer.Option("--gif", help="A GIF, and not H.264.")] = False,
+) -> None:
+    """Draw each episode's replay beside its log, or as a demo video.
+
+    Exits with 2 for wrong usage or unreadable input, 3 if nothing could be drawn, and 0 otherwise.
+    """
+    from replay.startup import import_mujoco_without_opengl
+
+    import_mujoco_without_opengl()
+    from replay.inputs import Reading
+    from replay.rendering import Options, Skipped, draw_all
+
+    options = Options(style.value, camera or (), _size(size), speed, source.value, grid, gif)
+    drawn = []
+    for item in draw_all(path, Reading.of(config, env, assets), episodes, out, options):
+        print(item if isinstance(item, Skipped) else printable(f"Video: {item}"), flush=True)
+        drawn.append(item)
+    if any(isinstance(item, Skipped) and item.is_damaged for item in drawn):
+        raise typer.Exit(2)
+    if not any(isinstance(item, Path) for item in drawn):
+        print("No episode could be drawn.")
+        raise typer.Exit(3)
+
+
+def _size(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"\s*(\d+)\s*[xX,\u00d7]\s*(\d+)\s*", text)):
+        raise ReplayError(f"--size is a width and a height, such as 1280x720, and not '{text}'.")
+    return int(match[1]), int(match[2])
+
+
+@app.command()
 def inspect(
     path: DatasetPath,
     config: Config = None,
@@ -230,7 +302,7 @@ def inspect(
 
 @app.command()
 def demo() -> None:
-    """Record episodes, verify them, and catch a planted fault."""
+    """Record episodes, verify them, and name a planted fault."""
     from replay.startup import import_mujoco_without_opengl
 
     import_mujoco_without_opengl()

@@ -113,6 +113,7 @@ class Episode(Generic[AnySetup]):
     assumed: tuple[str, ...] = field(repr=False)
     unchecked: tuple[str, ...] = field(repr=False)
     image_loaders: Mapping[str, Callable[[int], Image]] = field(repr=False)
+    first_row: int = field(default=0, repr=False)  # among the stored ones
     flaws: tuple[Finding, ...] = field(default=(), repr=False)  # that show without a model
     calibrations: Mapping[str, Pinhole] = field(default_factory=dict, repr=False)  # by camera
 

@@ -146,7 +146,9 @@ class Reading:
             return self.decode(entry, record)
         sheet = self.sheet(entry, record)
         episode = self.decode(entry, sheet.record())
-        return replace(episode, assumed=(*sheet.summary(), *episode.assumed))
+        return replace(
+            episode, assumed=(*sheet.summary(), *episode.assumed), first_row=sheet.lost_first
+        )
 
     def decode(self, entry: Entry, record: Record) -> Episode:
         """Of a record that needs no correction, or has had it."""

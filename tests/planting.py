@@ -6,8 +6,8 @@ and says whether it lost information.
 
 import io
 import json
-import tempfile
 import re
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -495,9 +495,7 @@ def load(data, name):
     elif name in OSC:
         with h5py.File(source) as file:
             ids = _demos(file)
-        faults.copy_hdf5(
-            source, io.BytesIO(), lambda c: episodes.append(dict(c)), episodes=ids
-        )
+        faults.copy_hdf5(source, io.BytesIO(), lambda c: episodes.append(dict(c)), episodes=ids)
     elif (source / "meta").is_dir():
         episodes = lerobot_files.read(source)
     else:
@@ -576,7 +574,7 @@ def can_pair(first, second):
     kinds, pair = {KINDS[first], KINDS[second]}, {first, second}
     if len(kinds) == 1 or "unexplained" in kinds or kinds <= {"scale", "units", "normalized"}:
         return False  # a line after a line is one line
-    if normalized in pair and pair & {gripper} or pair == {subsampled, rows_dropped}:
+    if (normalized in pair and pair & {gripper}) or pair == {subsampled, rows_dropped}:
         return False
     # These read a column in its declared form, or change its width.
     return not (euler_actions in pair and absolute_poses in pair) and pair != {

@@ -34,7 +34,12 @@ def test_the_report_holds_the_contract_and_equals_the_python_call(data):
         assert "object_joint_deg" not in episode[measure]
     assert replay.Report.model_validate(report) == replay.verify(path)
     assert hashlib.sha256(path.read_bytes()).digest() == before
-    assert sorted(str(file) for file in Path().rglob("*")) == ["out", "out/report.json"]
+    assert sorted(str(file) for file in Path().rglob("*")) == [
+        "out",
+        "out/keep.txt",
+        "out/report.html",
+        "out/report.json",
+    ]
 
 
 def test_the_worst_episode_comes_first_and_its_name_stays_text(data):
@@ -97,9 +102,12 @@ def test_the_demo_and_the_examples_in_the_docs():
     assert (done.returncode, done.stderr) == (0, "")
     assert "Task solved in 1 of 1 logs and in 1 replays" in done.stdout
     assert "1 episode: 1 mismatched" in done.stdout
+    assert "Cause: scale" in done.stdout and "0.85 times what they should be" in done.stdout
+    assert Path("replay-out/demo/divergence.gif").stat().st_size < 1_500_000
     assert [video.suffix for video in Path("videos").iterdir()] == [".mp4"]
 
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    pages = "".join((ROOT / "docs" / name).read_text() for name in ("python.md", "testing.md"))
+    examples = re.findall(r"```python\n(.*?)```", pages, re.DOTALL)
     assert len(examples) >= 3
     done = run_python("-c", "\n".join(examples))
     assert done.returncode == 0, done.stderr

@@ -23,16 +23,15 @@ FLIP, CHANNELS, LAG = "image_flip", "image_channels", "image_lag"
 
 def load(path):
     entry, reading = Dataset(path).select("0")[0], Reading.of(None, None, None)
-    record = entry.source.read(entry.index)
-    return reading.episode(entry, record), record
+    return reading.episode(entry, entry.source.read(entry.index))
 
 
 def check(path, *faults, **frames):
     """With `frames`, those cameras' frames and no others, after the faults."""
-    episode, record = load(path)
+    episode = load(path)
     if frames:
         episode = showing(episode, *faults, **frames)
-    return check_images(make_replayer(episode), record)
+    return check_images(make_replayer(episode))
 
 
 def showing(episode, *faults, **frames):

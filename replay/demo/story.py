@@ -7,21 +7,25 @@ import h5py
 import numpy as np
 from rich.console import Console
 
-from replay.api import verify
+from replay.api import read_episodes, verify
+from replay.assessment import assess
+from replay.convention_file import CONVENTION_FILE
 from replay.demo.handover import record_handover
 from replay.demo.mobile import write_mobile_dataset
 from replay.demo.recording import record_pick_and_place, write_episode
 from replay.demo.robotwin import record_robotwin
+from replay.diagnosis.api import diagnose
 from replay.files import atomic_path
 from replay.report.model import REPORT_FILE, Report, write_report
-from replay.report.summary import print_summary
+from replay.report.summary import print_causes, print_summary
 from replay.runner import Videos
 
 _WRONG_SCALE = 0.85
+_PREVIEW = "divergence.gif"
 
 
 def run_demo(folder: Path, console: Console) -> bool:
-    """Whether the sound recordings passed and the faulty one was caught."""
+    """Whether the sound recordings passed and the faulty one was caught and explained."""
 
     def show(file: Path, videos: Videos) -> Report:
         console.print(f"replay verify {file}{f' --videos {videos}' * (videos != 'none')}\n")
@@ -51,8 +55,25 @@ def run_demo(folder: Path, console: Console) -> bool:
     faulty_columns = columns | {"actions": _WRONG_SCALE * columns["actions"]}
     write_episode(folder / "faulty.hdf5", "scaled_actions", faulty_columns, attributes)
     faulty = show(folder / "faulty.hdf5", "failed")
-    write_report(faulty, folder / REPORT_FILE)
-    return all(report.exit_code == 0 for report in sound) and faulty.exit_code == 1
+
+    console.rule("6. The diagnosis names that fault, from the data alone", align="left")
+    console.print(f"replay diagnose {folder / 'faulty.hdf5'} --out {folder}\n")
+    diagnosis = diagnose(folder / "faulty.hdf5", out=folder)
+    diagnosis.episodes[0].video = faulty.episodes[0].video
+    write_report(diagnosis, folder / REPORT_FILE, keep_list=False)
+    if faulty.episodes[0].video and diagnosis.causes:
+        _draw_preview(folder, diagnosis.causes[0].message)
+        console.print(f"Preview: {folder / _PREVIEW}\n")
+    print_causes(diagnosis, console, folder / CONVENTION_FILE)
+    is_named = [cause.kind for cause in diagnosis.causes] == ["scale"]
+    return all(report.exit_code == 0 for report in sound) and faulty.exit_code == 1 and is_named
+
+
+def _draw_preview(folder: Path, message: str) -> None:
+    from replay.video.divergence import write_preview_gif
+
+    assessment = assess(next(read_episodes(folder / "faulty.hdf5")))
+    write_preview_gif(assessment, folder / _PREVIEW, message.partition(". ")[0] + ".")
 
 
 def _write_file(file: Path, columns: dict[str, Any], **attributes: Any) -> None:

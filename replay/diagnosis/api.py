@@ -4,6 +4,7 @@ from pathlib import Path
 
 from replay.convention_file import CONVENTION_FILE, write_pinned_convention
 from replay.diagnosis.causes import claim
+from replay.diagnosis.looks import draw_videos, image_causes
 from replay.diagnosis.run import Diagnosis, diagnose_entries
 from replay.files import check_writable
 from replay.inputs import AnyPath, Reading
@@ -45,6 +46,9 @@ def diagnose_into(
     if out is not None:
         check_writable(out)
     diagnosis = diagnose_entries(reading, entries, is_whole=episodes is None)
+    diagnosis.causes += image_causes(diagnosis, reading)
+    if videos != "none":
+        diagnosis.notes += draw_videos(diagnosis, videos, video_dir)
     notes = [note for source in dataset.sources for note in source.notes] + diagnosis.notes
     report = build_report(path, reading, [case.result for case in diagnosis.cases], notes)
     report.causes = diagnosis.causes
@@ -58,7 +62,8 @@ def _write_convention(reading: Reading, diagnosis: Diagnosis, file: Path) -> Non
     explanation, comments = diagnosis.explanation, dict[int | str, str]()
     index = len(reading.changes.corrections)
     for fault in explanation.faults:
-        for key in (*[index] * bool(fault.corrections), *fault.settings):
+        keys: list[int | str] = [*[index] * bool(fault.corrections), *fault.settings]
+        for key in keys:
             comments[key] = f"{comments.get(key, '')} {claim([fault])}".strip()
         index += len(fault.corrections)
     uncured = [cause.message for cause in diagnosis.causes if cause.remedy]

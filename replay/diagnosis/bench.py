@@ -2,15 +2,12 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 from replay.assessment import Assessment
 from replay.conventions.sheet import Sheet
 from replay.diagnosis.explanation import ACTIONS, Explanation
-from replay.episode import Episode
 from replay.errors import Unreadable
 from replay.inputs import Reading
-from replay.readers.base import Record
 from replay.readers.dataset import Entry
 from replay.report.model import EpisodeResult
 from replay.runner import Job

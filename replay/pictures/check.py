@@ -21,7 +21,6 @@ from replay.pictures.studio import Studio
 from replay.pictures.takes import Stretch, Take
 from replay.pictures.timing import judge_by_rhythm, judge_timing
 from replay.pictures.viewpoints import viewpoints
-from replay.readers.base import Record
 from replay.sim.replayer import Replayer
 
 _FEWEST_ROWS = 12
@@ -30,12 +29,12 @@ _FEWEST_ROWS = 12
 _Matcher = Callable[[Frames, list[Stretch]], Match | str]
 
 
-def check_images(replayer: Replayer, record: Record) -> ImageCheck:
-    """Hold each camera's frames against the logged states. `record` is the episode as stored."""
+def check_images(replayer: Replayer) -> ImageCheck:
+    """Hold each camera's frames against the logged states."""
     if not replayer.episode.cameras:
         return ImageCheck()
     with ExitStack() as cleanup:
-        matcher = _ModelMatcher(replayer, record, cleanup)
+        matcher = _ModelMatcher(replayer, cleanup)
         return _check(replayer.episode, motion.speeds_of_states(replayer.log.states), matcher)
 
 
@@ -80,8 +79,8 @@ def _judge_match(match: Match, setup: Setup, speeds: Floats) -> Outcomes:
 
 
 class _ModelMatcher:
-    def __init__(self, replayer: Replayer, record: Record, cleanup: ExitStack) -> None:
-        self._replayer, self._record, self._cleanup = replayer, record, cleanup
+    def __init__(self, replayer: Replayer, cleanup: ExitStack) -> None:
+        self._replayer, self._cleanup = replayer, cleanup
 
     @cached_property
     def _studio(self) -> Studio | str:
@@ -97,7 +96,7 @@ class _ModelMatcher:
         if isinstance(studio := self._studio, str):
             return studio
         episode = self._replayer.episode
-        views = viewpoints(episode, self._record, studio.model, frames.camera, frames.stored_size)
+        views = viewpoints(episode, studio.model, frames.camera, frames.stored_size)
         if not views:
             return "no calibration is logged, and the model has no camera"
         search, confirmation = stretches

@@ -42,7 +42,7 @@ class Studio:
         self._scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
         self._scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
         # A backdrop that was added for videos is not in the recording.
-        self._scene.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = getattr(stage, "has_own_sky", True)
+        self._scene.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = stage.has_own_sky
         self._options = mujoco.MjvOption()
         self._options.geomgroup[:] = [group in stage.geom_groups for group in range(6)]
         self._options.sitegroup[:] = self._options.tendongroup[:] = 0

@@ -10,7 +10,6 @@ import numpy as np
 from replay.arrays import Floats
 from replay.episode import Episode
 from replay.poses import Poses
-from replay.readers.base import Record
 
 _AFFIXES = re.compile(r"^(images?|rgb)[_./]|[_./](images?|rgb)$")
 
@@ -25,13 +24,13 @@ class Viewpoint:
 
 
 def viewpoints(
-    episode: Episode[Any], record: Record, model: mujoco.MjModel, camera: str, size: tuple[int, int]
+    episode: Episode[Any], model: mujoco.MjModel, camera: str, size: tuple[int, int]
 ) -> list[Viewpoint]:
     """One where the camera is known, else all of the model's. `size` is of the stored frames."""
     names = [model.camera(index).name for index in range(model.ncam)]
     own = [Viewpoint(f"the model's camera '{name}'", index) for index, name in enumerate(names)]
     named = [own[names.index(n)] for n in (camera, _AFFIXES.sub("", camera)) if n in names][:1]
-    poses, intrinsics = _logged_poses(episode, camera), _logged_intrinsics(record, camera, size)
+    poses, intrinsics = _logged_poses(episode, camera), _logged_intrinsics(episode, camera, size)
     if poses is not None and intrinsics is not None:
         return [Viewpoint("its logged calibration", None, poses, intrinsics)]
     if poses is not None and named:
@@ -54,16 +53,10 @@ def _logged_poses(episode: Episode[Any], camera: str) -> Poses | None:
     return None
 
 
-def _logged_intrinsics(record: Record, camera: str, size: tuple[int, int]) -> Floats | None:
-    for column in record.columns:
-        if "intrinsic" not in column or not _is_of(column, camera):
-            continue
-        values = record.columns[column]
-        if values.dtype.kind not in "fiu" or not values.size or values.size % 9:
-            continue
-        matrix = values.reshape(-1, 3, 3)[0] / np.array([*size, 1.0])[:, None]
-        # A centre far from the middle means that the frames were resized and the matrix was not.
-        is_centred = (np.abs(matrix[:2, 2] - 0.5) < 0.1).all()
-        if np.isfinite(matrix).all() and (matrix.diagonal() > 0).all() and is_centred:
-            return matrix
-    return None
+def _logged_intrinsics(episode: Episode[Any], camera: str, size: tuple[int, int]) -> Floats | None:
+    if camera not in episode.calibrations:
+        return None
+    matrix = episode.calibrations[camera].intrinsics_px[0] / np.array([*size, 1.0])[:, None]
+    # A centre far from the middle means that the frames were resized and the matrix was not.
+    is_centred = (np.abs(matrix[:2, 2] - 0.5) < 0.1).all()
+    return matrix if (matrix.diagonal() > 0).all() and is_centred else None

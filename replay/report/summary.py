@@ -51,9 +51,7 @@ def print_summary(report: Report, console: Console, with_notes: bool = True) -> 
         console.print("Drifted episodes are sound: contact amplifies rounding in open loop.")
 
 
-def print_diagnosis(report: Report, console: Console, convention: Path) -> None:
-    print_summary(report, console, with_notes=False)
-    console.print()
+def print_causes(report: Report, console: Console, convention: Path) -> None:
     drifts = [(_short(e), e.drift.message) for e in report.episodes if e.drift]
     if drifts:
         _print_facts(console, Text("Drift", "bold cyan"), drifts[:_MOST_ROWS])

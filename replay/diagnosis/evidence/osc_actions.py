@@ -1,7 +1,6 @@
 """Faults in robosuite's actions and in its controller's settings."""
 
 from collections.abc import Iterator, Sequence
-
 from dataclasses import replace
 
 import numpy as np

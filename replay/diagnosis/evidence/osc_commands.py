@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from replay import quaternions
-from replay.arrays import Flags, Floats
+from replay.arrays import Floats
 from replay.conventions.corrections import Turn
 from replay.conventions.schema import Controller
 from replay.diagnosis.evidence.columns import Columns

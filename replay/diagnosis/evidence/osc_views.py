@@ -122,7 +122,9 @@ class ActionViews:
 
     def as_poses(self, is_in_world: bool, are_computed: bool = False) -> list[Explanation]:
         def turns(arm: ArmCommands, view: RotationView) -> list[Explanation]:
-            return explain_rotations(replace(view, implied_wxyz=arm.goals(is_in_world, are_computed)[:, 3:]))
+            return explain_rotations(
+                replace(view, implied_wxyz=arm.goals(is_in_world, are_computed)[:, 3:])
+            )
 
         view = self._view(
             lambda arm: [Block("position", arm.arm.name, [0, 1, 2], LENGTH_UNITS)],

@@ -6,23 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from replay import quaternions
-from replay.arrays import Floats
-from replay.conventions.commands import action_parts
 from replay.conventions.corrections import AddState, Shift
 from replay.conventions.rotations import decode
 from replay.diagnosis.evidence.columns import Columns, Implied
-from replay.diagnosis.evidence.inverse_dynamics import solve_run
 from replay.diagnosis.evidence.servo_forms import relative_forms
 from replay.diagnosis.evidence.servo_observations import first_values, is_exact, measured
 from replay.diagnosis.evidence.servo_probe import solved_targets
 from replay.diagnosis.evidence.specimen import Specimen
 from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, best, combined
 from replay.diagnosis.matching.numbers import explain
-from replay.diagnosis.matching.view import ALL_SHIFTS, Gripper, View, cells_of, names_of
+from replay.diagnosis.matching.view import Gripper, View, cells_of, names_of
 from replay.episode import Signal
-from replay.quantity import Quantity
-from replay.sim.servo.log import ServoLog
-from replay.sim.servo.simulator import ServoSimulator
 
 _SOLVED_STEPS = 120  # in all
 _SAME = 1e-5

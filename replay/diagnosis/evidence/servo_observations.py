@@ -21,7 +21,7 @@ from replay.diagnosis.evidence.servo_forms import accumulated
 from replay.diagnosis.evidence.specimen import Specimen
 from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, best, combined
 from replay.diagnosis.matching.numbers import explain
-from replay.diagnosis.matching.view import ALL_SHIFTS, cells_of, names_of
+from replay.diagnosis.matching.view import cells_of, names_of
 from replay.episode import Signal
 from replay.poses import Poses
 from replay.quantity import Quantity

@@ -1,7 +1,5 @@
 """The targets under which our own servos follow a log, on one run of its steps."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from replay.arrays import Floats

@@ -10,15 +10,14 @@ import numpy as np
 
 from replay import quaternions
 from replay.arrays import Flags, Floats
-from replay.compare.channels import Errors
 from replay.conventions.columns import as_table
 from replay.conventions.schema import Convention
+from replay.conventions.sheet import Sheet
 from replay.diagnosis.bench import Bench, Case
 from replay.diagnosis.explanation import Explanation
 from replay.diagnosis.matching.view import Cell
 from replay.episode import Episode
 from replay.inputs import Reading
-from replay.conventions.sheet import Sheet
 from replay.readers.base import Record
 from replay.sim.families import make_log
 from replay.sim.log import Log

@@ -11,6 +11,7 @@ from replay.diagnosis.matching.view import Block, Ruler
 
 _ITERATIONS = 9
 _FLAT_FLOORS, _FLAT_PRICE = 10.0, 20.0
+_BOUND_WEIGHT = 1e-9
 _SAME_SCALE = 0.002
 _FLIP_PRICE, _VALUE_PRICE, _ROUND_PRICE, _UNIT_PRICE = 0.3, 0.6, 0.3, 0.1
 
@@ -43,6 +44,8 @@ def fit_lines(
     known = np.isfinite(stored) & np.isfinite(ruler.implied)
     x, y = np.where(known, stored, 0), np.where(known, ruler.implied, 0)
     weights, spread = known.astype(float), np.abs(y).max(axis=0, initial=0) + ruler.floor
+    for sign in (1, -1):  # a clipped value is only a bound
+        weights[known & (ruler.misses(ruler.implied + sign) == 0)] = _BOUND_WEIGHT
     centre_x = centre_y = np.zeros(x.shape[1])
     for _ in range(iterations):
         total = weights.sum(axis=0) + 1e-300
@@ -59,7 +62,9 @@ def fit_lines(
         typical = np.sqrt((weights * misses**2).sum(axis=0) / total)
         spread = np.maximum(np.minimum(spread, 2 * typical), ruler.floor)
         is_beyond = (misses == 0) & (np.abs(slope * x + offset - y) > ruler.floor)
-        weights = known * np.where(is_beyond, 1e-9, 1.0) / (1 + (misses / spread) ** 2) ** 2
+        weights = (
+            known * np.where(is_beyond, _BOUND_WEIGHT, 1.0) / (1 + (misses / spread) ** 2) ** 2
+        )
     # A line that flattens what is stored explains nothing of it.
     reach = np.abs(slope * known * (x - centre_x)).max(axis=0, initial=0)
     is_flat = reach < _FLAT_FLOORS * ruler.floor

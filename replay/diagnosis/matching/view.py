@@ -17,6 +17,7 @@ _IN_WORDS = ["no", "one", "two", "three", "four", "five", "six", "seven", "eight
 # How many rows make one unit of misfit. Errors that are more than rounding last for many rows.
 EXACT_ROWS, NOISY_ROWS = 3.0, 15.0
 _NOISY_FLOORS, _LASTING_FLOORS = 2.0, 30.0
+_AT_LIMIT = 0.003  # of the range
 _EXACT_FLOOR = 5e-4  # in any unit: a higher one is that of a noisy source
 
 Cell = tuple[str, int]  # a column, and a place in it
@@ -142,7 +143,7 @@ class Ruler:
         if self.limits is None:
             return misses
         low, high = self.limits
-        slack = 10 * self.floor
+        slack = np.maximum(10 * self.floor, _AT_LIMIT * (high - low))
         is_beyond = (np.abs(self.implied - high) < slack) & (misses > 0)
         is_beyond |= (np.abs(self.implied - low) < slack) & (misses < 0)
         return np.where(is_beyond, 0.0, misses)
