@@ -28,7 +28,7 @@ def claim(faults: Sequence[Fault]) -> str:
     by_words: dict[str, list[str]] = {}
     for fault in faults:
         by_words.setdefault(fault.words, []).extend(filter(None, fault.subject.split(", ")))
-    sentences = []
+    sentences: list[str] = []
     for words, subjects in by_words.items():
         columns = [name for name in dict.fromkeys(subjects) if name != ACTIONS]
         if len(columns) > _MOST_SUBJECTS + 1:
@@ -104,10 +104,8 @@ def _proof(verdict: Verdict, more: Sequence[Case]) -> str:
     searched = {case.entry.position for case in verdict.searched}
     unseen = sum(case.entry.position not in searched for case in cases)
     others = f", and {unseen} of the episodes not at all" if unseen else ""
-    return (
-        f"Corrected, {count} episode{'s' * (count > 1)} of {steps} steps pass{'es' * (count == 1)}. "
-        f"The search saw only short windows of them{others}."
-    )
+    passing = f"episodes of {steps} steps pass" if count > 1 else f"episode of {steps} steps passes"
+    return f"Corrected, {count} {passing}. The search saw only short windows of them{others}."
 
 
 def _runner_up(verdict: Verdict) -> str:

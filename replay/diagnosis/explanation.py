@@ -60,7 +60,7 @@ class Explanation:
 
     @property
     def cost(self) -> float:
-        """One converter makes the same mistake in many columns, so a kind is paid for about once."""
+        """A converter makes one mistake in many columns, so a kind is paid for about once."""
         prices: dict[Kind, dict[str, float]] = {}
         for fault in self.faults:
             prices.setdefault(fault.kind, {})[fault.words] = fault.price

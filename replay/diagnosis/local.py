@@ -146,7 +146,7 @@ class Remainder:
         return rows[is_gap] if len(rows) and is_gap.mean() >= _MOSTLY else rows[:0]
 
     def _asked_spans(self) -> Floats | None:
-        """By moving row: the actions' worth by which logged targets move, where those are logged."""
+        """By moving row: the actions' worth by which logged targets move, if those are logged."""
         replayer = self.assessment.replayer
         log, layout = replayer.log, replayer.simulator.layout
         if not isinstance(log, ServoLog) or log.measured_arms:

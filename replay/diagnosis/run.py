@@ -46,15 +46,15 @@ def diagnose_entries(reading: Reading, entries: Sequence[Entry], is_whole: bool)
             case.result.verdict = "mismatched"  # what stood in the way is now known
     if mismatched := [case for case in left if case.result.verdict == "mismatched"]:
         diagnosis.causes.append(unexplained(mismatched))
-    for case in cases:
-        if case.result.verdict == "drifted" and case.assessment:
-            if bench.steps_spent < _NUDGE_UNTIL_STEPS or not any(c.result.drift for c in cases):
-                case.result.drift = explain_drift(case.assessment)
-                bench.steps_spent += case.result.steps
+    drifted = [case for case in cases if case.result.verdict == "drifted"]
+    for case in drifted:
+        if case.assessment and (case is drifted[0] or bench.steps_spent < _NUDGE_UNTIL_STEPS):
+            case.result.drift = explain_drift(case.assessment)
+            bench.steps_spent += case.result.steps
     if len(cases) < len(entries):
         diagnosis.notes.append(
-            f"{len(cases)} of the {len(entries)} episodes were looked at. replay verify checks all, "
-            "and replay diagnose --episodes takes those that it finds."
+            f"{len(cases)} of the {len(entries)} episodes were looked at. replay verify checks "
+            "all, and replay diagnose --episodes takes those that it finds."
         )
     return diagnosis
 

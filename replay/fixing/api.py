@@ -77,9 +77,9 @@ def _check(source: Path, target: Path, dataset: Dataset) -> None:
     for own in dataset.sources:
         if not isinstance(own, Hdf5Source | Hdf5Episode | LeRobotSource):
             raise ReplayError(
-                f"{own.path} is {own.format}, which cannot be rewritten here. Make the convention's "
-                "corrections in its builder and build it again, or in your input pipeline: "
-                "replay.read_episodes(path, config=...) yields the corrected actions."
+                f"{own.path} is {own.format}, which cannot be rewritten here. Make the "
+                "convention's corrections in its builder and build it again, or in your input "
+                "pipeline: replay.read_episodes(path, config=...) yields the corrected actions."
             )
     for taken in (target, target.with_name(f"{target.name}.convention.toml")):
         if taken.exists() or taken.is_symlink():
@@ -132,10 +132,7 @@ class _Copier:
             own = target / source.path.relative_to(self._path)
             if isinstance(source, LeRobotSource):
                 copy = LeRobotCopy(source, own, self._reading.changes.recorder.rate_hz)
-                copy.write(
-                    lambda index, entries=entries: self._sheet(entries[index], must=True),
-                    self._restates[source],
-                )  # type: ignore[misc,arg-type]
+                copy.write(partial(self._sheet_at, entries), self._restates[source])
             else:
                 groups = {_group_of(entry): entry for entry in entries}
                 sheets = partial(self._sheet_of_group, groups)
@@ -151,17 +148,18 @@ class _Copier:
             )
 
     def _sheet_of_group(self, groups: dict[str, Entry], name: str) -> Sheet | None:
-        return self._sheet(groups[name]) if name in groups else None
-
-    def _sheet(self, entry: Entry, must: bool = False) -> Sheet | None:
-        """A parquet file is written as one table, which no episode can stay out of."""
         try:
-            sheet = self._reading.sheet(entry, entry.source.read(entry.index))
+            return self._sheet(groups[name]) if name in groups else None
         except (Unreadable, Unverifiable):
-            if must:
-                raise
             self._skipped += 1
             return None
+
+    def _sheet_at(self, entries: list[Entry], index: int) -> Sheet:
+        """A parquet file is written as one table, which no episode can stay out of."""
+        return self._sheet(entries[index])
+
+    def _sheet(self, entry: Entry) -> Sheet:
+        sheet = self._reading.sheet(entry, entry.source.read(entry.index))
         self._lost_rows += sheet.lost_first + sheet.lost_last
         return sheet
 
@@ -172,7 +170,7 @@ def _group_of(entry: Entry) -> str:
 
 
 def _copy_tree(source: Path, target: Path, besides: set[Path]) -> None:
-    """Links are followed, as a hub's cache is all links. The copy is writable whatever they were."""
+    """Links are followed, as a hub's cache is all links. The copy is always writable."""
     target.mkdir()
     for child in source.iterdir():
         if child.is_dir() and not (

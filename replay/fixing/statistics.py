@@ -1,7 +1,7 @@
 """LeRobot's statistics of a column, with the keys that its files already have."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from tempfile import TemporaryFile
 from typing import Any
 
@@ -10,7 +10,12 @@ import numpy as np
 from replay.arrays import Floats
 
 _QUANTILE = re.compile(r"q(\d\d)")
-_PLAIN = {"min": np.min, "max": np.max, "mean": np.mean, "std": np.std}
+_PLAIN: dict[str, Callable[[Floats], Any]] = {
+    "min": np.min,
+    "max": np.max,
+    "mean": np.mean,
+    "std": np.std,
+}
 
 
 def statistics(values: Floats, keys: Iterable[str]) -> dict[str, list[Any]]:

@@ -83,10 +83,10 @@ class Layout:
     def is_free(self, joint: int) -> bool:
         return bool(self.model.jnt_type[joint] == _FREE)
 
-    def qpos_of(self, joints: Ints) -> Ints:
+    def qpos_of(self, joints: Ints | list[int]) -> Ints:
         return np.asarray(self.model.jnt_qposadr[joints], dtype=np.int64)
 
-    def dofs_of(self, joints: Ints) -> Ints:
+    def dofs_of(self, joints: Ints | list[int]) -> Ints:
         return np.asarray(self.model.jnt_dofadr[joints], dtype=np.int64)
 
     @property

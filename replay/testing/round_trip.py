@@ -76,7 +76,8 @@ def _changes(before: Floats, after: Floats, grippers: list[int]) -> Iterator[str
     for place, (old, new) in enumerate(zip(before.T, after.T, strict=True)):
         slack = _SAME * max(np.ptp(old), 1)
         differs = np.abs(new - old) > slack
-        ranges = f"from {old.min():.3g} to {old.max():.3g} went in, and from {new.min():.3g} to {new.max():.3g} came out"
+        went, came = (f"from {own.min():.3g} to {own.max():.3g}" for own in (old, new))
+        ranges = f"{went} went in, and {came} came out"
         is_cut = np.allclose(np.clip(old, new.min(), new.max()), new, 0, slack)
         is_narrower = max(new.min() - old.min(), old.max() - new.max()) > 50 * slack
         if (

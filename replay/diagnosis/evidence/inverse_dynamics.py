@@ -91,8 +91,8 @@ def fit_together(
 ) -> Floats:
     """Moves the present actions by the one linear map that fits all steps of all runs.
 
-    That decides what no single step shows. `is_mapped` is (arms, all steps, places). `tune` sets `tuned` more unknowns, which start at 0 and
-    are returned.
+    That decides what no single step shows. `is_mapped` is (arms, all steps, places). `tune` sets
+    `tuned` more unknowns, which start at 0 and are returned.
     """
 
     def linearised(is_fresh: bool) -> list[Floats]:

@@ -51,7 +51,7 @@ class ActionViews:
     def _view(
         self, blocks_of: Callable[[ArmCommands], list[Block]], of_arm: OfArm, floor: Floats
     ) -> View:
-        """Each arm's blocks count from its place 0. Its gripper comes last, whatever lies between."""
+        """Each arm's blocks count from its place 0. Its gripper is last, whatever is between."""
         blocks: list[Block] = []
         cells: list[Cell] = []
         grippers = {}
@@ -184,7 +184,7 @@ class ActionViews:
                 rows = np.isfinite(deltas[:, places]).all(axis=1)
                 wxyz = quaternions.from_rotation_vector(after * deltas[rows][:, places])
                 implied[np.ix_(rows, places)] = rotations.encode(wxyz, encoding) / before
-            corrections = (
+            corrections: tuple[Rescale | Reencode, ...] = (
                 *[Rescale(columns=names, scale=before)] * (before != 1),
                 Reencode(columns=names, stored_as=encoding, to="axis_angle"),
                 *[Rescale(columns=names, scale=1 / after)] * (after != 1),

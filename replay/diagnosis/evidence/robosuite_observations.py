@@ -71,7 +71,7 @@ def _implied(specimens: Sequence[Specimen], lag: Lag) -> list[tuple[Implied, boo
 
 
 def _with_true_lag(specimens: Sequence[Specimen]) -> list[tuple[Implied, bool]]:
-    """A faulty column flatters a wrong lag. The sound ones decide, or else the first one's match."""
+    """A faulty column flatters a wrong lag. The sound ones decide, or else the first's match."""
     options = []
     for lag in LAGS if specimens[0].episode.states is not None else LAGS[:2]:
         options.append(_implied(specimens, lag))

@@ -59,7 +59,8 @@ def dynamics_explanations(specimen: Specimen) -> Iterator[Explanation]:
         )
         stiffness = rounded(setup.stiffness * factor, 4)
         if (left := misfit(replace(setup, stiffness=stiffness))) < declared / _CLEARLY_BETTER:
-            words = f"The arms' servos are {stiffness:g} times as stiff as those of {setup.environment.name}"
+            robot = setup.environment.name
+            words = f"The arms' servos are {stiffness:g} times as stiff as those of {robot}"
             settings = {"servo": {"stiffness": stiffness}}
             fault = Fault("controller_gains", "", words, "with those gains", settings=settings)
             yield Explanation((fault,), float(np.log(left / declared)))

@@ -101,13 +101,15 @@ def _implausible(specimen: Specimen) -> Explanation:
             (ACTIONS, setup.commands.values()),
         ):
             own = [
-                s
+                (s.origin, s.values)
                 for s in signals
                 if s.origin and measured(s.quantity).kind == kind and s.quantity.of != "lift"
             ]
-            if own and max(np.median(np.abs(s.values).max(axis=1)) for s in own) > most:
-                names = names_of(cell for signal in own for cell in cells_of(signal.origin))
-                named = subject or ", ".join(dict.fromkeys(f"'{s.origin.column}'" for s in own))
+            if own and max(np.median(np.abs(values).max(axis=1)) for _, values in own) > most:
+                names = names_of(cell for origin, _ in own for cell in cells_of(origin))
+                named = subject or ", ".join(
+                    dict.fromkeys(f"'{origin.column}'" for origin, _ in own)
+                )
                 correction = Rescale(columns=names, scale=scale)
                 faults.append(Fault("units", named, f"in {unit}", "converted", (correction,)))
     # A model tells the units of the actions, and those of all else that is as large.

@@ -115,7 +115,7 @@ def turnings(
 def _turned(
     stored: Floats, ruler: Ruler, blocks: Sequence[Block], first: Linear, may_round: bool
 ) -> Iterator[Linear]:
-    values, turns, price = first(stored), {}, first.price
+    values, turns, price = first(stored), dict[tuple[int, ...], Floats](), first.price
     for owner in dict.fromkeys(block.owner for block in blocks):
         own = [block for block in blocks if block.owner == owner]
         pairs = [_pairs(values, ruler, block) for block in own]

@@ -46,7 +46,7 @@ def readings(
             yield Reading(1, level - known[0], 0.3, follows_arms=True)
     if len(known) < 2:
         return
-    fitted = [_between(*ends, gripper, 0) for ends in (known[[0, -1]], known[[-1, 0]])]
+    fitted = [_between(known[one], known[other], gripper, 0) for one, other in ((0, -1), (-1, 0))]
     if gripper.judge is None:
         slope, offset = fit_lines(rows[:, None], ruler, with_offset=True)
         fitted.append(Reading(float(slope[0]), float(offset[0]), 0.3))

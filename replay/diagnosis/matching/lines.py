@@ -89,7 +89,7 @@ def scale_prices(estimates: Floats, blocks: Sequence[Block]) -> dict[float, floa
 
 
 def scalings(stored: Floats, ruler: Ruler, blocks: Sequence[Block]) -> Iterator[Linear]:
-    """With no factor, one for all, one for each kind of block, for each block and for each place."""
+    """With no factor, one for all, one for each kind of block, each block and each place."""
     width = stored.shape[1]
     prices = scale_prices(fit_lines(stored, ruler, with_offset=False)[0], blocks)
     values, price_of = np.array(list(prices)), np.array(list(prices.values()))

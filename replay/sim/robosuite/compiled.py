@@ -161,7 +161,7 @@ class CompiledSimulator(BoundSimulator):
         _set_gains(self._arms, kp, damping_ratio)
 
     def take_world_moves(self) -> Any:
-        """From now on an action is metres and radians in the world. Returns the arms as they were."""
+        """From now on an action is metres and radians in the world. Returns the former arms."""
         declared, arms = self._arms.copy(), self._arms
         arms["is_delta"], arms["is_in_base_frame"] = True, False
         arms["input_range"] = arms["output_range"] = (
