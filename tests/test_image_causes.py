@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+import replay
 from replay.inputs import Reading
 from replay.pictures import check_images, check_images_without_model
 from replay.readers.dataset import Dataset
@@ -229,3 +230,23 @@ def test_without_opengl_a_lag_still_shows(data, monkeypatch):
     result = check(in_hdf5(data / ROBOTWIN.format(0), "episode0.hdf5", upside_down, late(3)))
     assert_causes(result, {LAG: "3 rows late"})
     assert mentions(result.unchecked, "libegl1")
+
+
+@pytest.mark.parametrize(
+    ("faults", "kinds"), [((), []), ((upside_down, red_for_blue), [CHANNELS, FLIP])]
+)
+def test_diagnose_reports_them(data, faults, kinds):
+    report = replay.diagnose(in_hdf5(data / LIFT, "a.hdf5", *faults))
+    assert sorted(cause.kind for cause in report.causes) == kinds
+    assert report.exit_code == bool(kinds)
+    assert mentions(report.notes, "Frames of")
+
+
+def test_late_actions_are_not_taken_for_late_frames(data):
+    path = in_hdf5(data / LIFT, "a.hdf5", late(3))
+    with h5py.File(path, "a") as file:
+        for demo in file["data"].values():
+            demo["actions"][:] = np.roll(demo["actions"], 1, axis=0)
+    shift, lag = replay.diagnose(path).causes
+    assert (shift.kind, lag.kind) == ("time_shift", LAG)
+    assert "3 rows late" in lag.message

@@ -1,0 +1,157 @@
+"""The benchmark's quick subset: each kind is planted in a real recording, named, and undone."""
+
+import re
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+import replay
+from tests import planting as p
+from tests.faults import copy_hdf5, scaled
+from tests.helpers import mentions, run_replay
+
+
+def diagnosed(data, name, *faults, seed=1, episodes=None):
+    path, is_lossy = p.plant(data, name, faults, seed, Path("faulty"), episodes)
+    return path, is_lossy, replay.diagnose(path, out="out")
+
+
+def kinds(report):
+    return [cause.kind for cause in report.causes]
+
+
+def assert_undone(path):
+    report = replay.verify(path, config="out/convention.toml")
+    assert all(episode.is_sound for episode in report.episodes), report.episodes
+
+
+@pytest.mark.parametrize(
+    ("name", "faults"),
+    [
+        ("lift-ph", [p.start_state]),
+        ("lift-ph", [p.absolute_poses]),
+        ("lift-ph", [p.action_frame]),
+        ("lift-ph", [p.euler_actions]),
+        ("lift-ph", [p.normalized]),
+        ("lift-ph", [p.rate_misstated]),
+        ("lift-ph", [p.gains_misstated]),
+        ("lift-ph", [p.rows_dropped]),
+        ("lift-ph", [p.observation_units, p.column_order]),
+        ("rlds-human", [p.quaternion_order]),
+        ("rlds-human", [p.actions_shifted, p.axis_sign]),
+        ("robotwin", [p.observation_frame]),
+        ("robotwin", [p.subsampled]),
+        ("robotwin", [p.joint_deltas, p.gripper]),
+        ("robotwin-stock", [p.action_units]),
+        ("canonical80", [p.observed_rotations]),
+        ("aloha-cube", [p.scaled, p.actions_shifted]),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "+".join(f.__name__ for f in value),
+)
+def test_a_planted_fault_is_named_and_its_convention_passes(data, name, faults):
+    path, is_lossy, report = diagnosed(data, name, *faults)
+    assert sorted(kinds(report)) == sorted(p.KINDS[fault] for fault in faults)
+    assert report.exit_code == 1
+    if is_lossy:
+        assert "Convert the source again" in report.causes[0].remedy
+        assert replay.verify(path, config="out/convention.toml").exit_code == 1
+    else:
+        assert_undone(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "fault"), [("lift-ph", p.other_episodes), ("robotwin", p.smooth_noise)]
+)
+def test_foreign_actions_are_unexplained(data, name, fault):
+    path, _, report = diagnosed(data, name, fault)
+    assert kinds(report) == ["unexplained"]
+    assert replay.verify(path, config="out/convention.toml").exit_code == 1
+
+
+def test_drift_gets_no_cause_but_a_reason(data):
+    report = replay.diagnose(data / "robosuite/can-mg.hdf5")
+    assert (report.causes, report.exit_code) == ([], 0)
+    drifts = [episode.drift for episode in report.episodes if episode.verdict == "drifted"]
+    assert drifts and all("A nudge of 1e-06 rad" in drift.message for drift in drifts)
+
+
+def test_a_drift_against_an_unlogged_object_is_not_put_down_to_chaos(data):
+    report = replay.diagnose(data / p.RECORDINGS["aloha-cube"])
+    drift = report.episodes[0].drift
+    assert (report.causes, drift.nudge_diverges_as_far, drift.mujoco_is_likely) == ([], False, False)
+    assert "an object that the replay lacks" in drift.message
+
+
+def test_a_scale_that_no_list_holds_is_measured(data):
+    path = copy_hdf5(data / "robosuite/lift-ph.hdf5", "a.hdf5", scaled(0.7342))
+    (cause,) = replay.diagnose(path).causes
+    assert "0.7342 times what they should be" in cause.message
+
+
+def test_a_fault_of_some_episodes_leaves_the_others_alone(data):
+    path, _, report = diagnosed(data, "lift-ph", p.axis_sign, episodes=[1])
+    (cause,) = report.causes
+    faulty = [episode.id for episode in report.episodes if episode.verdict == "mismatched"]
+    assert (cause.kind, cause.episodes, len(faulty)) == ("axis_sign", faulty, 1)
+    assert "1 of the 2 episodes" in cause.message
+    assert_undone(path)
+
+
+def test_episodes_with_different_faults_each_get_their_own(data):
+    def change(columns):
+        columns["actions"][:, 0 if len(columns["actions"]) == 58 else 6] *= -1
+
+    path = copy_hdf5(data / "robosuite/lift-ph.hdf5", "a.hdf5", change)
+    report = replay.diagnose(path, out="out")
+    named = {cause.kind: cause.episodes for cause in report.causes}
+    assert named == {"axis_sign": ["demo_1"], "gripper": ["demo_0"]}
+    assert_undone(path)
+
+
+def test_a_large_dataset_is_sampled_and_the_convention_covers_the_rest(data):
+    with h5py.File(data / "robosuite/lift-ph.hdf5") as source, h5py.File("a.hdf5", "w") as file:
+        file.create_group("data").attrs.update(source["data"].attrs)
+        for index in range(300):
+            source.copy(f"data/demo_{index % 2}", file["data"], f"demo_{index}")
+            if index % 3 == 0:
+                file[f"data/demo_{index}/actions"][:, 1] *= -1
+    report = replay.diagnose("a.hdf5", out="out")
+    assert kinds(report) == ["axis_sign"]
+    assert len(report.episodes) < 60 and mentions(report.notes, "of the 300 episodes")
+    assert not Path("out/keep.txt").exists()
+    seen = {episode.position for episode in report.episodes}
+    unseen = [next(i for i in range(own, 300, 3) if i not in seen) for own in (0, 1)]
+    checked = replay.verify("a.hdf5", config="out/convention.toml", episodes=",".join(map(str, unseen)))
+    assert checked.counts["reproduced"] == 2
+
+
+def test_stock_robosuites_other_gains_are_measured(stock):
+    """The file states the defaults, and was recorded with others."""
+    path = copy_hdf5(stock("Lift", controller={"kp": 230, "damping_ratio": 0.8}), "a.hdf5")
+    with h5py.File(path, "a") as file:
+        stated = file["data"].attrs["env_args"]
+        stated = stated.replace('"kp": 230', '"kp": 150')
+        file["data"].attrs["env_args"] = stated.replace('"damping_ratio": 0.8', '"damping_ratio": 1')
+    (cause,) = replay.diagnose(path).causes
+    assert cause.kind == "controller_gains"
+    found = re.search(r"kp is ([\d.]+) .* damping_ratio is ([\d.]+)", cause.message).groups()
+    assert np.array(found, float) == pytest.approx([230, 0.8], rel=0.01)
+
+
+def test_the_command_speaks_plainly_and_its_advice_works(data):
+    def late(columns):
+        columns["actions"] = np.roll(columns["actions"], 1, axis=0)
+
+    path = copy_hdf5(data / "robosuite/lift-ph.hdf5", "my data.hdf5", late)
+    done = run_replay("diagnose", path, "--episodes", "0", "--videos", "failed", "--out", "out")
+    assert done.returncode == 1
+    assert "Actions are one step late: action[t] produced observation[t]." in done.stdout
+    before_mm, after_mm = re.search(r"falls from ([\d.]+) mm to ([\d.]+) mm", done.stdout).groups()
+    assert float(before_mm) > 1000 * float(after_mm)
+    assert "runner-up" in done.stdout
+    assert "replay verify 'my data.hdf5' --config out/convention.toml" in done.stdout
+    assert "# Actions are one step late" in Path("out/convention.toml").read_text()
+    assert len(list(Path("out/videos").glob("*.mp4"))) == 1
+    assert_undone(path)
