@@ -80,7 +80,11 @@ def test_drift_gets_no_cause_but_a_reason(data):
 def test_a_drift_against_an_unlogged_object_is_not_put_down_to_chaos(data):
     report = replay.diagnose(data / p.RECORDINGS["aloha-cube"])
     drift = report.episodes[0].drift
-    assert (report.causes, drift.nudge_diverges_as_far, drift.mujoco_is_likely) == ([], False, False)
+    assert (report.causes, drift.nudge_diverges_as_far, drift.mujoco_is_likely) == (
+        [],
+        False,
+        False,
+    )
     assert "an object that the replay lacks" in drift.message
 
 
@@ -123,7 +127,9 @@ def test_a_large_dataset_is_sampled_and_the_convention_covers_the_rest(data):
     assert not Path("out/keep.txt").exists()
     seen = {episode.position for episode in report.episodes}
     unseen = [next(i for i in range(own, 300, 3) if i not in seen) for own in (0, 1)]
-    checked = replay.verify("a.hdf5", config="out/convention.toml", episodes=",".join(map(str, unseen)))
+    checked = replay.verify(
+        "a.hdf5", config="out/convention.toml", episodes=",".join(map(str, unseen))
+    )
     assert checked.counts["reproduced"] == 2
 
 
@@ -133,7 +139,9 @@ def test_stock_robosuites_other_gains_are_measured(stock):
     with h5py.File(path, "a") as file:
         stated = file["data"].attrs["env_args"]
         stated = stated.replace('"kp": 230', '"kp": 150')
-        file["data"].attrs["env_args"] = stated.replace('"damping_ratio": 0.8', '"damping_ratio": 1')
+        file["data"].attrs["env_args"] = stated.replace(
+            '"damping_ratio": 0.8', '"damping_ratio": 1'
+        )
     (cause,) = replay.diagnose(path).causes
     assert cause.kind == "controller_gains"
     found = re.search(r"kp is ([\d.]+) .* damping_ratio is ([\d.]+)", cause.message).groups()

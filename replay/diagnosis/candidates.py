@@ -48,7 +48,22 @@ def _candidates(specimens: Sequence[Specimen]) -> list[Explanation]:
             options += [root + own for own in actions]
             options += [other + actions[0] for other in roots[1:] if actions]
         return best(options)
-    for root in servo_observations.observation_explanations(specimens)[:_TRIED_ROOTS]:
+    return _with_actions(specimens, servo_observations.observation_explanations(specimens))
+
+
+def with_other_joints(bench: Bench, cases: Sequence[Case]) -> list[Explanation]:
+    """That take the actions as right and the measured joints as wrong, where both are replayed."""
+    specimens = [Specimen(bench, case, Explanation()) for case in cases]
+    with suppress(Unreadable, Unverifiable):
+        is_servo = not isinstance(specimens[0].episode.setup, RobosuiteSetup)
+        if is_servo and servo_observations.is_exact(specimens[0]):
+            return _with_actions(specimens, servo_observations.by_replay(specimens))
+    return []
+
+
+def _with_actions(specimens: Sequence[Specimen], roots: list[Explanation]) -> list[Explanation]:
+    options: list[Explanation] = []
+    for root in roots[:_TRIED_ROOTS]:
         with suppress(Unreadable, Unverifiable):
             actions = servo_actions.action_explanations([own.after(root) for own in specimens])
             options += [root + own for own in actions]
@@ -62,7 +77,7 @@ def with_other_dynamics(
     starts = [Explanation()]
     for own in tried[:1]:
         plain = own.without("time_shift")
-        starts += [plain.without("scale").without("normalized"), own]
+        starts += [plain.without("scale", "normalized"), own]
     for start in best(starts):
         specimen = Specimen(bench, case, start)
         with suppress(Unreadable, Unverifiable):

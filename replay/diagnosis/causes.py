@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from replay.arrays import Floats
 from replay.compare.bars import BARS
-from replay.compare.channels import Channel, motion
+from replay.compare.channels import Channel
 from replay.diagnosis.bench import Case
 from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, Kind
-from replay.diagnosis.search import Verdict
+from replay.diagnosis.verdict import Verdict, errors_and_motions
 from replay.report.model import Cause
 
 _FIGURES = {
@@ -43,25 +44,15 @@ def claim(faults: Sequence[Fault]) -> str:
 
 def _summary(explanation: Explanation, besides: Explanation) -> str:
     """Of what it says otherwise than `besides`."""
-    said = {(fault.kind, fault.subject) for fault in besides.faults}
-    own = [fault for fault in explanation.faults if (fault.kind, fault.subject) not in said]
+    own = [
+        fault for fault in explanation.faults if (fault.kind, fault.subject) not in besides.claims
+    ]
     kinds = dict.fromkeys(fault.kind for fault in own)
     return " ".join(claim([fault for fault in own if fault.kind == kind]) for kind in kinds)
 
 
-def _errors(cases: Sequence[Case], kind: str) -> np.ndarray:
-    """On the steps that move or miss, of the worst arm or object."""
-    parts = [np.zeros(0)]
-    for case in cases:
-        steps = case.assessment.steps if case.assessment else None
-        channels = [channel for channel in steps.errors if channel.kind == kind] if steps else []
-        if steps and channels:
-            errors = np.max([steps.errors[channel] for channel in channels], axis=0)
-            moved = np.max([motion(channel, steps.logged[channel]) for channel in channels], axis=0)
-            parts.append(
-                errors[1:][(moved > moved.max() / 20)[1:] | (errors[1:] > moved.max() / 20)]
-            )
-    return np.concatenate(parts)
+def _errors(cases: Sequence[Case], kind: str) -> Floats:
+    return errors_and_motions(cases, kind)[0]
 
 
 def _amount(kind: str, value: float) -> str:
@@ -132,12 +123,7 @@ def causes_of(verdict: Verdict, more: Sequence[Case], sampled: int) -> list[Caus
         message = claim(faults) + _effect(verdict, faults, len(explanation.kinds) == 1)
         if count < sampled:
             message += f" It shows in {count} of the {sampled} episodes that were looked at."
-        ties = [
-            tie
-            for tie in verdict.ties
-            if not {(f.kind, f.subject) for f in faults}
-            <= {(f.kind, f.subject) for f in tie.faults}
-        ]
+        ties = [tie for tie in verdict.ties if Explanation(tuple(faults)).claims - tie.claims]
         for tie in ties:
             message += f" The data cannot tell this from: {_summary(tie, explanation)}"
         tied = [own for fault in faults for own in fault.also_fits]
@@ -158,13 +144,13 @@ def causes_of(verdict: Verdict, more: Sequence[Case], sampled: int) -> list[Caus
     return causes
 
 
-def unexplained(cases: Sequence[Case]) -> Cause:
+def unexplained(cases: Sequence[Case], is_rest: bool = False) -> Cause:
     first, count = cases[0].result, len(cases)
     return Cause(
         kind="unexplained",
         message=(
-            f"No convention that was tried explains {count} episode{'s' * (count > 1)}. "
-            f"In {first.id}: {first.reason}"
+            f"No convention that was tried explains {'what is then left in ' * is_rest}{count} "
+            f"episode{'s' * (count > 1)}. In {first.id}: {first.reason}"
         ),
         episodes=[case.result.id for case in cases],
         remedy=(

@@ -75,8 +75,17 @@ class Explanation:
         is_rough = self.is_rough or later.is_rough
         return Explanation(self.faults + later.faults, self.misfit + later.misfit, is_rough)
 
-    def without(self, kind: Kind) -> "Explanation":
-        return replace(self, faults=tuple(fault for fault in self.faults if fault.kind != kind))
+    @property
+    def doubted_kinds(self) -> list[Kind]:
+        certain = {fault.kind for fault in self.faults if fault.is_certain}
+        return [kind for kind in self.kinds if kind not in certain]
+
+    @property
+    def claims(self) -> set[tuple[Kind, str]]:
+        return {(fault.kind, fault.subject) for fault in self.faults}
+
+    def without(self, *kinds: Kind) -> "Explanation":
+        return replace(self, faults=tuple(own for own in self.faults if own.kind not in kinds))
 
     def as_uncertain(self) -> "Explanation":
         return replace(self, faults=tuple(replace(f, is_certain=False) for f in self.faults))

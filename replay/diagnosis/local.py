@@ -23,6 +23,7 @@ _MOST_SPANNED = 5  # actions between two rows
 _ALONG = 0.95  # a cosine
 _BETTER = 0.6
 _MOSTLY = 0.6
+_AT_END_MISSING = 0.4  # the share of the steps at a limit that miss, if it is one
 _MOST_OFF_SHARE = 0.65
 _KEEP = "Leave those episodes out: `replay verify` lists the others in keep.txt"
 
@@ -86,9 +87,10 @@ class Remainder:
         result = self.assessment.result
         if not self._tools or (result.first_divergence or 0) > 2 or not self.mostly_agrees:
             return
-        if self.is_off[2 * _START_ROWS :].sum() > 0.05 * len(self.is_off):
+        early = np.flatnonzero(self.is_off[: 2 * _START_ROWS])
+        if not len(early) or self.is_off[2 * _START_ROWS :].sum() > 0.05 * len(self.is_off):
             return
-        for rows in range(1, _START_ROWS):
+        for rows in range(1, min(early[-1] + 1, _START_ROWS)):
             which = "Row 0 is" if rows == 1 else f"Rows 0 to {rows - 1} are"
             words = (
                 f"The start state is wrong. {which} not where the rest of the episode comes from"
@@ -139,6 +141,9 @@ class Remainder:
         clock = self._clock_steps()
         if clock is not None and 0 < (is_gap := np.abs(clock - 1) > 0.5).mean() < 0.5:
             return np.flatnonzero(is_gap)
+        first = self.assessment.result.first_divergence or 0
+        if not self.is_off[max(first - _START_ROWS, 0) : first + _START_ROWS].any():
+            return np.array([], int)  # it fails for another reason
         rows, spans_mm = self._tried
         qpos = self.assessment.replayer.log.anchors.qpos
         is_repeat = (qpos[rows] == qpos[rows - 1]).all(axis=1) & (self._motion_mm[rows - 1] > 0)
@@ -195,7 +200,7 @@ class Remainder:
         for values in actions.T:
             for is_end in (values == values.min(), values == values.max()):
                 is_rare = is_end.sum() < 0.45 * len(values) and len(np.unique(values)) > 8
-                at_end |= is_end & is_rare
+                at_end |= is_end & is_rare & (misses[is_end].mean() > _AT_END_MISSING)
         # Speeds that are not logged carry a miss into the next steps.
         carries = 0 if self.assessment.replayer.log.anchors.has_qvel.any() else 3
         near_end = np.convolve(at_end, np.ones(carries + 1))[: len(at_end)] > 0

@@ -9,7 +9,8 @@ from replay.diagnosis.causes import causes_of, unexplained
 from replay.diagnosis.drift import explain_drift
 from replay.diagnosis.explanation import Explanation
 from replay.diagnosis.screening import is_suspect, screen, spread
-from replay.diagnosis.search import Search, Verdict
+from replay.diagnosis.search import Search
+from replay.diagnosis.verdict import Verdict
 from replay.inputs import Reading
 from replay.readers.dataset import Entry
 from replay.report.model import Cause
@@ -46,6 +47,10 @@ def diagnose_entries(reading: Reading, entries: Sequence[Entry], is_whole: bool)
             case.result.verdict = "mismatched"  # what stood in the way is now known
     if mismatched := [case for case in left if case.result.verdict == "mismatched"]:
         diagnosis.causes.append(unexplained(mismatched))
+    elif still := [
+        c for own in verdicts if own.is_partial for c in own.corrected if not c.is_sound
+    ]:
+        diagnosis.causes.append(unexplained(still, is_rest=True))
     drifted = [case for case in cases if case.result.verdict == "drifted"]
     for case in drifted:
         if case.assessment and (case is drifted[0] or bench.steps_spent < _NUDGE_UNTIL_STEPS):

@@ -1,14 +1,12 @@
 """The actions that would take each logged state to the next, found by simulation."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from replay.arrays import Flags, Floats, Ints
+from replay.arrays import Floats, Ints
 
-_NUDGE = 1e-3
-_TOGETHER_ITERATIONS = 6
-_LARGEST_CHANGE = 0.5
+NUDGE = 1e-3
 _REFRESHES = (0, 1, 3)  # the iterations that derive anew
 _FAR = 1e3
 _RIDGE = 1e-7
@@ -18,8 +16,8 @@ Misses = Callable[[Floats, Ints], Floats]  # (arms, steps, numbers), from (arms,
 
 def derive(misses: Callable[[Floats], Floats], at: Floats, now: Floats) -> Floats:
     """(arms, steps, numbers, places). No step's misses depend on another step or arm."""
-    nudges = _NUDGE * np.eye(at.shape[2])
-    return np.stack([(misses(at + nudge) - now) / _NUDGE for nudge in nudges], axis=3)
+    nudges = NUDGE * np.eye(at.shape[2])
+    return np.stack([(misses(at + nudge) - now) / NUDGE for nudge in nudges], axis=3)
 
 
 def _learned(jacobians: Floats, change: Floats, effect: Floats) -> Floats:
@@ -51,7 +49,7 @@ class StepSolver:
             if iteration == _REFRESHES[-1]:  # a large action is far from where it was derived
                 is_stale |= np.abs(self.left[:, steps]).max(axis=(0, 2)) > _FAR * close_enough
             if len(new := steps[is_stale]):
-                self._derive(new)
+                self.derive(new)
             before, jacobians = self.left[:, steps], self._jacobians[:, steps]
             size = np.linalg.norm(before, axis=2, keepdims=True)
             left, gains, right = np.linalg.svd(jacobians, full_matrices=False)
@@ -59,7 +57,7 @@ class StepSolver:
             along = np.einsum("asnp,asn->asp", left, before) * gains / (gains**2 + damping**2)
             change = -np.einsum("aspq,asp->asq", right, along)
             after = self._misses(self.actions[:, steps] + change, steps)
-            is_step = (np.abs(change).max(axis=2) > _NUDGE / 10)[..., None, None]
+            is_step = (np.abs(change).max(axis=2) > NUDGE / 10)[..., None, None]
             self._jacobians[:, steps] = np.where(
                 is_step, _learned(jacobians, change, after - before), jacobians
             )
@@ -71,75 +69,15 @@ class StepSolver:
     def forget(self, steps: Ints) -> None:
         self.actions[:, steps] = self._jacobians[:, steps] = 0
 
-    def _derive(self, steps: Ints) -> None:
+    def derive(self, steps: Ints) -> Floats:
         at, now = self.actions[:, steps], self.left[:, steps]
         self._jacobians[:, steps] = derive(lambda own: self._misses(own, steps), at, now)
+        return self._jacobians[:, steps]
 
-    def linearised(self, steps: Ints, is_fresh: bool) -> tuple[Floats, Floats]:
-        """The misses of the present actions, and their Jacobians."""
-        self.left[:, steps] = self._misses(self.actions[:, steps], steps)
-        if is_fresh:
-            self._derive(steps)
-        return self.left[:, steps], self._jacobians[:, steps]
-
-
-def fit_together(
-    runs: Sequence[tuple[StepSolver, Ints]],
-    is_mapped: Flags,
-    tune: Callable[[Floats], None],
-    tuned: int,
-) -> Floats:
-    """Moves the present actions by the one linear map that fits all steps of all runs.
-
-    That decides what no single step shows. `is_mapped` is (arms, all steps, places). `tune` sets
-    `tuned` more unknowns, which start at 0 and are returned.
-    """
-
-    def linearised(is_fresh: bool) -> list[Floats]:
-        each = [solver.linearised(steps, is_fresh) for solver, steps in runs]
-        return [np.concatenate(parts, axis=1) for parts in zip(*each, strict=True)]
-
-    actions = np.concatenate([solver.actions[:, steps] for solver, steps in runs], axis=1)
-    features, extras = np.pad(actions, ((0, 0), (0, 0), (0, 1)), constant_values=1), np.zeros(tuned)
-    ends = np.cumsum([len(steps) for _, steps in runs])
-    for iteration in range(_TOGETHER_ITERATIONS):
-        if iteration in _REFRESHES:
-            nudged = []
-            for nudge in _NUDGE * np.eye(tuned):
-                tune(extras + nudge)
-                nudged.append(linearised(False)[0])
-        tune(extras)
-        now, jacobians = linearised(iteration in _REFRESHES)
-        if iteration in _REFRESHES:
-            by_extras = (np.stack([now, *nudged], axis=3)[..., 1:] - now[..., None]) / _NUDGE
-        by_map = np.einsum(
-            "asnp,asf,ab->asnbpf", jacobians * is_mapped[:, :, None], features, np.eye(len(now))
-        )
-        design = np.concatenate([by_extras, by_map.reshape(*now.shape, -1)], axis=3)
-        change = _robust_fit(np.concatenate(list(design)), np.concatenate(list(now)))
-        moved = np.einsum(
-            "apf,asf->asp", change[tuned:].reshape(len(now), -1, features.shape[2]), features
-        )
-        moved *= is_mapped
-        largest = max(np.quantile(np.abs(moved), 0.9), 0, *np.abs(change[:tuned]))
-        share = min(_LARGEST_CHANGE / (largest + 1e-12), 1)
-        for (solver, steps), own in zip(runs, np.split(moved, ends[:-1], axis=1), strict=True):
-            solver.actions[:, steps] += share * own
-        extras += share * change[:tuned]
-        if largest < _NUDGE / 10:
-            break
-    return extras
-
-
-def _robust_fit(design: Floats, misses: Floats) -> Floats:
-    """The change that removes the misses of most steps. `design` is (steps, numbers, unknowns)."""
-    weights = np.ones(len(misses))
-    for _ in range(6):
-        system = (design * weights[:, None, None]).reshape(-1, design.shape[2])
-        change = -np.linalg.lstsq(system, (misses * weights[:, None]).ravel(), rcond=1e-4)[0]
-        left = np.linalg.norm(design @ change + misses, axis=1)
-        weights = 1 / (1 + (left / (np.quantile(left, 0.4) + 1e-12)) ** 2)
-    return np.array(change)
+    def move(self, steps: Ints, actions: Floats) -> Floats:
+        """Returns what they miss by."""
+        self.actions[:, steps], self.left[:, steps] = actions, self._misses(actions, steps)
+        return self.left[:, steps]
 
 
 def solve_run(ends: Callable[[Floats], Floats], start: Floats, iterations: int) -> Floats:

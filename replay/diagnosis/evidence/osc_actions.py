@@ -18,6 +18,9 @@ _STEPS = 80  # in all, of which the commands are solved
 _NEAR, _ON = 0.6, 2e-3  # a miss, as a share of the command
 _LARGE = 0.2  # an action
 _KEPT, _STARTS = 20, 3
+_FITTED_M = 3e-5  # a typical miss that other gains need not explain
+
+Table = list[list[Floats]]  # moves in the world, by probe, arm and row
 
 
 def action_explanations(specimens: Sequence[Specimen]) -> list[Explanation]:
@@ -36,29 +39,58 @@ def action_explanations(specimens: Sequence[Specimen]) -> list[Explanation]:
         return []
     options = best(_explanations(views, probes), _KEPT)
     first, is_settled = dynamics.explanation() + options[0], all(p.is_settled for p in probes)
-    for with_gains in () if is_settled else (False, True):
-        # Saturated motors hide part of each action. From a rough answer, all steps together tell.
-        if not options[0].is_rough and _miss_share(views, probes, options[0]) < _ON:
-            break
-        starts = [*options[:_STARTS], *_bare_forms(options)]
-        tables = [[_world_moves(views, probe, own) for probe in probes] for own in starts]
-        misses = [fullest.miss_share(table[probes.index(fullest)]) for table in tables]
-        if not _ON / 10 < min(misses) < _NEAR:
-            break
-        factors = OscProbe.restart(
-            probes, tables[int(np.argmin(misses))], dynamics.gains * with_gains
-        )
-        if with_gains:
-            dynamics.adjust(factors)
+    is_on = not options[0].is_rough and _miss_share(views, probes, options[0]) < _ON
+    if not is_settled and not is_on and _fit_together(views, probes, options, dynamics):
         views = ActionViews(probes, is_fitted=True)
         options = best(_explanations(views, probes), _KEPT)
     found = [dynamics.explanation() + explanation for explanation in options]
-    return best(
-        [
-            *found,
-            *[replace(first, misfit=found[0].misfit)] * (len(first.kinds) <= len(found[0].kinds)),
-        ]
-    )
+    is_plainer = len(first.kinds) <= len(found[0].kinds) and first.claims != found[0].claims
+    return best([*found, *[replace(first, misfit=found[0].misfit + 0.1)] * is_plainer])
+
+
+def _fit_together(
+    views: ActionViews, probes: Sequence[OscProbe], options: list[Explanation], dynamics: Dynamics
+) -> bool:
+    """From the rough answer that misses least. Whether one was near enough to start from."""
+    starts = [*options[:_STARTS], *_bare_forms(options)]
+    tables = [[_world_moves(views, probe, own) for probe in probes] for own in starts]
+    tables += [own for table in tables[_STARTS:] for own in _filling_the_range(views, table)]
+    tables.append(_regressed(probes, [_world_moves(views, p, Explanation()) for p in probes]))
+    fullest = int(np.argmax([len(probe.steps) for probe in probes]))
+    misses = [probes[fullest].miss_share(table[fullest]) for table in tables]
+    if min(misses) > _NEAR:
+        return False
+    table = tables[int(np.argmin(misses))]
+    fitted = OscProbe.restart(probes, table, ())
+    if fitted.miss_m > _FITTED_M:
+        with_gains = OscProbe.restart(probes, table, dynamics.gains)
+        if with_gains.miss_m < fitted.miss_m / 2:
+            dynamics.adjust(np.exp(with_gains.extras))
+        else:
+            dynamics.adjust(np.ones(2))
+            OscProbe.restart(probes, table, ())
+    return True
+
+
+def _regressed(probes: Sequence[OscProbe], table: Table) -> Table:
+    """Through the linear map that comes nearest to the commands of the single steps."""
+    moves = [np.pad(own, ((0, 0), (0, 0), (0, 1)), constant_values=_LARGE) for own in table]
+    solved = np.concatenate([probe.commands(0) for probe in probes], axis=1)
+    maps = []
+    for stored, commands in zip(np.concatenate(moves, axis=1), solved, strict=True):
+        rows = np.isfinite(commands[:, 0] + stored[:, 0])
+        maps.append(np.linalg.lstsq(stored[rows], commands[rows], rcond=1e-3)[0])
+    return [list(own @ np.array(maps)) for own in moves]
+
+
+def _filling_the_range(views: ActionViews, table: Table) -> Iterator[Table]:
+    """A policy that saturates the motors goes from one limit to the other."""
+    moves = np.concatenate([np.array(own) for own in table], axis=1)
+    low, high = (how(np.nan_to_num(moves), axis=1, keepdims=True) for how in (np.min, np.max))
+    unit = views.arms[0].unit
+    largest = np.maximum(-low, high).reshape(len(moves), 1, -1, 3).max(axis=3).repeat(3, axis=2)
+    for middle, half in ((0 * low, largest), ((high + low) / 2, (high - low) / 2)):
+        yield [list((np.array(own) - middle) / (half + 1e-12) * unit) for own in table]
 
 
 def _explanations(views: ActionViews, probes: Sequence[OscProbe]) -> list[Explanation]:
@@ -81,8 +113,8 @@ def _explanations(views: ActionViews, probes: Sequence[OscProbe]) -> list[Explan
 
 def _bare_forms(options: Sequence[Explanation]) -> list[Explanation]:
     """Each without the numbers that were fitted to it, which noise may have led astray."""
-    bare = (own.without("scale").without("normalized").without("frame") for own in options)
-    return best((replace(own, misfit=0) for own in bare), _STARTS)
+    bare = (own.without("scale", "normalized", "frame") for own in options)
+    return best((Explanation(), *(replace(own, misfit=0) for own in bare)), _STARTS + 1)
 
 
 def _world_moves(views: ActionViews, probe: OscProbe, explanation: Explanation) -> list[Floats]:

@@ -131,11 +131,11 @@ class ArmCommands:
         return [Turn(columns=names, by_deg=tuple(turn_deg(back).tolist()))] * is_a_turn(back)
 
     def world_moves_of(self, actions: Floats, stated: Controller, probe: OscProbe) -> Floats:
-        """Of one episode's actions, under a convention's controller."""
+        """Of one episode's actions, under a convention's controller, and not yet clipped."""
         is_in_world = stated.input_ref_frame == "world"
         axes = _NO_TURN if is_in_world else self.frame_wxyz
         if stated.input_type == "delta" or (self.declared["is_delta"] and not stated.input_type):
-            return _each_vector(axes, np.clip(actions, *self.limits) * self.unit)
+            return _each_vector(axes, actions * self.unit)
         tool, goals = probe.tool(self._index), _each_vector(axes, actions)
         origin_m = self.declared["frame_position_m"] * (not is_in_world)
         goals[:, :3] += origin_m - tool.position_m

@@ -16,7 +16,7 @@ from replay.sim.robosuite.compiled import CompiledSimulator
 _STEPS = 8
 _BETTER_RATE, _BETTER_GAINS = 3.0, 20.0  # times
 _SAME_GAIN, _ROUND_GAIN = 0.004, 2e-3
-_SLIGHT = 0.04
+_SLIGHT = 0.025
 _MOST_PHYSICS_STEPS = 250
 _GAINS = ("kp", "damping_ratio")
 
@@ -49,8 +49,9 @@ class Dynamics:
 
     def adjust(self, factors: Floats) -> None:
         """By what a later fit has found."""
-        is_slight = np.abs(factors - 1) < _SLIGHT  # that fit cannot tell this from its noise
-        self._factors = self._plain(self._factors * np.where(is_slight, 1, factors))
+        total = self._factors * factors
+        is_slight = np.abs(total - 1) < _SLIGHT  # that fit cannot tell this from its noise
+        self._factors = self._plain(np.where(is_slight, 1, total))
         self._set(self._count, self._factors)
 
     def _set(self, count: int, factors: Floats) -> None:
@@ -92,6 +93,7 @@ class Dynamics:
         self._probe.forget(self._steps)
         if (misfit := self._misfit(self._count, self._factors)) > 1:
             factors = self._fit_gains()
+            factors = np.where(np.abs(factors - 1) < _SLIGHT, 1, factors)
             if self._misfit(self._count, factors) < misfit / _BETTER_GAINS:
                 self._factors = factors
             self._probe.forget(self._steps)

@@ -8,7 +8,8 @@ import mujoco
 import numpy as np
 
 from replay.arrays import Flags, Floats, Ints
-from replay.diagnosis.evidence.inverse_dynamics import StepSolver, fit_together
+from replay.diagnosis.evidence.inverse_dynamics import StepSolver
+from replay.diagnosis.evidence.map_fit import Fitted, MapFit
 from replay.diagnosis.evidence.specimen import Specimen
 from replay.poses import Poses
 from replay.sim.base import Trajectory, no_warning_log
@@ -53,11 +54,19 @@ class OscProbe:
         self.steps = np.arange(0)
         self._weights = [self._tool_jacobian(arm.name, arm.joints) for arm in layout.arms]
         self._hidden, self._is_restarted = self._guesses()[0], False
-        self._unit = _UNIT[: len(self.places[0])] if self.is_compiled else np.ones(1)
+        self._unit = self._largest_command()
         start = np.full((len(layout.arms), log.rows, len(self.places[0])), _NOT_ZERO)
         numbers = self._weights[0].shape[1] * (1 + self.has_speeds)
         self._solver = StepSolver(self._misses, start, numbers)
         self._closing = [self.closing(index) for index in range(len(layout.arms))]
+
+    def _largest_command(self) -> Floats:
+        count = len(self.places[0])
+        if self.declared is None:
+            return np.ones(1)
+        first = self.declared[0]
+        own = np.abs(first["output_range"][:count]).max(axis=1)
+        return own if first["is_delta"] else _UNIT[:count]
 
     def _closure(self, index: int) -> Floats:
         """By row: -1 for open fingers and 1 for closed ones, as their command counts."""
@@ -150,10 +159,10 @@ class OscProbe:
     @staticmethod
     def restart(
         probes: Sequence["OscProbe"], commands: Sequence[Sequence[Floats]], gains: Sequence[Floats]
-    ) -> Floats:
+    ) -> Fitted:
         """From what an explanation makes of the stored actions, by probe, arm and row.
 
-        With kp and the damping ratio as `gains`, it returns the factors that fit those too.
+        With kp and the damping ratio as `gains`, it fits the logarithms of their factors too.
         """
 
         def tune(logs: Floats) -> None:
@@ -165,7 +174,7 @@ class OscProbe:
 
         runs, is_mapped = [], []
         for probe, own in zip(probes, commands, strict=True):
-            actions = np.clip(np.nan_to_num(np.array(own) / probe._unit), -4, 4)
+            actions = np.nan_to_num(np.array(own) / probe._unit)
             is_known = np.ones(actions.shape, bool)
             if not probe.specimen.episode.setup.action_eras[0].composite:  # zero keeps some goal
                 is_known[:, :, 3:] = actions[:, :, 3:].any(axis=2, keepdims=True)
@@ -173,12 +182,12 @@ class OscProbe:
             probe._is_restarted = True
             runs.append((probe._solver, probe.steps[probe.steps > 0]))
             is_mapped.append(is_known[:, runs[-1][1]])
-        return np.exp(fit_together(runs, np.concatenate(is_mapped, axis=1), tune, len(gains)))
+        return MapFit(runs, np.concatenate(is_mapped, axis=1), tune, len(gains)).run()
 
     def miss_share(self, commands: Sequence[Floats]) -> float:
         """What those commands, by arm and row, miss on fast steps, over what no command would."""
         steps = self.fast_steps(_TRIED_STEPS)
-        own = np.nan_to_num(np.array(commands)[:, steps] / self._unit)
+        own = np.clip(np.nan_to_num(np.array(commands)[:, steps] / self._unit), -1, 1)
         given, none = (np.linalg.norm(self._misses(c, steps), axis=(0, 2)) for c in (own, 0 * own))
         return float(np.quantile(given / (none + 1e-12), 0.3)) if len(steps) else 1.0
 

@@ -34,7 +34,7 @@ OfArm = Callable[[ArmCommands], Floats]
 class ActionViews:
     def __init__(self, probes: Sequence[OscProbe], is_fitted: bool = False) -> None:
         self._probe, specimen = probes[0], probes[0].specimen
-        solved = [probe.commands(1 if is_fitted else 8) for probe in probes]
+        solved = [probe.commands(0 if is_fitted else 8) for probe in probes]
         self.arms = [
             ArmCommands(probes, index, own) for index, own in enumerate(zip(*solved, strict=True))
         ]

@@ -79,14 +79,17 @@ def _states(specimen: Specimen, parts: Sequence[Implied]) -> list[Signal]:
 def _joint_view(columns: Columns, parts: Sequence[Implied], is_solved: bool) -> View:
     specimen = columns.specimens[0]
     view = columns.view(parts, is_masked=not is_solved)
-    arms, floor, grippers = (
-        specimen.episode.setup.environment.arms,
-        np.maximum(view.floor, _SOLVED_FLOOR_RAD * is_solved),
-        {},
-    )
+    environment, grippers = specimen.episode.setup.environment, {}
+    arms, floor = environment.arms, np.maximum(view.floor, _SOLVED_FLOOR_RAD * is_solved)
     for block in (block for block in view.blocks if block.kind == "gripper"):
         fingers = arms[block.owner].fingers if block.owner in arms else {}
-        grippers[block.places[0]] = Gripper(0, 1, travel_m=next(iter(fingers.values()), None))
+        travel_m = next(iter(fingers.values()), None)
+        others = [
+            (target - travel_m[0]) / (travel_m[1] - travel_m[0])
+            for target in environment.other_closed_targets
+            if travel_m and is_solved
+        ]
+        grippers[block.places[0]] = Gripper(0, 1, travel_m=travel_m, other_closed=tuple(others))
         floor[block.places[0]] = _FINGER_FLOOR if is_solved else floor[block.places[0]]
     view = replace(view, grippers=grippers, floor=floor)
     states = _states(specimen, parts)

@@ -13,6 +13,7 @@ import numpy as np
 
 from replay.arrays import Floats
 from replay.compare.channels import errors_between
+from replay.compare.values import openings_out_of_range
 from replay.conventions.commands import AS_TARGET, action_parts
 from replay.conventions.corrections import Reencode, Rescale
 from replay.conventions.flaws import MOST_RADIANS
@@ -80,10 +81,25 @@ def observation_explanations(specimens: Sequence[Specimen]) -> list[Explanation]
     specimens = [specimen.after(plain) for specimen in specimens]
     if specimens[0].episode.setup.why_no_model:
         return [plain, *(plain + own for own in _other_quaternions(specimens[0]))]
+    roots = best([Explanation(), *_roots(specimens)], 5)
+    return [plain + own for own in _with_dependents(specimens, roots)]
+
+
+def by_replay(specimens: Sequence[Specimen]) -> list[Explanation]:
+    """Corrections of the measured joints, by where the actions lead."""
+    roots = []
+    for family in logged_parts(specimens[0])[:1]:
+        parts = _parts(family, [_replayed(specimen) for specimen in specimens])
+        view = Columns(specimens).view(parts, is_masked=False)
+        roots = explain(replace(view, shifts=[0])).explanations[:1]
+    return _with_dependents(specimens, [root for root in roots if root.faults])
+
+
+def _with_dependents(specimens: Sequence[Specimen], roots: list[Explanation]) -> list[Explanation]:
     options = []
-    for root in best([Explanation(), *_roots(specimens)], 5):
+    for root in roots:
         rest = _dependents([specimen.after(root) for specimen in specimens])
-        options += [plain + replace(root, misfit=0) + own for own in rest[:3]]
+        options += [replace(root, misfit=0) + own for own in rest[:3]]
     return best(options)
 
 
@@ -155,7 +171,8 @@ def _roots(specimens: Sequence[Specimen]) -> Iterator[Explanation]:
     if not (families := logged_parts(first)):
         return
     sources = []
-    if _poses_are_off(specimens) and first.episode.setup.environment.has_dynamics:
+    is_off = _poses_are_off(specimens) or any(_is_beyond_its_range(own) for own in specimens)
+    if is_off and first.episode.setup.environment.has_dynamics:
         sources.append([_solved_from_poses(specimen) for specimen in specimens])
         columns = Columns(specimens, noise_m=noise_m(first))
     others = [[_other_copies(specimen)[how] for specimen in specimens] for how in (0, 1)]
@@ -165,13 +182,17 @@ def _roots(specimens: Sequence[Specimen]) -> Iterator[Explanation]:
         leader = explain(replace(view, forms=[accumulated(view, None)])).explanations[0]
         yield from [leader] * (not leader.is_rough)
     if is_exact(first):
-        replayed = _parts(families[0], [_replayed(specimen) for specimen in specimens])
-        yield from explain(
-            replace(columns.view(replayed, is_masked=False), shifts=[0])
-        ).explanations[:1]
         home = _parts(families[0], [_home(specimen) for specimen in specimens])
         options = explain(replace(columns.view(home, is_masked=False), shifts=[0])).explanations
         yield from [own for own in options if own.misfit < 1 and {*own.kinds} <= _PLAIN_KINDS][:1]
+
+
+def _is_beyond_its_range(specimen: Specimen) -> bool:
+    """Of a gripper whose logged opening is its target."""
+    grippers = [s for q, s in logged_parts(specimen)[0].items() if q.kind == "gripper"]
+    return not is_exact(specimen) and any(
+        any(openings_out_of_range("", signal.values[:, 0])) for signal in grippers
+    )
 
 
 def _parts(

@@ -88,8 +88,8 @@ class Specimen:
 
     @cached_property
     def is_open(self) -> Flags:
-        """By row."""
-        return windows([self], _MOST_OPEN_ROWS)[0]
+        """By row. The first is, since much is known about how episodes start."""
+        return windows([self], _MOST_OPEN_ROWS)[0] | (np.arange(self.rows) == 0)
 
     @cached_property
     def signs(self) -> dict[object, Floats]:

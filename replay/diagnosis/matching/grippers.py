@@ -75,6 +75,12 @@ def range_misfit(values: Floats, gripper: Gripper) -> float:
     return float(np.minimum(off, 1).sum())
 
 
+def flattening_misfit(values: Floats, reading: Reading) -> float:
+    """A reading under which a gripper that is used hardly moves would pass any replay of an arm."""
+    travel = abs(reading.scale) * (np.nanmax(values) - np.nanmin(values))
+    return 3.0 if 0 < travel < 0.1 and abs(reading.scale) < 0.1 else 0.0
+
+
 def in_words(reading: Reading, gripper: Gripper) -> str:
     closed, opened = (
         round((level - reading.offset) / reading.scale, 9) + 0.0

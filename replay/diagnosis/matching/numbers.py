@@ -231,8 +231,9 @@ class _Matcher:
                 (
                     explanation
                     for form in forms
+                    for closed in (None, *self._view.grippers[place].other_closed)
                     for explanation in self._gripper(
-                        place, outline._replace(form=form), arms, linear
+                        place, outline._replace(form=form), arms, linear, closed
                     )
                 ),
                 2,
@@ -241,10 +242,14 @@ class _Matcher:
         )[:2]
 
     def _gripper(
-        self, place: int, outline: Outline, arms: Explanation, linear: Linear
+        self, place: int, outline: Outline, arms: Explanation, linear: Linear, closed: float | None
     ) -> Iterator[Explanation]:
         view, gripper = self._view, self._view.grippers[place]
         values, ruler = self._stored(outline)[:, place], self._ruler(outline).of([place])
+        if closed is not None:
+            targets = view.implied[self._rows][:, [place]]
+            change = (targets - closed) / (1 - closed) - targets
+            ruler = replace(ruler, implied=ruler.implied + change)
         scaled = next((fault for fault in arms.faults if fault.kind in _SCALED_KINDS), None)
         is_normalized = scaled is not None and scaled.kind == "normalized"
         scales = set() if is_normalized else {*np.abs(linear.scale[self._arms]).tolist()}
@@ -266,6 +271,7 @@ class _Matcher:
                 is_certain = fault is scaled or misfit < unchanged / 2
                 faults = (replace(fault, corrections=(correction,), is_certain=is_certain), *faults)
             spread = 0 if outline.form else 3 * grippers.range_misfit(read, gripper)
+            misfit += grippers.flattening_misfit(values, reading)
             yield Explanation(
                 faults,
                 float(misfit) + spread * bool(gripper.judge or reading.follows_arms or scaled),

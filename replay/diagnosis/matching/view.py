@@ -78,6 +78,7 @@ class Gripper(NamedTuple):
     # The misfit of whole joined values, where the implied ones are too rough to be compared.
     judge: Callable[[Floats], float] | None = None
     travel_m: tuple[float, float] | None = None  # of a finger, closed and open
+    other_closed: tuple[float, ...] = ()  # implied values that some recorders call closed
 
 
 @dataclass(frozen=True)
