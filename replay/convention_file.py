@@ -8,6 +8,7 @@ from typing import Any
 
 import tomli_w
 
+from replay.conventions.presets import folders_of
 from replay.conventions.schema import Convention
 from replay.files import atomic_path
 from replay.report.text import printable
@@ -72,10 +73,9 @@ def _write(
     comments: Mapping[Any, str],
 ) -> None:
     """A folder is named relative to the file, so that both can be committed."""
-    for key in ("env", "assets"):
-        if (folder := data.get("recorder", {}).get(key)) and Path(folder).exists():
-            relative = os.path.relpath(Path(folder).resolve(), file.parent.resolve())
-            data["recorder"][key] = relative
+    for key, folder in folders_of(convention, Path()).items():
+        relative = os.path.relpath(folder.resolve(), file.parent.resolve())
+        data["recorder"][key] = Path(relative).as_posix()
     with atomic_path(file) as partial:
         text = header + "\n".join(_lines(data, convention, comments)) + "\n"
         partial.write_text(text, encoding="utf-8")
@@ -84,6 +84,9 @@ def _write(
 def write_convention(resolved: Resolved, file: Path) -> None:
     """All of how a dataset is read."""
     data = resolved.convention.model_dump(exclude_defaults=True, exclude={"corrections"})
+    # A value that is the schema's default may still overrule the preset or the environment.
+    stated = resolved.convention.model_dump(exclude_unset=True, include={"columns", "tolerances"})
+    data |= stated
     if resolved.chains:  # a fit takes any frame
         data.get("poses", {}).pop("frame", None)
     _write(file, _READING_HEADER, data, resolved.convention, {})

@@ -3,10 +3,12 @@
 import re
 import sys
 from contextlib import suppress
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails
 
 from replay.errors import ReplayError, choices_hint
 
@@ -15,7 +17,8 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-_UNION_MEMBER = re.compile(r"(constrained-)?(float|str)$|.*\[")
+Keys = list[str | int]
+_NAMED_KEY = re.compile(r"unknown key '(.*?)'\.|(\w+) cannot be")
 
 
 class Table(BaseModel):
@@ -63,30 +66,46 @@ def validate(
         return schema.model_validate(data)
     except ValidationError as error:
         first = error.errors()[0]
-        # The location also names each member of a union that was tried.
-        key = ".".join(str(part) for part in first["loc"] if not _UNION_MEMBER.match(str(part)))
-        cause = first["msg"].removeprefix("Value error, ")
-        mistyped = re.match(r"unknown key '(.*?)'\.|(\w+) cannot be", cause)
-        path = [part for part in first["loc"] if not _UNION_MEMBER.match(str(part))]
-        line = _line_of(origin, [*path, *filter(None, mistyped.groups() if mistyped else ())])
-        where = f"{origin}, line {line}" if line else origin
-        raise failure(f"{where}: {key + ': ' if key else ''}{cause}") from error
+        keys, cause = _keys_of(first, data), _cause_of(first)
+        named = _NAMED_KEY.match(cause)
+        place = place_of(origin, [*keys, *filter(None, named.groups() if named else ())])
+        parts = (place, ".".join(map(str, keys)), cause)
+        raise failure(": ".join(filter(None, parts))) from error
 
 
-def _line_of(file: Path | str, path: list[str | int]) -> int | None:
+def _keys_of(error: ErrorDetails, data: Any) -> Keys:
+    """Its location also names each member of a union that was tried, which the data lacks."""
+    keys: Keys = []
+    for part in error["loc"]:
+        with suppress(LookupError, TypeError):
+            data = data[part]
+            keys.append(part)
+    return [*keys, *error["loc"][-1:]] if error["type"] == "missing" else keys
+
+
+def _cause_of(error: ErrorDetails) -> str:
+    cause = error["msg"].removeprefix("Value error, ").replace("valid tuple", "list in [ ]")
+    if error["type"] == "literal_error":
+        choices = re.findall(r"'(.*?)'", error["ctx"]["expected"])
+        if near := get_close_matches(str(error["input"]), choices, n=1):
+            return f"{cause}. Did you mean '{near[0]}'?"
+    return cause
+
+
+def place_of(file: Path | str, keys: Keys) -> str:
     """The parser keeps no places, so this is the first line up to which the file has the key."""
-    if not isinstance(file, Path) or file.suffix == ".json":
-        return None
-    lines, found, statement = read_text(file).splitlines(), (0, None), 1
+    if not isinstance(file, Path) or file.suffix in (".json", ".yml"):
+        return str(file)
+    lines, deepest, place, statement = read_text(file).split("\n"), 0, str(file), 1
     for count in range(1, len(lines) + 1):
         try:
-            table, depth = tomllib.loads("\n".join(lines[:count])), 0
+            table: Any = tomllib.loads("\n".join(lines[:count]))
         except tomllib.TOMLDecodeError:
             continue  # within a value of several lines
         with suppress(LookupError, TypeError):
-            for part in path:
-                table, depth = table[part], depth + 1  # type: ignore[index]
-        if depth > found[0]:
-            found = depth, statement  # type: ignore[assignment]
+            for depth, key in enumerate(keys, 1):
+                table = table[key]
+                if depth > deepest:
+                    deepest, place = depth, f"{file}, line {statement}"
         statement = count + 1
-    return found[1]
+    return place

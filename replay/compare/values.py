@@ -10,13 +10,14 @@ from replay.compare.finding import Finding
 GRIPPER_RANGE = "the gripper's range"
 _NEAR = 0.02  # of the declared range
 _FAR_OPENINGS = 0.7  # beyond closed or open. A teleoperator's hand gets to 0.3.
-_FAR_SIGNS = 4.0  # ranges; a policy's noise gets to 2
+_FAR_SIGN = 8.0  # a policy's noise gets to 4
 
 
 def beyond_range(
     actions: Floats, low: Floats, high: Floats, grippers: Sequence[int]
 ) -> Iterator[str]:
-    beyond = np.maximum(low - actions, actions - high) / (high - low)
+    ranges = np.where(np.isfinite(high - low) & (high > low), high - low, 1.0)
+    beyond = np.maximum(low - actions, actions - high) / ranges
     beyond[:, grippers] = 0
     if count := int((beyond > _NEAR).any(axis=1).sum()):
         step, place = np.unravel_index(beyond.argmax(), beyond.shape)
@@ -32,7 +33,7 @@ def odd_signs(actions: Floats, grippers: Sequence[int]) -> Iterator[str]:
     for place in grippers:
         levels = np.unique(actions[:, place])
         is_switch = len(levels) <= 2 and np.abs(np.abs(levels) - 1).max() > _NEAR and levels.any()
-        if is_switch or np.abs(levels).max() > 2 * _FAR_SIGNS:
+        if is_switch or np.abs(levels).max() > _FAR_SIGN:
             yield (
                 f"{GRIPPER_RANGE}: place {place} goes from {levels[0]:.3g} to {levels[-1]:.3g}, "
                 "where -1 opens and 1 closes; only the sign acts"

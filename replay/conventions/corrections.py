@@ -1,10 +1,19 @@
 """Changes that turn stored numbers into what a convention declares them to be."""
 
 from collections.abc import Callable
+from difflib import get_close_matches
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from replay import quaternions
 from replay.arrays import Floats
@@ -24,8 +33,12 @@ def _known_encoding(name: str) -> str:
     return name
 
 
+def _allow_one_name(names: Any) -> Any:
+    return [names] if isinstance(names, str) else names
+
+
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
-Names = Annotated[tuple[str, ...], Field(min_length=1)]
+Names = Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(_allow_one_name)]
 
 
 def _sum(first: Floats, second: Floats) -> Floats:
@@ -36,6 +49,16 @@ def _sum(first: Floats, second: Floats) -> Floats:
 
 class _Correction(Table):
     episodes: Literal["all", "mismatched"] | tuple[str, ...] = "all"
+
+    @field_validator("episodes", mode="before")
+    @classmethod
+    def _is_scope(cls, episodes: Any) -> Any:
+        scopes = ("all", WHERE_MISMATCHED)
+        is_list = isinstance(episodes, list | tuple) and len(episodes) > 0
+        if episodes in scopes or (is_list and all(isinstance(own, str) for own in episodes)):
+            return episodes
+        hint = choices_hint(str(episodes), scopes)
+        raise ValueError(f'it cannot be {episodes!r}. {hint} Or list ids, as in ["demo_0"].')
 
     def apply(self, sheet: Sheet) -> None:
         raise NotImplementedError
@@ -66,11 +89,7 @@ class Shift(_OfColumns):
 
     def apply(self, sheet: Sheet) -> None:
         for name in self.columns:
-            values = sheet.read([name])
-            rows = np.clip(np.arange(len(values)) + self.steps, 0, len(values) - 1)
-            sheet.write([name], values[rows])
-            sheet.shifts[name] += self.steps
-            sheet.lose(max(-self.steps, -sheet.shifts[name]), max(self.steps, sheet.shifts[name]))
+            sheet.shift(name, self.steps)
 
 
 class Reorder(_OfColumns):
@@ -96,8 +115,9 @@ class Rescale(_OfColumns):
 
     def apply(self, sheet: Sheet) -> None:
         values = sheet.read(self.columns)
-        for own in (own for own in (self.scale, self.offset) if isinstance(own, tuple)):
-            sheet.read(self.columns, len(own))  # which checks the width
+        for own in (self.scale, self.offset):
+            if isinstance(own, tuple):
+                sheet.read(self.columns, len(own))  # which checks the width
         sheet.write(self.columns, _sum(values * self.scale, np.array(self.offset)))
 
 
@@ -122,6 +142,12 @@ class Turn(_OfColumns):
     by_deg: Vector  # a rotation vector
     encoding: Encoding | None = None
     about: Literal["world", "own"] = "world"
+
+    @model_validator(mode="after")
+    def _has_axes(self) -> "Turn":
+        if self.about == "own" and self.encoding is None:
+            raise ValueError("about cannot be 'own' without an encoding: a vector has no axes")
+        return self
 
     def apply(self, sheet: Sheet) -> None:
         turn, encoding = quaternions.from_rotation_vector(np.radians(self.by_deg)), self.encoding
@@ -224,8 +250,13 @@ _BY_NAME: dict[str, Any] = {
 
 def parse_correction(data: Any) -> Any:
     """By its `do`, with the near name for a mistyped one."""
-    if not isinstance(data, dict):
+    if isinstance(data, _Correction):
         return data
+    if not isinstance(data, dict):
+        raise ValueError("a correction is a table with the key do")
+    if "do" not in data and (near := get_close_matches("do", map(str.lower, data), n=1)):
+        key = next(key for key in data if key.lower() == near[0])
+        raise ValueError(f"unknown key '{key}'. Did you mean 'do'?")
     name = str(data.get("do", ""))
     if name not in _BY_NAME:
         cause = f"do cannot be '{name}'" if name else "do is missing"

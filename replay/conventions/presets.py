@@ -5,12 +5,12 @@ from functools import cache
 from pathlib import Path
 
 from replay.conventions.schema import Convention
-from replay.environments.catalog import Environment
+from replay.environments.catalog import Environment, holds_environment
 from replay.environments.servo_schema import ServoEnvironment
 from replay.errors import ReplayError, Unverifiable, choices_hint
 from replay.files import data_dir
 from replay.readers.base import Record
-from replay.toml_files import read_toml, validate
+from replay.toml_files import place_of, read_toml, validate
 
 
 def _preset_files() -> dict[str, Path]:
@@ -22,7 +22,8 @@ def _load(file: Path) -> Convention:
     names = _preset_files()
     if convention.preset is not None and convention.preset not in names:
         hint = choices_hint(convention.preset, names)
-        raise ReplayError(f"{file}: there is no preset '{convention.preset}'. {hint}")
+        place = place_of(file, ["preset"])
+        raise ReplayError(f"{place}: there is no preset '{convention.preset}'. {hint}")
     return convention
 
 
@@ -45,6 +46,13 @@ def overlay(base: Convention, changes: Convention) -> Convention:
     )
 
 
+def folders_of(convention: Convention, start: Path) -> dict[str, Path]:
+    """The keys of `[recorder]` that name a folder, as seen from `start`."""
+    env, assets = convention.recorder.env, convention.recorder.assets
+    folders = {} if assets is None else {"assets": start / assets}
+    return folders | ({"env": start / env} if env and holds_environment(start / env) else {})
+
+
 def load_convention(name_or_file: str | Path | None) -> Convention:
     """What `--config` names, before it is laid over a preset."""
     if name_or_file is None:
@@ -52,9 +60,8 @@ def load_convention(name_or_file: str | Path | None) -> Convention:
     name, file = str(name_or_file), Path(name_or_file)
     if file.is_file():
         convention = _load(file)
-        stated = convention.recorder.model_dump(include={"env", "assets"}, exclude_none=True)
-        folders = {k: str(file.parent / v) for k, v in stated.items() if (file.parent / v).exists()}
-        return convention.with_recorder(**folders)
+        folders = folders_of(convention, file.parent)
+        return convention.with_recorder(**{key: str(own) for key, own in folders.items()})
     if name in _preset_files():
         return Convention(version=1, preset=name)
     hint = choices_hint(name, _preset_files())

@@ -89,5 +89,12 @@ class Convention(Table):
     # Made in order, before anything else is read.
     corrections: tuple[Annotated[AnyCorrection, BeforeValidator(parse_correction)], ...] = ()
 
+    @field_validator("corrections", mode="before")
+    @classmethod
+    def _is_list(cls, corrections: Any) -> Any:
+        if isinstance(corrections, dict):
+            raise ValueError("write [[corrections]], in double brackets, above each one")
+        return corrections
+
     def with_recorder(self, **changes: Any) -> "Convention":
         return self.model_copy(update={"recorder": self.recorder.model_copy(update=changes)})

@@ -1,9 +1,8 @@
 """A record's columns while corrections change them. The record itself stays as it is."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,9 @@ from replay.errors import Unreadable, Unverifiable
 from replay.poses import Poses
 from replay.readers.base import Record
 
+Columns = Mapping[str, NDArray[Any]]
 ToolPoses = Callable[[Record, str], Poses]
+_ACTIONS = ("action", "actions")
 
 
 class Sheet:
@@ -23,13 +24,14 @@ class Sheet:
         self._record, self._tool_poses = record, tool_poses
         self.changed: dict[str, Floats] = {}
         self.lost_first = self.lost_last = 0  # rows that some column has no value for
-        self.shifts: Counter[str] = Counter()
+        self._shifts: dict[str, Floats] = {}  # by column, of each place so far
+        self._computed: set[str] = set()  # the other changed columns were only shifted
 
-    @property
+    @cached_property
     def rows(self) -> int:
         """Of the actions, give or take one. They come first, since another column may be large."""
         columns = self._record.columns
-        names = sorted(columns, key=lambda name: "action" not in name)
+        names = sorted(columns, key=lambda name: (name not in _ACTIONS, "action" not in name))
         return next((rows for name in names if (rows := len(columns[name])) > 1), 1)
 
     def _column(self, column: str) -> Floats:
@@ -70,6 +72,28 @@ class Sheet:
         column, own = self._place(name)
         whole = self._column(column)
         self.changed[column] = np.hstack([whole[:, : own.start], values, whole[:, own.stop :]])
+        self._computed.add(column)
+
+    def shift(self, name: str, steps: int) -> None:
+        """Row `t` takes what row `t + steps` holds, and the rows that get nothing are lost."""
+        (column, own), values = self._place(name), self.read([name])
+        whole = self.changed[column] = self._column(column).copy()
+        whole[:, own] = values[np.clip(np.arange(len(values)) + steps, 0, len(values) - 1)]
+        shifts = self._shifts[column] = np.resize(self._shifts.get(column, 0.0), whole.shape[1])
+        shifts[own] += steps
+        self.lose(max(-steps, -int(shifts.min())), max(steps, int(shifts.max())))
+
+    def kept(self, count: int) -> slice:
+        """Of a column with that many rows. One that is not by step, a matrix say, stays whole."""
+        is_by_step = (self.lost_first or self.lost_last) and count > 1 >= abs(count - self.rows)
+        return slice(self.lost_first, max(count - self.lost_last, 0)) if is_by_step else slice(None)
+
+    def as_stored(self, column: str) -> NDArray[Any]:
+        """In the shape and precision that it had. Integers that were computed on become float32."""
+        values, old = self.changed[column], self._record.columns[column]
+        keeps_type = old.dtype.kind == "f" or column not in self._computed
+        values = values.reshape(old.shape) if values.size == old.size else values
+        return values.astype(old.dtype if keeps_type else np.float32)
 
     def lose(self, first: int, last: int) -> None:
         self.lost_first, self.lost_last = max(self.lost_first, first), max(self.lost_last, last)
@@ -97,7 +121,8 @@ class Sheet:
         attributes = dict(record.attributes)
         if attributes.get("listed_length"):
             attributes["listed_length"] -= first + last
-        columns = _Columns(record.columns, dict(self.changed), first, last)
+        changed = {name: self.as_stored(name) for name in self.changed}
+        columns = _Columns(record.columns, changed, self.kept if first or last else None)
         return replace(record, columns=columns, image_loaders=loaders, attributes=attributes)
 
 
@@ -105,20 +130,13 @@ def _later_frame(loader: Callable[[int], Image], first: int, last: int, row: int
     return loader(row + first if row >= 0 else row - last)
 
 
-def as_stored(values: Floats, like: NDArray[Any]) -> NDArray[Any]:
-    """In the shape and precision of the column that they replace. Integers become float32."""
-    is_alike = values.size == like.size
-    kind = like.dtype if like.dtype.kind == "f" else np.dtype(np.float32)
-    return (values.reshape(like.shape) if is_alike else values).astype(kind)
-
-
-class _Columns(Mapping[str, NDArray[Any]]):
+class _Columns(Columns):
     """As lazy as those that it stands for, and rounded as a corrected file would be."""
 
     def __init__(
-        self, stored: Mapping[str, NDArray[Any]], changed: dict[str, Floats], first: int, last: int
+        self, stored: Columns, changed: Columns, kept: Callable[[int], slice] | None
     ) -> None:
-        self._stored, self._changed, self._first, self._last = stored, changed, first, last
+        self._stored, self._changed, self._kept = stored, changed, kept
 
     def __contains__(self, name: object) -> bool:
         return name in self._stored
@@ -130,8 +148,5 @@ class _Columns(Mapping[str, NDArray[Any]]):
         return len(self._stored)
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        values = self._stored[name]
-        if name in self._changed:
-            values = as_stored(self._changed[name], values)
-        is_constant = len(values) == 1
-        return values if is_constant else values[self._first : max(len(values) - self._last, 0)]
+        values = self._changed[name] if name in self._changed else self._stored[name]
+        return values[self._kept(len(values))] if self._kept else values

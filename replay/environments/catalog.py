@@ -78,6 +78,12 @@ def _locate_model(table: Any, folder: Path) -> None:
         table["model"] = str(package / match[2])
 
 
+def holds_environment(path: Path) -> bool:
+    """A dataset's folder is often named after its robot, and is no environment for that."""
+    folder = path.parent if path.name in (_FILE, _EMBODIMENT_FILE) else path
+    return any((folder / name).is_file() for name in (_FILE, _EMBODIMENT_FILE))
+
+
 def find_environment(name_or_folder: str | Path) -> Environment:
     """What `--env` names: a folder, a shipped environment, or its robosuite task."""
     folder, name = Path(name_or_folder), str(name_or_folder)

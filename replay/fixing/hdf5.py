@@ -8,40 +8,36 @@ from typing import Any
 import h5py
 import numpy as np
 
-from replay.conventions.sheet import Sheet, as_stored
+from replay.conventions.sheet import Sheet
+from replay.errors import ReplayError
+from replay.fixing.ends import DONE_FLAGS, still_ending
+from replay.fixing.metadata import Restate
 
 _ROWS_AT_ONCE = 32  # of images, so that memory does not grow with an episode
 _FILTERS = ("compression", "compression_opts", "shuffle", "fletcher32")
+_JPEG_LENGTHS = "compress_len"  # ACT's, which has a row for each camera and a column for each step
 
-Sheets = Callable[[str], Sheet | None]  # by the path of an episode's group
+Episodes = Mapping[str, Callable[[], Sheet | None]]
 
 
 def write_hdf5(
-    source: Path, target: Path, sheets: Sheets, restate: Callable[[Any], Any] | None
+    source: Path,
+    target: Path,
+    episodes: Episodes,
+    restate: Restate | None,
 ) -> None:
-    """`restate` changes robosuite's metadata."""
+    """`episodes` are by their groups' paths, and give no sheet if they stay as they are."""
     with h5py.File(source, "r", locking=False) as old, h5py.File(target, "w") as new:
-        lost_rows = _copy_group(old, new, sheets, None)
+        try:
+            lost_rows = _copy_file(old, new, episodes)
+        except (OSError, KeyError, RuntimeError, ValueError, TypeError) as error:
+            raise ReplayError(f"{source} cannot be copied: {error}") from error
         if not isinstance(data := new.get("data"), h5py.Group):
             return
-        if lost_rows and "total" in data.attrs:
-            data.attrs.modify("total", data.attrs["total"] - lost_rows)
+        _count_down(data, "total", lost_rows)
         if restate is not None:
             key = next((key for key in ("env_args", "env_info") if key in data.attrs), "env_args")
             data.attrs[key] = json.dumps(restate(data.attrs.get(key)), indent=4)
-
-
-class _Episode:
-    def __init__(self, group: h5py.Group, sheet: Sheet) -> None:
-        self.prefix, self.sheet = group.name.rstrip("/") + "/", sheet
-        self.rows = sheet.rows
-
-    def kept(self, node: h5py.Dataset) -> slice:
-        """What has not a row for each step, such as a camera's one matrix, stays whole."""
-        is_by_step = bool(node.shape) and abs(len(node) - self.rows) <= 1
-        if not is_by_step:
-            return slice(None)
-        return slice(self.sheet.lost_first, len(node) - self.sheet.lost_last)
 
 
 def _copy_attributes(old: h5py.HLObject, new: h5py.HLObject) -> None:
@@ -49,38 +45,91 @@ def _copy_attributes(old: h5py.HLObject, new: h5py.HLObject) -> None:
         new.attrs.create(key, value, dtype=old.attrs.get_id(key).dtype)
 
 
-def _copy_group(old: h5py.Group, new: h5py.Group, sheets: Sheets, episode: _Episode | None) -> int:
-    """Returns the rows that its episodes lost."""
+def _count_down(group: h5py.Group, key: str, rows: int) -> None:
+    if rows and isinstance(group.attrs.get(key), np.number):
+        group.attrs.modify(key, group.attrs[key] - rows)
+
+
+def _members(old: h5py.Group, new: h5py.Group, needed: Callable[[str], bool]) -> list[str]:
+    """Those left to copy. A link within the file stays one, unless its content is `needed`.
+
+    What a link to another file leads to is copied, so that nothing is ever written through it.
+    """
     _copy_attributes(old, new)
-    lost_rows = 0
-    if episode is None and (sheet := sheets(old.name)) is not None:
-        episode, lost_rows = _Episode(old, sheet), sheet.lost_first + sheet.lost_last
-        if lost_rows and "num_samples" in new.attrs:
-            new.attrs.modify("num_samples", new.attrs["num_samples"] - lost_rows)
+    names = []
     for name in old:
         link = old.get(name, getlink=True)
-        if not isinstance(link, h5py.HardLink) and (episode is None or old.get(name) is None):
+        leads_nowhere = old.get(name) is None
+        if leads_nowhere and isinstance(link, h5py.HardLink):
+            raise ValueError(f"{old.name.rstrip('/')}/{name} is damaged.")
+        if leads_nowhere or (isinstance(link, h5py.SoftLink) and not needed(name)):
             new[name] = link
-        elif isinstance(node := old[name], h5py.Group):
-            lost_rows += _copy_group(node, new.create_group(name), sheets, episode)
-        elif episode is None or not isinstance(node, h5py.Dataset):
-            old.copy(node, new, name)
         else:
-            _copy_dataset(node, new, name, episode)
+            names.append(name)
+    return names
+
+
+def _copy_file(old: h5py.Group, new: h5py.Group, episodes: Episodes) -> int:
+    """Returns the rows that its episodes lost."""
+    if new.name in episodes and (sheet := episodes[new.name]()) is not None:
+        _copy_episode(old, new, sheet, "")
+        _count_down(new, "num_samples", sheet.lost_first + sheet.lost_last)
+        return sheet.lost_first + sheet.lost_last
+
+    def holds_episodes(name: str) -> bool:
+        path = f"{new.name.rstrip('/')}/{name}"
+        return path == "/data" or path in episodes
+
+    lost_rows = 0
+    for name in _members(old, new, holds_episodes):
+        if isinstance(node := old[name], h5py.Group):
+            lost_rows += _copy_file(node, new.create_group(name), episodes)
+        else:
+            new.copy(node, name)
     return lost_rows
 
 
-def _copy_dataset(node: h5py.Dataset, group: h5py.Group, name: str, episode: _Episode) -> None:
-    column = (group.name.rstrip("/") + f"/{name}").removeprefix(episode.prefix)
-    changed: Mapping[str, Any] = episode.sheet.changed
-    rows = range(len(node) if node.shape else 0)[episode.kept(node)]
-    if column not in changed and (not node.shape or len(rows) == len(node)):
-        group.copy(node, group, name)
+def _copy_episode(old: h5py.Group, new: h5py.Group, sheet: Sheet, prefix: str) -> None:
+    for name in _members(old, new, lambda name: False):
+        if isinstance(node := old[name], h5py.Group):
+            _copy_episode(node, new.create_group(name), sheet, f"{prefix}{name}/")
+        elif isinstance(node, h5py.Dataset) and node.shape:
+            _copy_column(node, new, name, prefix + name, sheet)
+        else:
+            new.copy(node, name)
+
+
+def _copy_column(
+    node: h5py.Dataset, group: h5py.Group, name: str, column: str, sheet: Sheet
+) -> None:
+    values = sheet.as_stored(column) if column in sheet.changed else node
+    rows = range(len(node))[sheet.kept(len(node))]
+    if column == _JPEG_LENGTHS and node.ndim == 2:
+        values, rows = node[:, sheet.kept(node.shape[1])], range(len(node))
+    elif column in DONE_FLAGS and rows.stop < len(node):
+        values = still_ending(values[()], rows.stop)
+    if values is node and len(rows) == len(node):
+        group.copy(node, name)
         return
-    values = as_stored(changed[column], node[()]) if column in changed else node
-    filters = {key: getattr(node, key) for key in _FILTERS if node.chunks and np.prod(values.shape)}
-    copy = group.create_dataset(name, (len(rows), *values.shape[1:]), values.dtype, **filters)
+    shape = (len(rows), *values.shape[1:])
+    copy = group.create_dataset(name, shape, values.dtype, **_storage(node, shape))
     for first in range(0, len(rows), _ROWS_AT_ONCE) if copy.size else ():
         own = rows[first : first + _ROWS_AT_ONCE]
-        copy[first : first + len(own)] = values[own.start : own.stop]
+        if h5py.check_vlen_dtype(values.dtype):  # h5py takes rows of one length for a matrix
+            for place, cell in enumerate(values[own.start : own.stop], first):
+                copy[place] = cell
+        else:
+            copy[first : first + len(own)] = values[own.start : own.stop]
     _copy_attributes(node, copy)
+
+
+def _storage(node: h5py.Dataset, shape: tuple[int, ...]) -> dict[str, Any]:
+    """Chunks decide how fast a training loop reads, so they stay as far as the shape allows."""
+    if not node.chunks or not all(shape):
+        return {}
+    storage = {key: getattr(node, key) for key in _FILTERS}
+    if len(shape) != node.ndim:
+        return storage
+    most = [None if old is None else size for old, size in zip(node.maxshape, shape, strict=True)]
+    chunks = [min(chunk, size or chunk) for chunk, size in zip(node.chunks, most, strict=True)]
+    return storage | {"chunks": tuple(chunks), "maxshape": tuple(most)}

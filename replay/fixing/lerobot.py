@@ -1,12 +1,11 @@
-"""Correcting a copy of a LeRobot dataset: its data, its tables, its statistics and its videos."""
+"""Correcting a copy of a LeRobot dataset: its data, its videos, and then what `meta/` says."""
 
 import json
-import subprocess
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import closing
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -14,26 +13,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from replay.conventions.sheet import Sheet
-from replay.errors import ReplayError
-from replay.fixing.statistics import Spool, statistics
+from replay.errors import ReplayError, Unreadable
+from replay.fixing.ends import DONE_FLAGS, still_ending
+from replay.fixing.lerobot_meta import Cut, Meta, Span
+from replay.fixing.metadata import Restate, json_number
+from replay.fixing.statistics import Spool
+from replay.fixing.tables import values_of, with_values
+from replay.fixing.videos import frame_rate_hz, retime
 from replay.readers import parquet
 from replay.readers.lerobot import LeRobotSource, Place
 from replay.toml_files import read_text
 
-Statistics = dict[str, dict[str, list[Any]]]  # by column and key
-_KEYS = ("min", "max", "mean", "std", "count", "q01", "q10", "q50", "q90", "q99")
 _SAME_RATE = 0.01
-
-
-@dataclass
-class _Episode:
-    """As it is in the copy."""
-
-    rows: int
-    lost_first: int
-    lost_last: int
-    lost_before: int  # in all earlier episodes
-    statistics: Statistics = field(default_factory=dict)
 
 
 class LeRobotCopy:
@@ -43,184 +34,169 @@ class LeRobotCopy:
         self._info = json.loads(read_text(source.path / "meta/info.json"))
         self._old_hz = float(self._info["fps"])
         self._rate_hz = rate_hz or self._old_hz
-        self._episodes: dict[int, _Episode] = {}
-        self._spools: dict[str, Spool] = defaultdict(Spool)
-        self._changed: set[str] = set()
+        self._cuts: dict[int, Cut] = {}  # by episode
+        self._places: dict[Path, list[Place]] = {}  # in the copy, by the original's file
+        self._changed: set[str] = set()  # the columns whose statistics are stale
+        self._forms: dict[str, set[tuple[str, int]]] = defaultdict(set)  # of the corrected ones
         self._lost = 0
+        self.notes: list[str] = []
 
     def _own(self, file: Path) -> Path:
         return self._target / file.relative_to(self._source.path)
 
-    def write(self, sheets: Callable[[int], Sheet], restate: Callable[[Any], Any] | None) -> None:
-        by_file: dict[Path, list[tuple[int, Place]]] = defaultdict(list)
-        for index, place in enumerate(self._source.places):
-            by_file[place.file].append((index, place))
-        for file, places in by_file.items():
-            self._rewrite(file, [(place, sheets(index)) for index, place in places])
-        try:
-            self._measure()
-            self._write_statistics()
-        finally:
-            for spool in self._spools.values():
-                spool.close()
-        self._write_episode_tables()
-        self._mend_videos()
+    def write(self, sheets: Sequence[Callable[[], Sheet | None]], restate: Restate | None) -> None:
+        """`sheets` are by episode, and give none for one that stays as it is."""
+        by_file: dict[Path, list[tuple[Place, Callable[[], Sheet | None]]]] = defaultdict(list)
+        for place, sheet in zip(self._source.places, sheets, strict=True):
+            by_file[place.file].append((place, sheet))
+        for file, episodes in by_file.items():
+            episodes.sort(key=lambda episode: episode[0].runs or [])
+            self._rewrite(file, [(place, sheet()) for place, sheet in episodes])
+        spans = {key: self._mend_video(key) for key in self._source.videos}
+        if self._changed or self._rate_hz != self._old_hz:
+            with TemporaryDirectory(dir=self._target, prefix=".") as folder:
+                meta = Meta(self._cuts, self._spools(Path(folder)), spans)
+                self.notes += meta.write(self._target / "meta")
         self._write_info(restate)
 
-    def _rewrite(self, file: Path, episodes: list[tuple[Place, Sheet]]) -> None:
-        with parquet.damage_of(file):
-            table = pq.read_table(file)
-            compression = pq.read_metadata(file).row_group(0).column(0).compression
-        parts = [self._corrected(table, place, sheet) for place, sheet in episodes]
-        if self._changed:
-            codec = "NONE" if compression == "UNCOMPRESSED" else compression
-            pq.write_table(pa.concat_tables(parts), self._own(file), compression=codec)
+    def _rewrite(self, file: Path, episodes: list[tuple[Place, Sheet | None]]) -> None:
+        try:
+            with parquet.damage_of(file):
+                stored = parquet.open_parquet(file)
+                table = stored.read()
+        except Unreadable:
+            if any(sheet for _, sheet in episodes):  # else it has been noted, and stays as it is
+                raise
+            return
+        places = [own._replace(runs=own.runs or [(0, len(table))]) for own, _ in episodes]
+        if places[0].episode is None or not len(table):
+            return
+        olds = [_rows_of(table, place) for place in places]
+        news = [
+            self._corrected(old, place.episode or 0, sheet)
+            for old, (place, sheet) in zip(olds, episodes, strict=True)
+        ]
+        self._places[file] = places
+        if all(new is old for new, old in zip(news, olds, strict=True)):
+            return
+        if not all(new.schema.equals(news[0].schema) for new in news):
+            raise _unlike(file)
+        codec = stored.metadata.row_group(0).column(0).compression.replace("UNCOMPRESSED", "NONE")
+        with pq.ParquetWriter(self._own(file), news[0].schema, compression=codec) as writer:
+            for new in news:  # a row group each, as LeRobot writes them
+                writer.write_table(new)
+        ends = np.cumsum([len(new) for new in news]).tolist()
+        self._places[file] = [
+            place._replace(runs=[(end - len(new), end)])
+            for place, new, end in zip(places, news, ends, strict=True)
+        ]
 
-    def _corrected(self, table: pa.Table, place: Place, sheet: Sheet) -> pa.Table:
-        assert place.episode is not None
-        runs = place.runs or [(0, len(table))]
-        table = pa.concat_tables(table.slice(start, end - start) for start, end in runs)
-        if "frame_index" in table.column_names:
-            table = table.take(np.argsort(_values(table, "frame_index")[:, 0], kind="stable"))
-        for name, values in sheet.changed.items():
-            table = self._with(table, name, values)
-        first, lost = sheet.lost_first, sheet.lost_first + sheet.lost_last
-        numbered = table.slice(0, len(table) - lost)  # rows keep their places and their times
-        table = table.slice(first, len(table) - lost)
-        for name in {"frame_index", "timestamp", "index"} & {*table.column_names}:
-            old = _values(table, name)
-            new = _values(numbered, name) - self._lost * (name == "index")
-            if name == "timestamp" and self._runs_at(new) not in (None, self._rate_hz):
-                new = new * self._old_hz / self._rate_hz
-            table = table if np.array_equal(old, new) else self._with(table, name, new)
-        self._episodes[place.episode] = _Episode(len(table), first, sheet.lost_last, self._lost)
-        self._lost += lost
-        if lost:
-            self._changed |= {f.name for f in table.schema if parquet.holds_numbers(f.type)}
+    def _corrected(self, table: pa.Table, episode: int, sheet: Sheet | None) -> pa.Table:
+        """The very same table if nothing changes. Any episode follows the new rate and numbers."""
+        first, last = (sheet.lost_first, sheet.lost_last) if sheet else (0, 0)
+        numeric = {field.name for field in table.schema if parquet.holds_numbers(field.type)}
+        if sheet is not None:
+            for name in sheet.changed:
+                table = self._with(table, name, sheet.as_stored(name))
+        for name in numeric & {*DONE_FLAGS} if last else ():
+            table = self._with(table, name, still_ending(values_of(table, name), len(table) - last))
+        rows = len(table) - first - last
+        numbered = table.slice(0, rows)  # an episode starts at the number and time that it did
+        if first or last:
+            table = table.slice(first, rows)
+            self._changed |= numeric
+        for name in numeric & {"frame_index", "timestamp", "index"}:
+            new = values_of(numbered, name)
+            if name == "index" and new.min() >= self._lost:  # else it counts within the episode
+                new = new - self._lost
+            if name == "timestamp" and rows > 1:
+                with np.errstate(divide="ignore"):
+                    new = new * self._stretch(1 / np.median(np.diff(new, axis=0)))
+                new = new.astype(values_of(table, name).dtype)
+            if not np.array_equal(values_of(table, name), new):
+                table = self._with(table, name, new)
+        self._cuts[episode] = Cut(rows, first, last, self._lost)
+        self._lost += first + last
         return table
 
-    def _runs_at(self, times_s: Any) -> float | None:
-        """Which of the two rates some times have."""
-        period_s = float(np.median(np.diff(times_s, axis=0))) if len(times_s) > 1 else 0.0
-        rates = (self._rate_hz, self._old_hz)
-        return next((hz for hz in rates if abs(hz * period_s - 1) < _SAME_RATE), None)
+    def _stretch(self, measured_hz: float) -> float:
+        """By which times at that rate change. They may already be at the true one."""
+        old, new = (abs(measured_hz / rate_hz - 1) for rate_hz in (self._old_hz, self._rate_hz))
+        return self._old_hz / self._rate_hz if old < min(new, _SAME_RATE) else 1.0
 
     def _with(self, table: pa.Table, name: str, values: Any) -> pa.Table:
         self._changed.add(name)
-        old = table.schema.field(name)
-        kind, leaf = getattr(old.type, "storage_type", old.type), parquet.leaf_type(old.type)
-        if not pa.types.is_floating(leaf) and name not in ("frame_index", "index"):
-            leaf = pa.float32()
-        cells = pa.array(values.ravel()).cast(leaf, safe=False)
-        if hasattr(kind, "value_field") or values.shape[1] > 1:
-            cells = pa.FixedSizeListArray.from_arrays(cells, values.shape[1])
-            if not pa.types.is_fixed_size_list(kind):
-                cells = cells.cast(pa.list_(leaf))
-        feature = self._info.get("features", {}).get(name, {})
-        if values.shape[1] != _values(table.slice(0, 1), name).shape[1]:
-            feature |= {"shape": [values.shape[1]], "names": None}
-            table = table.replace_schema_metadata()  # which repeats the old width
-        if leaf != parquet.leaf_type(old.type):
-            feature["dtype"] = "float32"
-            table = table.replace_schema_metadata()
-        return table.set_column(
-            table.schema.get_field_index(name), old.with_type(cells.type), cells
-        )
+        new = with_values(table, name, values)
+        old = values_of(table.slice(0, 1), name)
+        if (values.dtype, values.shape[1]) == (old.dtype, old.shape[1]):
+            return new
+        self._forms[name].add((values.dtype.name, values.shape[1]))
+        return new.replace_schema_metadata()  # which repeats the old type
 
-    def _measure(self) -> None:
-        """From the copy, an episode at a time."""
-        copy = LeRobotSource(self._target)
-        for place in copy.places if self._changed else ():
-            rows = place.runs or [(0, self._episodes[place.episode or 0].rows)]
-            stored = parquet.Columns(place.file, sorted(self._changed), rows)
-            for name in {*stored} & {*parquet.open_parquet(place.file).schema_arrow.names}:
-                values = stored[name].astype(float)
-                self._spools[name].add(values)
-                self._episodes[place.episode or 0].statistics[name] = statistics(values, _KEYS)
+    def _spools(self, folder: Path) -> dict[str, Spool]:
+        """From the copy, since only its last episode tells which columns have changed."""
+        spools = {name: Spool(folder / str(index)) for index, name in enumerate(self._changed)}
+        for file, places in self._places.items():
+            stored = parquet.open_parquet(self._own(file))
+            table = stored.read([name for name in stored.schema_arrow.names if name in spools])
+            for place in places if table.num_columns else ():
+                rows = _rows_of(table, place)
+                for name in rows.column_names:
+                    with suppress(Unreadable):  # its episode has been noted
+                        values = values_of(rows, name)
+                        if self._forms[name] - {(values.dtype.name, values.shape[1])}:
+                            raise _unlike(file)
+                        spools[name].add(place.episode or 0, values.astype(float))
+        return spools
 
-    def _write_statistics(self) -> None:
-        if (file := self._target / "meta/stats.json").exists() and self._changed:
-            stated = json.loads(read_text(file))
-            for name in self._spools.keys() & stated.keys():
-                stated[name] |= self._spools[name].statistics(stated[name])
-            file.write_text(json.dumps(stated, indent=4), encoding="utf-8")
-
-    def _lines(self, name: str) -> Iterator[tuple[dict[str, Any], _Episode]]:
-        """Each row of a JSONL table, to be changed in place."""
-        if (file := self._target / "meta" / name).exists() and self._changed:
-            rows = [json.loads(line) for line in read_text(file).splitlines() if line.strip()]
-            for row in (row for row in rows if row.get("episode_index") in self._episodes):
-                yield row, self._episodes[row["episode_index"]]
-            text = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
-            file.write_text(text, encoding="utf-8")
-
-    def _write_episode_tables(self) -> None:
-        for row, episode in self._lines("episodes.jsonl"):
-            row["length"] = episode.rows
-        for row, episode in self._lines("episodes_stats.jsonl"):
-            for name, own in episode.statistics.items():
-                stated = row.get("stats", {}).get(name, {})
-                stated |= {key: own[key] for key in stated.keys() & own.keys()}
-        for file in self._target.glob("meta/episodes/*/*.parquet") if self._changed else ():
-            with parquet.damage_of(file):
-                table = pq.read_table(file)
-                rows = table.to_pylist()
-                for row in (row for row in rows if row.get("episode_index") in self._episodes):
-                    self._mend_row(row, self._episodes[row["episode_index"]])
-                fields = [
-                    own.with_type(pa.list_(pa.float64()))
-                    if _is_measured(own.name, self._changed)
-                    else own
-                    for own in table.schema
-                ]
-                pq.write_table(pa.Table.from_pylist(rows, pa.schema(fields)), file)
-
-    def _mend_row(self, row: dict[str, Any], episode: _Episode) -> None:
-        lost = episode.lost_first + episode.lost_last
-        for key, value in row.items():
-            parts = key.split("/")
-            if key == "length":
-                row[key] = episode.rows
-            elif key in ("dataset_from_index", "dataset_to_index"):
-                row[key] = value - episode.lost_before - lost * (key == "dataset_to_index")
-            elif parts[0] == "stats":
-                row[key] = episode.statistics.get("/".join(parts[1:-1]), {}).get(parts[-1], value)
-            elif parts[0] == "videos" and parts[-1] in ("from_timestamp", "to_timestamp"):
-                rows = episode.lost_first if parts[-1] == "from_timestamp" else -episode.lost_last
-                row[key] = value * self._stretch("/".join(parts[1:-1])) + rows / self._rate_hz
-
-    def _stretch(self, key: str) -> float:
-        """By which the times of a video change with the rate."""
-        if self._rate_hz == self._old_hz:
-            return 1.0
-        from imageio_ffmpeg import read_frames
-
-        for file, _ in filter(None, (self._source.video(key, e) for e in self._episodes)):
-            with closing(read_frames(str(file.absolute()), input_params=["-f", "mov"])) as frames:
-                rate_hz = next(frames)["fps"]
-            return 1.0 if abs(rate_hz / self._rate_hz - 1) < _SAME_RATE else rate_hz / self._rate_hz
-        return 1.0
-
-    def _mend_videos(self) -> None:
-        """No frame is encoded anew. One that is left out stays in the file, and is not played."""
+    def _mend_video(self, key: str) -> dict[int, Span]:
+        """Returns where each episode now is, in a file that episodes share."""
+        if not self._lost and self._rate_hz == self._old_hz:
+            return {}
         is_shared = "{episode_index" not in (self._info.get("video_path") or "")
-        for key in self._source.videos:
-            stretch, done = self._stretch(key), set()
-            for index, episode in self._episodes.items():
-                skip_s = 0 if is_shared else episode.lost_first / self._rate_hz
-                video = self._source.video(key, index)
-                if video and video[0] not in done and (skip_s or stretch != 1):
-                    done.add(video[0])
-                    _retime(video[0], self._own(video[0]), stretch, skip_s)
+        stretches: dict[Path, float] = {}
+        spans, failures = {}, []
+        for episode in (place.episode for place in self._source.places):
+            if episode is None or not (video := self._source.video(key, episode)):
+                continue
+            (file, start_s), cut = video, self._cuts.get(episode)
+            skip_s = cut.first / self._rate_hz if cut else 0.0
+            if file not in stretches:
+                stretches[file] = 1.0
+                try:
+                    stretches[file] = self._retime(file, 0.0 if is_shared else skip_s)
+                except Unreadable as error:
+                    failures.append(error)
+            if is_shared and cut:
+                start_s = start_s * stretches[file] + skip_s
+                spans[episode] = Span(start_s, start_s + cut.rows / self._rate_hz)
+        if failures:
+            self.notes.append(
+                f"{len(failures)} files of the video {key} are as they were, and out of step with "
+                f"the copy's rows. {failures[0]}"
+            )
+        return spans
 
-    def _write_info(self, restate: Callable[[Any], Any] | None) -> None:
+    def _retime(self, file: Path, skip_s: float) -> float:
+        stretch = 1.0 if self._rate_hz == self._old_hz else self._stretch(frame_rate_hz(file))
+        if skip_s or stretch != 1:
+            retime(file, self._own(file), stretch, skip_s)
+        return stretch
+
+    def _write_info(self, restate: Restate | None) -> None:
         info = self._info
+        features = info.get("features", {})
+        for name, forms in self._forms.items():
+            for dtype, width in forms if name in features else ():
+                features[name]["dtype"] = dtype
+                if np.prod(features[name].get("shape") or 0) != width:
+                    features[name] |= {"shape": [width], "names": None}
         if self._rate_hz != self._old_hz:
-            info["fps"] = int(self._rate_hz) if self._rate_hz.is_integer() else self._rate_hz
-            for feature in info.get("features", {}).values():
+            info["fps"] = json_number(self._rate_hz)
+            for feature in features.values():
                 for own in (feature, feature.get("info") or {}, feature.get("video_info") or {}):
                     own |= dict.fromkeys({"fps", "video.fps"} & own.keys(), info["fps"])
-        if self._lost and "total_frames" in info:
+        if isinstance(info.get("total_frames"), int):
             info["total_frames"] -= self._lost
         if restate is not None:
             info["env_args"] = restate(info.get("env_args"))
@@ -229,22 +205,16 @@ class LeRobotCopy:
             file.write_text(json.dumps(info, indent=4, ensure_ascii=False), encoding="utf-8")
 
 
-def _values(table: pa.Table, name: str) -> Any:
-    return parquet.numbers(table[name].combine_chunks(), f"'{name}'")
+def _rows_of(table: pa.Table, place: Place) -> pa.Table:
+    """In the order that the reader gives them."""
+    table = pa.concat_tables(table.slice(start, end - start) for start, end in place.runs or ())
+    if "frame_index" in table.column_names:
+        table = table.take(np.argsort(values_of(table, "frame_index").ravel(), kind="stable"))
+    return table
 
 
-def _is_measured(key: str, changed: set[str]) -> bool:
-    parts = key.split("/")
-    return parts[0] == "stats" and "/".join(parts[1:-1]) in changed and parts[-1] != "count"
-
-
-def _retime(source: Path, target: Path, stretch: float, skip_s: float) -> None:
-    from imageio_ffmpeg import get_ffmpeg_exe
-
-    command = [get_ffmpeg_exe(), "-v", "error", "-y", "-f", "mov", "-itsscale", f"{stretch:.9f}"]
-    command += ["-i", str(source.absolute()), "-c", "copy", "-output_ts_offset", f"{-skip_s:.6f}"]
-    done = subprocess.run(
-        [*command, "-f", "mp4", str(target.absolute())], capture_output=True, check=False
+def _unlike(file: Path) -> ReplayError:
+    return ReplayError(
+        f"The corrections would give a column of {file} another type or width in some episodes "
+        "than in others, and LeRobot has one for all. Correct all episodes, or remove the others."
     )
-    if done.returncode:
-        raise ReplayError(f"Cannot copy {source}: {done.stderr.decode(errors='replace').strip()}")

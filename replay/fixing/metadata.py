@@ -1,10 +1,14 @@
 """A convention's rate and controller, as robosuite's metadata states them."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
-from replay.conventions.schema import Convention
+from replay.conventions.controllers import arm_configs
+from replay.conventions.schema import Controller, Convention
+from replay.episode import RobosuiteSetup
 
+Restate = Callable[[Any], Any]  # from the stored metadata, or None, to the new
 _ARMS = ("right", "left")
 
 
@@ -12,8 +16,24 @@ def has_settings(changes: Convention) -> bool:
     return bool(changes.recorder.rate_hz or changes.controller.model_dump(exclude_none=True))
 
 
-def restated(stored: Any, changes: Convention, is_composite: bool, kind: str) -> dict[str, Any]:
-    """`env_args` or `env_info`, which may be absent. `kind` is the controller's assumed type."""
+def json_number(value: float) -> int | float:
+    return int(value) if value.is_integer() else value
+
+
+def _controller_type(setup: RobosuiteSetup) -> str:
+    return str(next(iter(arm_configs(setup.controllers[0]).values()), {}).get("type"))
+
+
+def unstatable(controller: Controller, setup: RobosuiteSetup) -> set[str]:
+    """The keys that the recording's robosuite release has no words for."""
+    if setup.era.composite:
+        return set()
+    keys = {"input_ref_frame"} if controller.input_ref_frame == "base" else set()
+    return keys if _controller_type(setup).startswith("OSC") else keys | {"input_type"}
+
+
+def restated(stored: Any, changes: Convention, setup: RobosuiteSetup) -> dict[str, Any]:
+    """`env_args` or `env_info`, which may be absent."""
     stated = dict(
         json.loads(stored) if isinstance(stored, str | bytes) else stored or {"env_kwargs": {}}
     )
@@ -21,30 +41,29 @@ def restated(stored: Any, changes: Convention, is_composite: bool, kind: str) ->
     if "env_kwargs" in stated:
         kwargs = stated["env_kwargs"] = dict(stated["env_kwargs"])
     if changes.recorder.rate_hz:
-        rate_hz = changes.recorder.rate_hz
-        kwargs["control_freq"] = int(rate_hz) if rate_hz.is_integer() else rate_hz
+        kwargs["control_freq"] = json_number(changes.recorder.rate_hz)
     if settings := changes.controller.model_dump(exclude_none=True):
-        recorded = kwargs.get("controller_configs") or {"type": kind}
-        each = [_controller(own, settings, is_composite) for own in _as_list(recorded)]
+        recorded = kwargs.get("controller_configs") or {"type": _controller_type(setup)}
+        robots = recorded if isinstance(recorded, list) else [recorded]
+        each = [_robot(own, settings, setup.era.composite) for own in robots]
         kwargs["controller_configs"] = each if isinstance(recorded, list) else each[0]
     return stated
 
 
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+def _robot(recorded: dict[str, Any], settings: dict[str, Any], is_composite: bool) -> Any:
+    def with_settings(parts: dict[str, Any]) -> dict[str, Any]:
+        arms = {side: _arm(parts[side], settings, is_composite) for side in _ARMS if side in parts}
+        return parts | arms | ({"arms": with_settings(parts["arms"])} if "arms" in parts else {})
 
-
-def _controller(recorded: dict[str, Any], settings: dict[str, Any], is_composite: bool) -> Any:
     if "body_parts" in recorded:
-        parts = dict(recorded["body_parts"])
-        arms = parts["arms"] = dict(parts["arms"]) if "arms" in parts else parts
-        arms |= {side: arms[side] | settings for side in _ARMS if side in arms}
-        if arms is parts:
-            del parts["arms"]
-        return recorded | {"body_parts": parts}
+        return recorded | {"body_parts": with_settings(recorded["body_parts"])}
+    return _arm(recorded, settings, is_composite)
+
+
+def _arm(recorded: dict[str, Any], settings: dict[str, Any], is_composite: bool) -> Any:
     arm = recorded | settings
-    if "damping" in arm and "damping_ratio" in settings:
-        arm["damping"] = arm.pop("damping_ratio")
+    if "damping" in arm and "damping_ratio" in settings:  # old files' name for it
+        arm["damping"] = settings["damping_ratio"]
     if not is_composite:  # up to 1.4 the keys were others
         arm.pop("input_ref_frame", None)
         if input_type := arm.pop("input_type", None):

@@ -1,21 +1,22 @@
 """The assertions."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from replay.arrays import Floats
 from replay.compare.values import GRIPPER_RANGE
-from replay.errors import Unreadable, Unverifiable
 from replay.inputs import AnyPath, Reading
 from replay.readers.dataset import Dataset, Entry
 from replay.report.model import Report, worst_first
 from replay.report.text import printable
 from replay.runner import Job, build_report
 from replay.testing.arrays import ArrayEpisode, dataset_of
+from replay.testing.round_trip import round_trip
 
-Data = AnyPath | ArrayEpisode | Sequence[ArrayEpisode]
+Data = AnyPath | ArrayEpisode | Iterable[ArrayEpisode]
 _MOST_LISTED = 5
 
 
@@ -26,20 +27,27 @@ def assert_replays(
     env: AnyPath | None = None,
     assets: AnyPath | None = None,
     episodes: str | None = None,
+    check_gripper_range: bool = True,
 ) -> Report:
     """Fail, with a diagnosis, unless every episode is reproduced or drifted.
 
     `data` is a dataset's path, or what `episode_from_arrays` made. The options are `verify`'s.
+    robosuite reads only a gripper's sign, so values other than -1 and 1 are checked apart.
     """
     __tracebackhide__ = True
     name, entries = _entries(data, episodes)
-    report, problems = _check(name, Reading.of(config, env, assets), entries)
+    reading = Reading.of(config, env, assets)
+    report = _replayed(name, reading, entries)
+    _fail_on(f"{name} does not replay.", _problems(report, reading, entries))
     odd = [
-        (own.id, w) for own in report.episodes for w in own.warnings if w.startswith(GRIPPER_RANGE)
+        f"{own.id}: {warning}"
+        for own in report.episodes
+        for warning in own.warnings
+        if check_gripper_range and warning.startswith(GRIPPER_RANGE)
     ]
     _fail_on(
-        f"{name} does not replay.",
-        problems or [f"{id}: {warning}" for id, warning in odd][:_MOST_LISTED],
+        f"{name} replays, but has odd values. If they are meant, pass check_gripper_range=False.",
+        odd[:_MOST_LISTED],
     )
     return report
 
@@ -59,31 +67,23 @@ def assert_round_trip(
     convention: a normaliser and then its inverse, say. Their values are checked too.
     """
     __tracebackhide__ = True
-    from replay.testing.round_trip import passed_through
-
     name, entries = _entries(data, episodes)
     reading = Reading.of(config, env, assets)
-    passed, values = [], []
-    for entry in entries:
-        try:
-            own, said = passed_through(reading, entry, function)
-        except (Unreadable, Unverifiable):
-            own, said = entry, []  # its replay says why
-        passed.append(own)
-        values += [
-            f"{entry.full_id(entry.source.label(entry.index).id)}: {words}" for words in said
-        ]
-    # The corrections have been made.
-    corrected = reading.with_changes(reading.changes.model_copy(update={"corrections": ()}))
     reading.prepare(entries)
-    corrected.by_dataset.update(reading.by_dataset)
-    report, problems = _check(name, corrected, passed)
-    if problems:
-        _fail_on(
-            f"{name} does not replay, even without the function.", _check(name, reading, entries)[1]
-        )
+    trips = [round_trip(reading, entry, function) for entry in entries]
+    corrected = replace(reading, changes=reading.changes.model_copy(update={"corrections": ()}))
+    report = _replayed(name, corrected, [trip.entry for trip in trips])
+    values = [
+        f"{result.id}: {words}"
+        for trip, result in zip(trips, report.episodes, strict=True)
+        for words in trip.named + trip.changed * result.is_sound
+    ]
+    if not entries or not all(result.is_sound for result in report.episodes):
+        problems = _problems(_replayed(name, reading, entries), reading, entries)
+        _fail_on(f"{name} does not replay, even without the function.", problems)
+    problems = _problems(report, corrected, [trip.entry for trip in trips])
     _fail_on(
-        f"The actions of {name} do not survive the function.", [*values[:_MOST_LISTED], *problems]
+        f"The actions of {name} do not survive the function.", [*problems, *values[:_MOST_LISTED]]
     )
     return report
 
@@ -91,15 +91,18 @@ def assert_round_trip(
 def _entries(data: Data, episodes: str | None) -> tuple[str, list[Entry]]:
     if isinstance(data, str | os.PathLike):
         return str(data), Dataset(Path(data)).select(episodes)
-    dataset = dataset_of([data] if isinstance(data, ArrayEpisode) else list(data))
+    dataset = dataset_of(list(data) if isinstance(data, Iterable) else [data])
     return "<arrays>", dataset.select(episodes)
 
 
-def _check(name: str, reading: Reading, entries: list[Entry]) -> tuple[Report, list[str]]:
-    report = build_report(name, reading, [Job(reading).assess(entry)[0] for entry in entries])
+def _replayed(name: str, reading: Reading, entries: list[Entry]) -> Report:
+    return build_report(name, reading, [Job(reading).assess(entry)[0] for entry in entries])
+
+
+def _problems(report: Report, reading: Reading, entries: list[Entry]) -> list[str]:
     failing = [own for own in worst_first(report.episodes) if not own.is_sound]
     if not failing:
-        return report, [] if entries else ["It holds no episodes, so nothing was checked."]
+        return [] if entries else ["It holds no episodes, so nothing was checked."]
     from replay.diagnosis.run import diagnose_entries
 
     positions = {own.position for own in failing}
@@ -109,7 +112,7 @@ def _check(name: str, reading: Reading, entries: list[Entry]) -> tuple[Report, l
     lines = [f"{cause.kind}: {cause.message}" for cause in causes]
     lines.append(f"{len(failing)} of {len(entries)} episodes fail:")
     lines += [f"  {own.id} is {own.verdict}. {own.reason}" for own in failing[:_MOST_LISTED]]
-    return report, lines
+    return lines
 
 
 def _fail_on(title: str, problems: Sequence[str]) -> None:

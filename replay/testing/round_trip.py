@@ -1,89 +1,129 @@
-"""Sending an episode's stored actions through a user's function."""
+"""Sending an episode's stored actions through a user's function, and comparing the values."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from replay import quaternions
 from replay.arrays import Floats
+from replay.compare.values import GRIPPER_RANGE
+from replay.conventions import rotations
+from replay.conventions.controllers import arm_configs
 from replay.conventions.sheet import Sheet
-from replay.diagnosis.matching.view import Cell
-from replay.episode import Episode, RobosuiteSetup
-from replay.errors import ReplayError
+from replay.episode import Episode, Origin, RobosuiteSetup
+from replay.errors import ReplayError, Unreadable, Unverifiable
 from replay.inputs import Reading
-from replay.readers.base import Record
 from replay.readers.dataset import Entry
 
-_SAME = 1e-3  # of a place's range, or of 1. float16 is within that.
+# Of a place's size, or of 1. Below this only physics judges, so that 256 bins can pass.
+_CHANGED = 0.02
+_POSE_WIDTH = 7
 
 
-def _action_columns(
-    reading: Reading, entry: Entry, record: Record, episode: Episode[Any]
-) -> list[str]:
-    if isinstance(episode.setup, RobosuiteSetup):
-        return [reading.resolved(entry.source, record).convention.columns.actions]
-    origins = [command.origin for command in episode.setup.commands.values() if command.origin]
-    return list(dict.fromkeys(origin.column for origin in origins))
+@dataclass(frozen=True)
+class Trip:
+    entry: Entry  # corrected, and with the function's actions if they can be played
+    named: list[str] = field(default_factory=list)  # faults of the values that have a name
+    changed: list[str] = field(default_factory=list)  # which only matter if physics sees nothing
 
 
-def _gripper_cells(episode: Episode[Any], column: str) -> list[Cell]:
+def round_trip(reading: Reading, entry: Entry, function: Callable[[Floats], Any]) -> Trip:
+    try:
+        record = reading.sheet(entry, entry.source.read(entry.index)).record()
+        episode = reading.decode(entry, record)
+        declared = reading.resolved(entry.source, record).convention.columns.actions
+        if not (parts := _parts(episode, declared)):
+            # RoboTwin's own files: the next row's targets become a column.
+            record = replace(record, columns={**record.columns, declared: episode.actions})
+            parts = _parts(reading.decode(entry, record), declared)
+        sheet, columns = Sheet(record), list(dict.fromkeys(own.column for _, own in parts))
+        stored = sheet.read(columns)
+    except (Unreadable, Unverifiable) as error:
+        return Trip(entry, [f"it could not be sent through the function. {error}"])
+
+    before = stored[: len(episode.actions)]  # without a row of padding
+    after = _called(function, before)
+    if unplayable := _unplayable(before, after):
+        return Trip(entry.holding(record), [unplayable])
+    sheet.write(columns, np.vstack([after, stored[len(after) :]]))
+
+    widths = [sheet.read([name]).shape[1] for name in columns]
+    starts = dict(zip(columns, np.cumsum([0, *widths]), strict=False))
+    grippers = []
+    for kind, own in parts:
+        places = slice(starts[own.column] + own.start, starts[own.column] + own.stop)
+        if kind == "gripper":
+            grippers.append(places.start)
+        elif own.encoding:
+            after[:, places] = _same_rotations(before[:, places], after[:, places], own.encoding)
+    trip = Trip(entry.holding(sheet.record()))
+    _compare(before, after, grippers, trip)
+    return trip
+
+
+def _parts(episode: Episode[Any], column: str) -> list[tuple[str, Origin]]:
+    """Where the actions are stored, each part with its kind."""
     setup = episode.setup
     if isinstance(setup, RobosuiteSetup):
-        each = episode.actions.shape[1] // len(setup.robots)
-        return [(column, each * (index + 1) - 1) for index in range(len(setup.robots))]
-    commands = [own for quantity, own in setup.commands.items() if quantity.kind == "gripper"]
-    return [(own.origin.column, own.origin.start) for own in commands if own.origin]
+        return list(_robosuite_parts(setup, column, episode.actions.shape[1]))
+    return [(what.kind, own.origin) for what, own in setup.commands.items() if own.origin]
 
 
-def passed_through(
-    reading: Reading, entry: Entry, function: Callable[[Floats], Any]
-) -> tuple[Entry, list[str]]:
-    """The corrected episode with the function's actions, and what is wrong with their values."""
-    record = reading.sheet(entry, entry.source.read(entry.index)).record()
-    episode = reading.decode(entry, record)
-    columns = _action_columns(reading, entry, record, episode)
-    if not columns:  # RoboTwin's own files: the next row's targets become a column
-        columns = [reading.resolved(entry.source, record).convention.columns.actions]
-        record = replace(record, columns={**record.columns, columns[0]: episode.actions})
-        episode = reading.decode(entry, record)
-    sheet = Sheet(record)
-    before = sheet.read(columns)
-    returned = function(before.copy())
+def _robosuite_parts(
+    setup: RobosuiteSetup, column: str, width: int
+) -> Iterator[tuple[str, Origin]]:
+    each = width // len(setup.controllers)
+    for index, controller in enumerate(setup.controllers):
+        robot = Origin(column, each * index, each * (index + 1))
+        yield "gripper", robot.part(each - 1, 1)
+        arm = next(iter(arm_configs(controller).values()), {})
+        if each == _POSE_WIDTH and arm.get("input_type") == "absolute":
+            yield "rotation", replace(robot.part(3, 3), encoding="axis_angle")
+
+
+def _called(function: Callable[[Floats], Any], actions: Floats) -> Floats:
+    returned = function(actions.copy())
     try:
-        after = np.asarray(returned, dtype=float)
+        return np.array(returned, dtype=float)
     except (TypeError, ValueError) as error:
         raise ReplayError(f"The function has to return an array of numbers: {error}") from error
+
+
+def _unplayable(before: Floats, after: Floats) -> str | None:
     if after.shape != before.shape:
-        return entry, [f"shape: {before.shape} went in, and {after.shape} came out"]
-    if not np.isfinite(after).all():
-        step, place = np.argwhere(~np.isfinite(after))[0]
-        constant = " It is constant, so a normaliser may have divided by zero." * (
-            not np.ptp(before[:, place])
-        )
-        return entry, [
-            f"NaN: place {place} of action {step} came out as {after[step, place]}.{constant}"
-        ]
-
-    cells = [(name, place) for name in columns for place in range(sheet.read([name]).shape[1])]
-    grippers = [cells.index(cell) for cell in _gripper_cells(episode, columns[0])]
-    sheet.write(columns, after)
-    return entry.holding(sheet.record()), list(_changes(before, after, grippers))
+        return f"shape: {before.shape} went in, and {after.shape} came out"
+    for step, place in np.argwhere(~np.isfinite(after))[:1]:
+        said = f"NaN: place {place} of action {step} came out as {after[step, place]}."
+        is_constant = not np.ptp(before[:, place])
+        return said + " It is constant, so a normaliser may have divided by zero." * is_constant
+    return None
 
 
-def _changes(before: Floats, after: Floats, grippers: list[int]) -> Iterator[str]:
-    """Those that physics can be blind to: it clips, and may read only a gripper's sign."""
+def _same_rotations(before: Floats, after: Floats, encoding: str) -> Floats:
+    """`after`, but as before in the rows that only write the same rotation another way."""
+    old, new = (rotations.decode(own, encoding) for own in (before, after))
+    is_same = quaternions.angle_between_rad(old, new) < _CHANGED
+    return np.where(is_same[:, None], before, after)
+
+
+def _compare(before: Floats, after: Floats, grippers: list[int], trip: Trip) -> None:
+    """Physics clips, may read only a gripper's sign, and never sees the last action's effect."""
     for place, (old, new) in enumerate(zip(before.T, after.T, strict=True)):
-        slack = _SAME * max(np.ptp(old), 1)
-        differs = np.abs(new - old) > slack
+        slack = _CHANGED * max(np.ptp(old), np.abs(old).max(), 1)
+        step = int(np.abs(new - old).argmax())
+        if abs(new[step] - old[step]) <= slack:
+            continue
         went, came = (f"from {own.min():.3g} to {own.max():.3g}" for own in (old, new))
-        ranges = f"{went} went in, and {came} came out"
-        is_cut = np.allclose(np.clip(old, new.min(), new.max()), new, 0, slack)
-        is_narrower = max(new.min() - old.min(), old.max() - new.max()) > 50 * slack
-        if (
-            place in grippers
-            and max(abs(new.min() - old.min()), abs(new.max() - old.max())) > 50 * slack
-        ):
-            yield f"the gripper's range: in place {place}, values {ranges}"
-        elif differs.any() and is_cut and is_narrower and np.ptp(new):
-            yield f"clipped actions: in place {place}, values {ranges}"
+        ranges = f"in place {place}, values {went} went in, and {came} came out"
+        ends_moved = max(abs(new.min() - old.min()), abs(new.max() - old.max()))
+        if place in grippers and ends_moved > slack:
+            trip.named.append(f"{GRIPPER_RANGE}: {ranges}")
+        elif np.ptp(new) and np.allclose(np.clip(old, new.min(), new.max()), new, 0, slack / 10):
+            trip.named.append(f"clipped actions: {ranges}")
+        else:
+            trip.changed.append(
+                f"changed values: place {place} of action {step} went in as {old[step]:.3g} and "
+                f"came out as {new[step]:.3g}, which this recording's physics does not show"
+            )
