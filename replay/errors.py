@@ -31,7 +31,7 @@ class NoOpenGL(ReplayError):
 def choices_hint(name: str, choices: Iterable[str], most: int = 15) -> str:
     """Point a mistyped name to the near one, or else list the valid ones."""
     valid = list(choices)
-    if near := get_close_matches(name, valid, n=1):
+    if near := get_close_matches(name, valid, n=1) or get_close_matches(name.lower(), valid, n=1):
         return f"Did you mean '{near[0]}'?"
     more = ", ..." if len(valid) > most else ""
     return f"Choose from: {', '.join(valid[:most])}{more}."

@@ -85,9 +85,11 @@ def _keys_of(error: ErrorDetails, data: Any) -> Keys:
 
 def _cause_of(error: ErrorDetails) -> str:
     cause = error["msg"].removeprefix("Value error, ").replace("valid tuple", "list in [ ]")
+    if error["loc"] == ("version",):
+        return "begin the file with version = 1, the only one that this release reads"
     if error["type"] == "literal_error":
         choices = re.findall(r"'(.*?)'", error["ctx"]["expected"])
-        if near := get_close_matches(str(error["input"]), choices, n=1):
+        if near := get_close_matches(str(error["input"]).lower(), choices, n=1):
             return f"{cause}. Did you mean '{near[0]}'?"
     return cause
 

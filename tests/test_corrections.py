@@ -225,6 +225,7 @@ about = "own"
         ("scale = 2", "scale = true", 11, "scale cannot be true"),
         ("columns = [\n", "column = [\n", 8, "Did you mean 'columns'?"),
         ('"rescale"', '"scale"', 7, "do cannot be 'scale'. Did you mean 'rescale'?"),
+        ('"rescale"', '"RESCALE"', 7, "Did you mean 'rescale'?"),
         ('do = "turn"', 'Do = "turn"', 14, "Did you mean 'do'?"),
         ('do = "turn"', "", 13, "do is missing. Choose from: skip_start, shift"),
         ("by_deg = [0, 0, 90]", "", 13, "by_deg: Field required"),
@@ -252,6 +253,13 @@ def test_a_mistake_gets_its_line(right, wrong, line, message, newline):
     Path("c").write_text(f"version = 1\n{FILE.replace(right, wrong)}", "utf-8", newline=newline)
     with pytest.raises(replay.ReplayError, match=f"^c, line {line}: .*{re.escape(message)}"):
         load_convention("c")
+
+
+@pytest.mark.parametrize("text", ["", "version = 2", 'version = "1"'])
+def test_a_file_of_no_known_version(text):
+    Path("c.toml").write_text(text)
+    with pytest.raises(replay.ReplayError, match="begin the file with version = 1"):
+        load_convention("c.toml")
 
 
 def test_a_written_convention_reads_back_the_same():

@@ -85,7 +85,11 @@ def described(path):
         nodes[name] = (own,)
         if isinstance(node, h5py.Dataset):
             nodes[name] += (node.dtype, node.chunks, node.compression, node.shape)
-            nodes[name] += (np.asarray(node[()]).tolist(),)
+            nodes[name] += (
+                (np.asarray(node[()]) + 0).tobytes()
+                if node.dtype.kind == "f"
+                else node[()].tobytes(),
+            )
 
     with h5py.File(path) as file:
         add("/", file)
