@@ -18,7 +18,7 @@ from replay.conventions.sheet import Sheet
 from replay.environments.catalog import Environment, find_environment, shipped_robots
 from replay.environments.servo_schema import ServoEnvironment
 from replay.episode import Episode
-from replay.errors import ReplayError, Unreadable, Unverifiable, choices_hint
+from replay.errors import ReplayError, Unreadable, Unverifiable
 from replay.poses import Poses
 from replay.readers.base import Record, Source
 from replay.readers.dataset import Entry
@@ -132,14 +132,10 @@ class Reading:
                 correction.apply(sheet)
         return sheet
 
-    def _tool_poses(self, entry: Entry, record: Record, frame: str) -> Poses:
-        from replay.sim.families import make_log  # brings in MuJoCo
+    def _tool_poses(self, entry: Entry, record: Record, frame: str, is_observed: bool) -> Poses:
+        from replay.sim.tool_poses import tool_poses  # brings in MuJoCo
 
-        states = make_log(self.decode(entry, record)).states
-        if frame not in states.layout.frames:
-            hint = choices_hint(frame, states.layout.frames)
-            raise Unverifiable(f"A correction names the tool '{frame}', which is not known. {hint}")
-        return states.poses(frame)
+        return tool_poses(self.decode(entry, record), frame, is_observed)
 
     def episode(self, entry: Entry, record: Record) -> Episode:
         if not self.changes.corrections:

@@ -82,14 +82,16 @@ class Log:
             columns[self.action][:, _WIDE] if self.name == "canonical80" else columns[self.action]
         )
 
-    def change_actions(self, change):
+    def change_actions(self, change, in_poses_too=True):
         """`change(actions, columns)`. RoboTwin's own files repeat the targets, and all change."""
         for columns in self.episodes:
             new = change(self.actions(columns).astype(float), columns)
             if self.name == "canonical80":
                 columns[self.action][:, _WIDE] = new
             elif self.name == "robotwin-stock":
+                kept = {n: v.copy() for n, v in columns.items() if n.startswith("endpose/")}
                 joint_faults.in_all_targets(lambda _, new=new: new)(columns)
+                columns.update({} if in_poses_too else kept)
             else:
                 columns[self.action] = new
 
@@ -385,7 +387,7 @@ def column_order(log, random):
         order = np.roll(order.reshape(-1, 7), 1, axis=1).ravel()
     else:  # the arms swapped, or the rotation first
         order = np.roll(order, 7) if log.width == 14 else order[[3, 4, 5, 0, 1, 2, 6]]
-    log.change_actions(lambda actions, _: actions[:, order])
+    log.change_actions(lambda actions, _: actions[:, order], in_poses_too=False)
 
 
 def gripper(log, random):

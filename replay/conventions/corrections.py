@@ -213,9 +213,10 @@ class FromTool(_OfColumns):
     do: Literal["from_tool_axes", "subtract_tool_position", "subtract_tool_rotation"]
     tool: str
     unit: PositiveFloat = 1.0  # the metres or radians that the result counts in
+    observed: bool = False  # the pose in the observations, and not that of the states or joints
 
     def apply(self, sheet: Sheet) -> None:
-        tool = sheet.tool_poses(self.tool)
+        tool = sheet.tool_poses(self.tool, self.observed)
 
         def change(values: Floats) -> Floats:
             rows = np.minimum(np.arange(len(values)), len(tool.position_m) - 1)

@@ -15,7 +15,7 @@ from replay.poses import Poses
 from replay.readers.base import Record
 
 Columns = Mapping[str, NDArray[Any]]
-ToolPoses = Callable[[Record, str], Poses]
+ToolPoses = Callable[[Record, str, bool], Poses]
 _ACTIONS = ("action", "actions")
 
 
@@ -107,9 +107,9 @@ class Sheet:
             )
         return said
 
-    def tool_poses(self, frame: str) -> Poses:
+    def tool_poses(self, frame: str, is_observed: bool) -> Poses:
         assert self._tool_poses is not None
-        return self._tool_poses(self.record(is_cut=False), frame)
+        return self._tool_poses(self.record(is_cut=False), frame, is_observed)
 
     def record(self, is_cut: bool = True) -> Record:
         record = self._record

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, Literal
 
-from replay.conventions.corrections import AnyCorrection, Rescale
+from replay.conventions.corrections import AnyCorrection, FromTool, Rescale
 from replay.conventions.presets import overlay
 from replay.conventions.schema import Convention
 
@@ -48,6 +48,7 @@ class Fault:
     )  # tables of a convention
     price: float = 1.0  # the misfit that it has to remove before it is believed
     is_certain: bool = True  # else it is dropped if the replay passes without it
+    is_fitted: bool = False  # its numbers are estimates, and no choice from a list
     loss: str | None = None  # what no convention can bring back
     also_fits: tuple[Kind, ...] = ()  # other names for the very same change
 
@@ -63,7 +64,8 @@ class Explanation:
         """A converter makes one mistake in many columns, so a kind is paid for about once."""
         prices: dict[Kind, dict[str, float]] = {}
         for fault in self.faults:
-            prices.setdefault(fault.kind, {})[fault.words] = fault.price
+            own = prices.setdefault(fault.kind, {})
+            own[fault.words] = max(own.get(fault.words, 0), fault.price)
         dearest, every = (sum(how(own.values()) for own in prices.values()) for how in (max, sum))
         return self.misfit + dearest + _REPEAT_SHARE * (every - dearest) + 0.01 * len(self.faults)
 
@@ -80,6 +82,10 @@ class Explanation:
         certain = {fault.kind for fault in self.faults if fault.is_certain}
         return [kind for kind in self.kinds if kind not in certain]
 
+    def without_fitted_numbers(self) -> "Explanation":
+        """Which noise may have led astray."""
+        return replace(self, faults=tuple(own for own in self.faults if not own.is_fitted))
+
     @property
     def claims(self) -> set[tuple[Kind, str]]:
         return {(fault.kind, fault.subject) for fault in self.faults}
@@ -89,6 +95,15 @@ class Explanation:
 
     def as_uncertain(self) -> "Explanation":
         return replace(self, faults=tuple(replace(f, is_certain=False) for f in self.faults))
+
+    def from_observed_tools(self) -> "Explanation":
+        """A converter may have taken the tool's pose from observations that trail the states."""
+
+        def changed(own: AnyCorrection) -> AnyCorrection:
+            return own.model_copy(update={"observed": True}) if isinstance(own, FromTool) else own
+
+        faults = (replace(f, corrections=tuple(map(changed, f.corrections))) for f in self.faults)
+        return replace(self, faults=tuple(faults))
 
     def only_in(self, episodes: str | tuple[str, ...]) -> "Explanation":
         def narrowed(fault: Fault) -> Fault:

@@ -183,7 +183,8 @@ class Remainder:
         typical_mm = np.median(spans_mm, axis=0)
         count = int(typical_mm[1:].argmin()) + 1
         is_clear = typical_mm[count] < _BETTER * typical_mm[1]
-        is_everywhere = self.is_off[self._motion_mm > self._motion_mm.max() / 3].mean() > 0.8
+        speeds_mm = self._motion_mm * np.isfinite(self._over_bars).any(axis=0)
+        is_everywhere = self.is_off[speeds_mm >= speeds_mm.max() / 3].mean() > 0.8
         if count == 1 or not is_clear or not is_everywhere:
             return None
         return count, (

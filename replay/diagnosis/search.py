@@ -108,8 +108,9 @@ class Search:
             if assessment := self._failing(start, probes).assessment:
                 yield from (start + single(fault) for fault in Remainder(assessment).start_faults())
         # Noise can pass for one fault more.
-        doubted = leader.doubted_kinds
-        fewer = [leader.without(*doubted), *(leader.without(kind) for kind in doubted)]
+        bare = [own.without_fitted_numbers() for own in ranked[:_TRIED]]
+        fewer = [bare[0], *(leader.without(kind) for kind in leader.doubted_kinds)]
+        fewer += [own for own in map(Explanation.from_observed_tools, bare) if own not in bare][:1]
         for own in (*[own for own in fewer if 0 < len(own.kinds) < _MOST_KINDS], *near):
             yield from [own] * (not self._is_spent)
         yield from with_other_dynamics(self._bench, probes[0], ranked)

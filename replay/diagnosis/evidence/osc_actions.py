@@ -26,19 +26,19 @@ Table = list[list[Floats]]  # moves in the world, by probe, arm and row
 def action_explanations(specimens: Sequence[Specimen]) -> list[Explanation]:
     probes = [OscProbe(specimen) for specimen in specimens]
     count = _STEPS * (1 + len(probes[0].places)) // 2
-    for probe, rows in zip(
-        probes, windows(specimens, count, [p.is_free for p in probes]), strict=True
-    ):
-        probe.choose(rows)
+    _choose(probes, count)
     if not probes[0].is_compiled:
         return ActionViews(probes).as_they_are()
     fullest = max(probes, key=lambda probe: len(probe.steps))
     dynamics = Dynamics(sorted(probes, key=lambda probe: probe is not fullest))
+    if dynamics.spans_actions:  # each step is dear, and no fit will be exact
+        _choose(probes, _STEPS // 3)
     views = ActionViews(probes)
     if views.turn_width not in ((3, 4, 6, 9) if views.arms[0].count == 6 else (0,)):
         return []
     options = best(_explanations(views, probes), _KEPT)
     first, is_settled = dynamics.explanation() + options[0], all(p.is_settled for p in probes)
+    is_settled |= dynamics.spans_actions
     is_on = not options[0].is_rough and _miss_share(views, probes, options[0]) < _ON
     if not is_settled and not is_on and _fit_together(views, probes, options, dynamics):
         views = ActionViews(probes, is_fitted=True)
@@ -46,6 +46,12 @@ def action_explanations(specimens: Sequence[Specimen]) -> list[Explanation]:
     found = [dynamics.explanation() + explanation for explanation in options]
     is_plainer = len(first.kinds) <= len(found[0].kinds) and first.claims != found[0].claims
     return best([*found, *[replace(first, misfit=found[0].misfit + 0.1)] * is_plainer])
+
+
+def _choose(probes: Sequence[OscProbe], count: int) -> None:
+    chosen = windows([probe.specimen for probe in probes], count, [p.is_free for p in probes])
+    for probe, rows in zip(probes, chosen, strict=True):
+        probe.choose(rows)
 
 
 def _fit_together(
@@ -112,8 +118,7 @@ def _explanations(views: ActionViews, probes: Sequence[OscProbe]) -> list[Explan
 
 
 def _bare_forms(options: Sequence[Explanation]) -> list[Explanation]:
-    """Each without the numbers that were fitted to it, which noise may have led astray."""
-    bare = (own.without("scale", "normalized", "frame") for own in options)
+    bare = (own.without_fitted_numbers() for own in options)
     return best((Explanation(), *(replace(own, misfit=0) for own in bare)), _STARTS + 1)
 
 

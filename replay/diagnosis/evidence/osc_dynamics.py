@@ -17,6 +17,7 @@ _STEPS = 8
 _BETTER_RATE, _BETTER_GAINS = 3.0, 20.0  # times
 _SAME_GAIN, _ROUND_GAIN = 0.004, 2e-3
 _SLIGHT = 0.025
+_SPARSE = 1.4  # times the usual period
 _MOST_PHYSICS_STEPS = 250
 _GAINS = ("kp", "damping_ratio")
 
@@ -32,6 +33,7 @@ class Dynamics:
         self._declared = kp, probe.declared["kd"] / np.maximum(2 * np.sqrt(kp), 1e-9)
         self._declared_count = self._count = probe.simulator.physics_steps
         self._factors = np.ones(2)
+        self.spans_actions = False  # rows are far apart, and no one action leads to the next
         self._timestep_s = probe.layout.model.opt.timestep
         states = self._episode.states
         self._clock_s = 0.0 if states is None else float(np.median(np.diff(states[:, 0])))
@@ -91,7 +93,9 @@ class Dynamics:
         elif self._clock_count in misfits and misfits[self._clock_count] < misfits[self._count]:
             self._count = self._clock_count
         self._probe.forget(self._steps)
-        if (misfit := self._misfit(self._count, self._factors)) > 1:
+        misfit = self._misfit(self._count, self._factors)
+        self.spans_actions = misfit > 1 and self._count > _SPARSE * usual
+        if misfit > 1 and not self.spans_actions:
             factors = self._fit_gains()
             factors = np.where(np.abs(factors - 1) < _SLIGHT, 1, factors)
             if self._misfit(self._count, factors) < misfit / _BETTER_GAINS:

@@ -5,6 +5,7 @@ the others are explained by it.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
@@ -37,6 +38,7 @@ _MEASURED = {target: kind for kind, target in AS_TARGET.items()}
 _OTHER_ENGINE_M = 1.5e-3
 _SAME = 1e-4
 _FURTHEST_M = 10.0
+_NEAR_DEG, _FAR_DEG = 1.0, 20.0
 _HELD_STEPS = 150  # before which few episodes have touched anything
 _PLAIN_KINDS = {"units", "axis_sign", "column_order"}
 
@@ -48,12 +50,14 @@ def measured(quantity: Quantity) -> Quantity:
 
 def logged_parts(specimen: Specimen) -> list[dict[Quantity, Signal]]:
     """Joints and grippers, by the column or the family of columns that holds them."""
-    arms = "|".join(map(re.escape, specimen.episode.setup.environment.arms))
+    signals = [own for own in specimen.episode.signals if not own.quantity.of_next_row]
+    sharing = Counter(own.origin.column for own in signals if own.origin)
     families: dict[str, dict[Quantity, Signal]] = {}
-    for signal in specimen.episode.signals:
+    for signal in signals:
         quantity = measured(signal.quantity)
-        if signal.origin and quantity.kind in ("joints", "gripper") and not quantity.of_next_row:
-            family = re.sub(arms, "", signal.origin.column)
+        if signal.origin and quantity.kind in ("joints", "gripper"):
+            column = signal.origin.column
+            family = column if sharing[column] > 1 else re.sub(r"[^/.]*$", "", column)
             families.setdefault(family, {}).setdefault(quantity, signal)
     return list(families.values())
 
@@ -78,6 +82,7 @@ def noise_m(specimen: Specimen) -> float:
 
 def observation_explanations(specimens: Sequence[Specimen]) -> list[Explanation]:
     plain = _implausible(specimens[0])
+    plain += _order_of_first_row(specimens[0].after(plain))
     specimens = [specimen.after(plain) for specimen in specimens]
     if specimens[0].episode.setup.why_no_model:
         return [plain, *(plain + own for own in _other_quaternions(specimens[0]))]
@@ -145,10 +150,26 @@ def _starts_near_home(specimen: Specimen) -> bool:
     return bool(((joints_rad > low - 0.1) & (joints_rad < high + 0.1) | (low == high)).all())
 
 
-def _other_quaternions(specimen: Specimen) -> Iterator[Explanation]:
+def _order_of_first_row(specimen: Specimen) -> Explanation:
+    """Before the poses are asked about the joints. Few faults of joints show at the start."""
+
+    def first_miss_deg(own: Specimen) -> float:
+        log = own.log
+        assert isinstance(log, ServoLog)
+        errors = errors_between(log.measurements, log.measure(log.by_joints))
+        return max((errors[pose_channels("eef", arm)[1]][0] for arm in log.posed_arms), default=0)
+
+    if specimen.episode.setup.environment.has_dynamics and first_miss_deg(specimen) > _FAR_DEG:
+        for other in _other_quaternions(specimen, with_commands=False):
+            if first_miss_deg(specimen.after(other)) < _NEAR_DEG:
+                return other
+    return Explanation()
+
+
+def _other_quaternions(specimen: Specimen, with_commands: bool = True) -> Iterator[Explanation]:
     faults = []
     episode = specimen.episode
-    for signal in (*episode.signals, *episode.setup.commands.values()):
+    for signal in (*episode.signals, *[*episode.setup.commands.values()] * with_commands):
         if signal.origin and signal.origin.encoding in ("wxyz", "xyzw"):
             declared = signal.origin.encoding
             other, names = (

@@ -267,8 +267,8 @@ class _Matcher:
                 words = grippers.in_words(reading, gripper)
                 fault = Fault("gripper", view.subject, words, "converted", price=reading.price)
                 if reading.follows_arms and scaled is not None:
-                    fault, misfit = scaled, misfit + reading.price
-                is_certain = fault is scaled or misfit < unchanged / 2
+                    fault, misfit = replace(scaled, price=0), misfit + reading.price
+                is_certain = fault.kind != "gripper" or misfit < unchanged / 2
                 faults = (replace(fault, corrections=(correction,), is_certain=is_certain), *faults)
             spread = 0 if outline.form else 3 * grippers.range_misfit(read, gripper)
             misfit += grippers.flattening_misfit(values, reading)

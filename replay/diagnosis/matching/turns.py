@@ -162,4 +162,6 @@ def _frame(view: RotationView, turn: Floats, about: str, price: float) -> Fault:
     whose = "in another frame," if about == "world" else "those of other axes on the same body,"
     words = f"{whose} turned by {frames.in_words(turn)}"
     cure = "brought into the declared frame"
-    return Fault("frame", view.subject, words, cure, (correction,), price=1.1 + price)
+    return Fault(
+        "frame", view.subject, words, cure, (correction,), price=1.1 + price, is_fitted=True
+    )

@@ -120,6 +120,7 @@ def _size_faults(
         price=1 + price,
         also_fits=also,
         is_certain=kind == "units",
+        is_fitted=kind != "units",
     )
 
 
@@ -146,4 +147,6 @@ def _frame_faults(view: View, linear: Linear, move: Floats, price: float) -> Ite
     if corrections:
         words = f"in another frame, {_listed(list(dict.fromkeys(said)))}"
         cure = "brought into the declared frame"
-        yield Fault("frame", view.subject, words, cure, tuple(corrections), price=price)
+        yield Fault(
+            "frame", view.subject, words, cure, tuple(corrections), price=price, is_fitted=True
+        )
