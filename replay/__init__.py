@@ -58,5 +58,12 @@ def _register_environments(gymnasium: Any) -> None:
         gymnasium.register(name, "replay.gym.env:TaskEnv", kwargs={"env": env, "task": task})
 
 
+def _ensure_compile_cache(numba: Any) -> None:
+    from replay.compile_cache import ensure_compile_cache
+
+    ensure_compile_cache(numba)
+
+
+wrapt.register_post_import_hook(_ensure_compile_cache, "numba")
 # Registers whichever of the two is imported first, without the cost of importing gymnasium here.
 wrapt.register_post_import_hook(_register_environments, "gymnasium")

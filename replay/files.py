@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from stat import S_ISREG
 
 from platformdirs import user_cache_path
 
@@ -35,19 +36,36 @@ def cache_dir() -> Path:
 
 def explain_unopened(file: Path) -> str | None:
     """The usual reasons why a download is not the file that it seems."""
-    if not file.is_file() or not os.access(file, os.R_OK):
-        return f"{file} is not a file that can be opened."
-    with file.open("rb") as opened:
-        head = opened.read(len(_LFS_POINTER))
+    try:
+        if not S_ISREG(file.stat().st_mode):  # a pipe or a device might never end
+            return f"{file} is not a file that can be opened."
+        with file.open("rb") as opened:
+            head = opened.read(len(_LFS_POINTER))
+    except FileNotFoundError:
+        if file.is_symlink():
+            return f"{file} is a link to {file.readlink()}, which is missing."
+        return f"{file} is missing."
+    except OSError as error:
+        return f"{file} is not a file that can be opened: {error.strerror}."
     if head == _LFS_POINTER:
         return f"{file} is a Git LFS pointer. Run `git lfs pull` to fetch the data."
     return None if head else f"{file} is empty."
 
 
+def _nearest_existing(folder: Path) -> Path:
+    return next(filter(os.path.exists, (folder, *folder.absolute().parents)))
+
+
+def is_writable(folder: Path) -> bool:
+    """Or whether it could be made."""
+    existing = _nearest_existing(folder)
+    return existing.is_dir() and os.access(existing, os.W_OK)
+
+
 def check_writable(folder: Path) -> None:
     """Before a long run, and without creating anything."""
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
+    if not is_writable(folder):
+        existing = _nearest_existing(folder)
         raise ReplayError(f"Cannot write to {folder}: {existing} is not a writable folder.")
 
 
