@@ -1,6 +1,7 @@
 """The exceptions that carry a message meant for the user."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -24,8 +25,23 @@ class Unverifiable(ReplayError):
     """An episode cannot be judged. The message says what to supply."""
 
 
+class Misshapen(Unverifiable):
+    """An episode is too short or of an unexpected width, which may or may not be damage."""
+
+
 class NoOpenGL(ReplayError):
     """Nothing can be drawn on this machine."""
+
+
+@contextmanager
+def naming(file: object) -> Iterator[None]:
+    """Adds the file to what code that knows only arrays says of damage."""
+    try:
+        yield
+    except (Unreadable, Misshapen) as error:
+        if file is not None and str(file) not in str(error):
+            error.args = (f"{file}: {error}",)
+        raise
 
 
 def choices_hint(name: str, choices: Iterable[str], most: int = 15) -> str:

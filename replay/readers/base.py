@@ -19,6 +19,7 @@ class Record:
     columns: Mapping[str, NDArray[Any]]
     image_loaders: Mapping[str, Callable[[int], Image]]
     attributes: Mapping[str, Any]
+    links: tuple[str, ...] = ()  # names that only point elsewhere, and are not followed
 
 
 @dataclass(frozen=True)

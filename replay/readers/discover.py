@@ -1,6 +1,7 @@
 """Finding the datasets under a path, by their content."""
 
 import os
+import re
 from pathlib import Path
 
 import h5py
@@ -8,11 +9,14 @@ import h5py
 from replay.errors import ReplayError, Unreadable
 from replay.files import explain_unopened
 from replay.readers.base import Label, Record, Source
-from replay.readers.hdf5 import natural_key, open_hdf5
-from replay.readers.rlds import INFO_FILE, RldsSource
+from replay.readers.hdf5 import open_hdf5
+from replay.readers.paths import natural_key
+from replay.readers.rlds import FEATURES_FILE, INFO_FILE, RldsSource
 
 _HDF5_SUFFIXES = (".hdf5", ".h5")
 _LEROBOT_INFO = "meta/info.json"
+_LEROBOT_DATA = "data/chunk-*/*.parquet"
+_TFDS_SHARD = re.compile(r".*\.(tfrecord|array_record)-\d+-of-\d+")
 
 
 class DamagedSource:
@@ -41,9 +45,10 @@ class DamagedSource:
 
 def find_sources(path: Path) -> list[Source]:
     if not path.exists():
-        raise ReplayError(f"{path} does not exist.")
+        cause = explain_unopened(path) if path.is_symlink() else f"{path} does not exist."
+        raise ReplayError(cause)
     if not path.is_dir():
-        return [_open(path)]
+        return [_open(path, path.parent)]
     places = sorted(_places_under(path), key=lambda place: natural_key(str(place)))
     if not places:
         raise Unreadable(
@@ -53,7 +58,7 @@ def find_sources(path: Path) -> list[Source]:
     sources: list[Source] = []
     for place in places:
         try:
-            sources.append(_open(place))
+            sources.append(_open(place, path))
         except Unreadable as error:
             if len(places) == 1:
                 raise
@@ -62,36 +67,51 @@ def find_sources(path: Path) -> list[Source]:
 
 
 def _places_under(root: Path) -> list[Path]:
+    """Half a download counts too, or it would be passed over in silence."""
     places, seen = [], set()
-    for folder, subfolders, files in os.walk(root, followlinks=True):
+
+    def keep_unlisted(error: OSError) -> None:
+        if (folder := Path(error.filename)).name != "lost+found":
+            places.append(folder)
+
+    for folder, subfolders, files in os.walk(root, onerror=keep_unlisted, followlinks=True):
         here = Path(folder)
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
         if here.resolve() in seen:
             subfolders.clear()
-        elif INFO_FILE in files or "features.json" in files or (here / _LEROBOT_INFO).is_file():
+        elif INFO_FILE in files or FEATURES_FILE in files or os.path.lexists(here / _LEROBOT_INFO):
             places.append(here)
             subfolders.clear()
         else:
             visible = [here / name for name in files if not name.startswith(".")]
-            # The suffix counts too, or a broken download would be passed over in silence.
             places += [f for f in visible if f.suffix.lower() in _HDF5_SUFFIXES or _is_hdf5(f)]
+            if any(map(_TFDS_SHARD.fullmatch, files)) or (
+                "data" in subfolders and _is_lerobot(here)
+            ):
+                places.append(here)
         seen.add(here.resolve())
     return places
 
 
 def _is_hdf5(file: Path) -> bool:
-    return os.access(file, os.R_OK) and bool(h5py.is_hdf5(file))
+    return os.access(file, os.R_OK) and file.is_file() and bool(h5py.is_hdf5(file))
 
 
-def _open(place: Path) -> Source:
-    if (place / _LEROBOT_INFO).is_file():
+def _is_lerobot(folder: Path) -> bool:
+    return os.path.lexists(folder / _LEROBOT_INFO) or any(folder.glob(_LEROBOT_DATA))
+
+
+def _open(place: Path, root: Path) -> Source:
+    if os.path.isdir(place):  # noqa: PTH112 - pathlib's raises where permission is lacking
+        if not os.access(place, os.R_OK | os.X_OK):
+            raise Unreadable(f"{place} is a folder that you have no permission to read.")
+        if not _is_lerobot(place):
+            return RldsSource(place)
         from replay.readers.lerobot import LeRobotSource  # pyarrow is slow to import
 
         return LeRobotSource(place)
-    if place.is_dir():
-        return RldsSource(place)
     if _is_hdf5(place):
-        return open_hdf5(place)
+        return open_hdf5(place, root)
     if cause := explain_unopened(place):
         raise Unreadable(cause)
     for folder in place.absolute().parents:

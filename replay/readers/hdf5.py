@@ -1,79 +1,121 @@
 """HDF5 files: of many episodes under `data/`, as robosuite writes them, or of one episode."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 
 from replay.arrays import Image
 from replay.errors import Unreadable
+from replay.limits import Limit
 from replay.readers.base import Label, Record, Source
+from replay.readers.hdf5_links import Name, as_text, check_storage, follow, open_file, walk
 from replay.readers.images import decode_frame, is_encoded
+from replay.readers.paths import natural_key
 
 
-def natural_key(name: str) -> list[Any]:
-    """Sorts `demo_2` before `demo_10`."""
-    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+class _Place(NamedTuple):
+    """Where an episode is."""
+
+    file: Path
+    root: Path  # the folder that links may not leave
+    groups: tuple[Name, ...] = ()
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[h5py.File]:
+def _damage_of(subject: object) -> Iterator[None]:
     try:
-        # Locks fail on read-only and network file systems, and we never write.
-        with h5py.File(path, "r", locking=False) as file:
-            yield file
+        yield
     except (OSError, KeyError, RuntimeError, ValueError, TypeError) as error:
-        raise Unreadable(f"{path} cannot be read as HDF5: {error}") from error
+        raise Unreadable(f"{subject} cannot be read as HDF5: {error}") from error
+
+
+@contextmanager
+def _open(place: _Place) -> Iterator[list[Any]]:
+    """The file, and each group on the way to the episode."""
+    with _damage_of(place.file), open_file(place.file) as file:
+        nodes = [file]
+        for name in place.groups:
+            nodes.append(follow(nodes[-1], name, place.root))
+            if not isinstance(nodes[-1], h5py.Group):
+                path = "/".join(map(as_text, place.groups))
+                raise Unreadable(f"{place.file}: {path} is an array, not an episode.")
+        yield nodes
 
 
 def _text(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def _read_image(path: Path, dataset: str, row: int) -> Image:
-    with _open(path) as file:
-        if not -len(file[dataset]) <= row < len(file[dataset]):
-            raise Unreadable(f"{path}: {dataset} has {len(file[dataset])} rows, and no row {row}.")
-        stored = file[dataset][row]
-    if np.ndim(stored) > 1:
-        return np.asarray(stored)
-    return decode_frame(bytes(stored), f"{path}: row {row} of {dataset}")
+def _count(array: h5py.Dataset, shape: Sequence[int] | None) -> int:
+    """The numbers in that much of it. A wide item counts as the float64s that would fill it."""
+    return prod(max(side, 1) for side in shape or ()) * -(-array.dtype.itemsize // 8)
 
 
-def _holds_images(node: h5py.Dataset) -> bool:
-    if node.ndim > 2:
-        return bool(np.prod(node.shape[1:]) > 16)  # more than a pose matrix
-    is_bytes = node.dtype.kind in "SO" if node.ndim == 1 else node.dtype == np.uint8
-    return is_bytes and node.size > 0 and any(is_encoded(bytes(node[row])) for row in (0, -1))
+def _check_size(array: h5py.Dataset, shape: Sequence[int] | None, subject: str) -> None:
+    """A chunk is unpacked whole, however little of it is read."""
+    Limit.NUMBERS.check(max(_count(array, shape), _count(array, array.chunks)), subject)
 
 
-def _record(path: Path, name: str, group: h5py.Group) -> Record:
-    columns, image_loaders = {}, {}
-    attributes = {key: _text(v) for key, v in (*group.parent.attrs.items(), *group.attrs.items())}
-
-    def collect(key: str, node: h5py.HLObject) -> None:
-        if not isinstance(node, h5py.Dataset):
-            return
-        if not node.shape:
-            attributes.setdefault(key, _text(node[()]))
-        elif _holds_images(node):
-            image_loaders[key] = partial(_read_image, path, node.name)
-        else:
-            columns[key] = node[()]
-
-    group.visititems(collect)
-    return Record(name, path, columns, image_loaders, attributes)
+def _read_image(place: _Place, key: bytes, row: int) -> Image:
+    with _open(place) as nodes:
+        array = follow(nodes[-1], key, place.root)
+        name = as_text(array.name)
+        origin = f"{place.file}: row {row} of {name}"
+        check_storage(array, place.root)
+        if not -len(array) <= row < len(array):
+            raise Unreadable(f"{place.file}: {name} has {len(array)} rows, and no row {row}.")
+        _check_size(array, array.shape[1:], origin)
+        stored = array[row]
+    return np.asarray(stored) if np.ndim(stored) > 1 else decode_frame(bytes(stored), origin)
 
 
-def open_hdf5(path: Path) -> Source:
-    with _open(path) as file:
-        has_many = isinstance(file.get("data"), h5py.Group)
-        return Hdf5Source(path, file) if has_many else Hdf5Episode(path)
+def _holds_images(array: h5py.Dataset, subject: str) -> bool:
+    if array.ndim > 2:
+        return prod(array.shape[1:]) > 16  # more than a pose matrix
+    is_bytes = array.dtype.kind in "SO" if array.ndim == 1 else array.dtype == np.uint8
+    if not is_bytes or not all(array.shape):
+        return False
+    _check_size(array, array.shape[1:], subject)
+    return any(is_encoded(bytes(array[row])) for row in (0, -1))
+
+
+def _read(place: _Place, name: str) -> Record:
+    columns, image_loaders, links, count = {}, {}, [], 0
+    with _open(place) as nodes:
+        group = nodes[-1]
+        parent = nodes[-2] if place.groups and nodes[-2].file == group.file else group.parent
+        attributes = {key: _text(v) for key, v in (*parent.attrs.items(), *group.attrs.items())}
+        for stored_key, array in walk(group, f"{place.file}: {name}"):
+            key = as_text(stored_key)
+            subject = f"{place.file}: '{key}' of {name}"
+            if array is None:
+                links.append(key)
+                continue
+            with _damage_of(subject):
+                check_storage(array, place.root)
+                if array.shape and _holds_images(array, subject):
+                    image_loaders[key] = partial(_read_image, place, stored_key)
+                    continue
+                _check_size(array, array.shape, subject)
+                Limit.NUMBERS.check(count := count + _count(array, array.shape), subject)
+                if array.shape:
+                    columns[key] = array[()]
+                else:
+                    attributes.setdefault(key, _text(array[()]))
+    return Record(name, place.file, columns, image_loaders, attributes, tuple(links))
+
+
+def open_hdf5(path: Path, root: Path) -> Source:
+    """Other files that it refers to are read only under `root`."""
+    with _open(_Place(path, root)) as (file,):
+        has_many = isinstance(follow(file, "data", root), h5py.Group)
+        return Hdf5Source(path, file, root) if has_many else Hdf5Episode(path, root)
 
 
 class Hdf5Episode:
@@ -83,9 +125,8 @@ class Hdf5Episode:
     notes: list[str] = []
     has_shared_reading = False
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.home = path.parent
+    def __init__(self, path: Path, root: Path) -> None:
+        self.path, self.home, self._root = path, path.parent, root
 
     def __len__(self) -> int:
         return 1
@@ -97,37 +138,50 @@ class Hdf5Episode:
         return Label(self.path.stem)
 
     def read(self, index: int) -> Record:
-        with _open(self.path) as file:
-            return _record(self.path, self.path.stem, file)
+        return _read(_Place(self.path, self._root), self.path.stem)
 
 
 class Hdf5Source:
     format = "HDF5"
-    notes: list[str] = []
     has_shared_reading = False
 
-    def __init__(self, path: Path, file: h5py.File) -> None:
+    def __init__(self, path: Path, file: h5py.File, root: Path) -> None:
         self.path = self.home = path
-        self._ids = sorted(file["data"], key=natural_key)
-        self._masks = {
-            name: {_text(member) for member in np.ravel(members[()])}
-            for name, members in file.get("mask", {}).items()
-        }
+        self.notes: list[str] = []
+        self._root = root
+        data = follow(file, "data", root)
+        Limit.EPISODES.check(len(data), path)
+        self._names: list[Name] = sorted(data, key=lambda name: natural_key(as_text(name)))
+        try:
+            self._masks = dict(self._read_masks(file))
+        except Unreadable as error:
+            self._masks = {}
+            self.notes.append(f"The masks are not used. {error}")
+
+    def _read_masks(self, file: h5py.File) -> Iterator[tuple[str, set[Any]]]:
+        subject, count = f"{self.path}: 'mask'", 0
+        with _damage_of(subject):
+            group = follow(file, "mask", self._root)
+            if not isinstance(group, h5py.Group | None):
+                raise Unreadable(f"{subject} is not a group.")
+            for name in group or ():
+                if not isinstance(members := follow(group, name, self._root), h5py.Dataset):
+                    raise Unreadable(f"{subject} holds '{as_text(name)}', which is no list of ids.")
+                check_storage(members, self._root)
+                _check_size(members, members.shape, subject)
+                Limit.EPISODES.check(count := count + (members.size or 0), subject)
+                yield as_text(name), {_text(member) for member in np.ravel(members[()])}
 
     def __len__(self) -> int:
-        return len(self._ids)
+        return len(self._names)
 
     def mask_names(self) -> list[str]:
         return list(self._masks)
 
     def label(self, index: int) -> Label:
-        name = self._ids[index]
+        name = as_text(self._names[index])
         return Label(name, frozenset(mask for mask, ids in self._masks.items() if name in ids))
 
     def read(self, index: int) -> Record:
-        name = self._ids[index]
-        with _open(self.path) as file:
-            group = file["data"][name]
-            if not isinstance(group, h5py.Group):
-                raise Unreadable(f"{self.path}: data/{name} is an array, not an episode.")
-            return _record(self.path, name, group)
+        name = self._names[index]
+        return _read(_Place(self.path, self._root, ("data", name)), as_text(name))

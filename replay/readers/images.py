@@ -1,15 +1,20 @@
 """Frames that are stored encoded: one to a row, or in a video."""
 
 import atexit
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
 from threading import Lock
+from typing import Any
 
 import numpy as np
 
 from replay.arrays import Image
 from replay.errors import Unreadable
 from replay.files import explain_unopened
+from replay.limits import Limit
 
 _MAGIC = (b"\xff\xd8\xff", b"\x89PNG")
 _TRUE_COLOUR_COMMENT = b"XPL-RGB1"
@@ -20,22 +25,33 @@ def is_encoded(stored: bytes) -> bool:
     return stored.startswith(_MAGIC)
 
 
+@contextmanager
+def opened_image(stored: bytes, origin: str) -> Iterator[Any]:
+    """A Pillow image, of which only the header has been read."""
+    from PIL import Image as PillowImage
+
+    try:
+        with warnings.catch_warnings():  # our own limit is the lower one
+            warnings.simplefilter("ignore", PillowImage.DecompressionBombWarning)
+            image = PillowImage.open(BytesIO(stored), formats=("JPEG", "PNG"))
+        with image:
+            Limit.PIXELS.check(image.width * image.height, origin)
+            yield image
+    except PillowImage.DecompressionBombError:
+        Limit.PIXELS.check(float("inf"), origin)
+    except (OSError, SyntaxError, ValueError) as error:
+        raise Unreadable(f"{origin} is not a whole JPEG or PNG image.") from error
+
+
 def decode_frame(stored: bytes, origin: str, is_from_opencv: bool = True) -> Image:
     """In true colour.
 
     RoboTwin and ACT hand RGB to OpenCV's encoder, which takes it for BGR. RoboTwin's newer JPEGs
     are correct, and say so in a comment.
     """
-    from PIL import Image as PillowImage
-
-    try:
-        with PillowImage.open(BytesIO(stored), formats=("JPEG", "PNG")) as image:
-            rgb = np.asarray(image.convert("RGB"))
-            is_swapped = (
-                image.format == "JPEG" and image.info.get("comment") != _TRUE_COLOUR_COMMENT
-            )
-    except (OSError, PillowImage.DecompressionBombError) as error:
-        raise Unreadable(f"{origin} is not a whole JPEG or PNG image.") from error
+    with opened_image(stored, origin) as image:
+        rgb = np.asarray(image.convert("RGB"))
+        is_swapped = image.format == "JPEG" and image.info.get("comment") != _TRUE_COLOUR_COMMENT
     return np.array(rgb[..., ::-1] if is_swapped and is_from_opencv else rgb)
 
 
@@ -47,6 +63,7 @@ class _Stream:
 
         # With its format named, a playlist that poses as a video cannot make ffmpeg open others.
         before = ["-f", "mov", "-ss", f"{max(start_s, 0):.6f}"]
+        before += ["-max_pixels", str(Limit.PIXELS.most)]
         after = ["-vf", "settb=1,setpts=N", "-r", "1"]  # so no release repeats or drops a frame
         self._frames = read_frames(str(file.absolute()), input_params=before, output_params=after)
         stated = next(self._frames)
@@ -90,6 +107,6 @@ def read_video_frame(file: Path, time_s: float) -> Image:
             _streams[key] = stream
             _drop_streams(keep=_MOST_STREAMS)
             return stream.frame()
-    except (OSError, RuntimeError, StopIteration) as error:
+    except (OSError, RuntimeError, StopIteration, ValueError, OverflowError) as error:
         lacking = f"{file} has no frame at {time_s:.2f} s that can be decoded."
         raise Unreadable(explain_unopened(file) or lacking) from error

@@ -1,9 +1,13 @@
 """One episode's rows of a parquet file, a column at a time, in memory that the file cannot grow."""
 
+import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import product
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -14,89 +18,151 @@ from numpy.typing import NDArray
 from replay.arrays import Ints
 from replay.errors import Unreadable
 from replay.files import explain_unopened
+from replay.limits import Limit
 
 _BATCH_ROWS = 512
+_INDEX_ROWS = 1 << 16
 _BUFFER_BYTES = 1 << 18
+_lock = Lock()  # threads share the cursors
 
 
 @contextmanager
 def damage_of(file: Path) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, UnicodeError) as error:
         cause = explain_unopened(file) or f"{file} cannot be read as parquet: {error}"
         raise Unreadable(cause) from error
 
 
 def open_parquet(file: Path) -> pq.ParquetFile:
-    return pq.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+    if cause := explain_unopened(file):
+        raise Unreadable(cause)
+    # As bytes, since Arrow takes no text that is not UTF-8.
+    return pq.ParquetFile(
+        pa.OSFile(os.fsencode(file)),
+        buffer_size=_BUFFER_BYTES,
+        pre_buffer=False,
+        page_checksum_verification=True,
+    )
+
+
+class _Opened:
+    """A file, with a cursor in each column that has been read."""
+
+    def __init__(self, file: Path) -> None:
+        self.parquet = open_parquet(file)
+        metadata, self.schema = self.parquet.metadata, self.parquet.schema_arrow
+        sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+        if min(sizes, default=0) < 0 or sum(sizes) != metadata.num_rows:
+            raise Unreadable(f"{file} cannot be read as parquet: its counts of rows disagree.")
+        Limit.PARQUET_VALUES.check(metadata.num_rows, file)
+        self.group_starts = np.cumsum([0, *sizes])
+        self.cursors: dict[str, _Cursor] = {}
+
+
+@lru_cache(maxsize=4)
+def _open_version(file: Path, version: tuple[int, ...]) -> _Opened:
+    return _Opened(file)
+
+
+def _opened(file: Path) -> _Opened:
+    """Kept, since a file's footer grows with the episodes in it."""
+    status = file.stat()
+    return _open_version(file, (status.st_ino, status.st_size, status.st_mtime_ns))
+
+
+def schema_and_rows(file: Path) -> tuple[pa.Schema, int]:
+    with damage_of(file):
+        opened = _opened(file)
+    return opened.schema, int(opened.group_starts[-1])
+
+
+def _check_size(parquet: pq.ParquetFile, column: str, group: int, rows: int, origin: str) -> None:
+    """By what the footer declares, before that many rows of the group are unpacked."""
+    declared = parquet.metadata.row_group(group)
+    share = min(rows / max(declared.num_rows, 1), 1)
+    paths = parquet.reader.column_paths
+    for chunk in (declared.column(i) for i, path in enumerate(paths) if path[0] == column):
+        Limit.PARQUET_VALUES.check(chunk.num_values, origin)
+        Limit.NUMBERS.check(
+            share * max(chunk.num_values, chunk.total_uncompressed_size / 8), origin
+        )
+
+
+def read_rows(file: Path, wanted: re.Pattern[str]) -> list[dict[str, Any]]:
+    """Some columns of a table with a row an episode."""
+    with damage_of(file):
+        parquet = open_parquet(file)
+        Limit.EPISODES.check(rows := parquet.metadata.num_rows, file)
+        names = list(filter(wanted.fullmatch, parquet.schema_arrow.names))
+        for name, group in product(names, range(parquet.num_row_groups)):
+            _check_size(parquet, name, group, rows, f"{file}: '{name}'")
+        return list(parquet.read(names).to_pylist())
 
 
 def episode_runs(file: Path) -> dict[int, list[tuple[int, int]]]:
     """By episode, the first row and the end of each run of its rows."""
     runs: dict[int, list[tuple[int, int]]] = {}
-    with damage_of(file):
-        parquet, offset = open_parquet(file), 0
-        if "episode_index" not in parquet.schema_arrow.names:
-            raise Unreadable(f"{file} has no column 'episode_index' to tell its episodes apart.")
-        for batch in parquet.iter_batches(16 * _BATCH_ROWS, columns=["episode_index"]):
-            indices = numbers(batch.column(0), f"{file}: 'episode_index'").ravel()
-            if indices.dtype.kind not in "iuf" or not np.isfinite(indices).all():
-                raise Unreadable(f"{file}: 'episode_index' is not a number on every row.")
-            starts = np.flatnonzero(np.diff(indices, prepend=np.nan))
-            for start, end in zip(starts, [*starts[1:], len(indices)], strict=True):
-                own = runs.setdefault(int(indices[start]), [])
-                first = own.pop()[0] if own and own[-1][1] == offset + start else offset + start
-                own.append((int(first), int(offset + end)))
-            offset += len(indices)
+    schema, rows = schema_and_rows(file)
+    if "episode_index" not in schema.names:
+        raise Unreadable(f"{file} has no column 'episode_index' to tell its episodes apart.")
+    origin, run_count = f"{file}: 'episode_index'", 0
+    for offset in range(0, rows, _INDEX_ROWS):
+        cells = read_cells(file, "episode_index", [(offset, min(offset + _INDEX_ROWS, rows))])
+        indices = numbers(cells, origin).ravel()
+        is_numeric = indices.dtype.kind in "iuf" and len(indices) == len(cells)
+        if not is_numeric or not np.isfinite(indices).all():
+            raise Unreadable(f"{origin} is not a number on every row.")
+        starts = np.flatnonzero(np.diff(indices, prepend=np.nan))
+        Limit.EPISODES.check(run_count := run_count + len(starts), file)
+        for start, end in zip(starts, [*starts[1:], len(indices)], strict=True):
+            own = runs.setdefault(int(indices[start]), [])
+            first = own.pop()[0] if own and own[-1][1] == offset + start else offset + start
+            own.append((int(first), int(offset + end)))
     return runs
 
 
 class _Cursor:
     """Goes on from the last read, since parquet cannot seek within a row group."""
 
-    def __init__(self, file: Path, column: str) -> None:
-        self._parquet, self._column = open_parquet(file), column
-        metadata = self._parquet.metadata
-        sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
-        self._group_starts = np.cumsum([0, *sizes])
-        self._seek(0)
+    def __init__(self, opened: _Opened, column: str, origin: str) -> None:
+        self._parquet, self._group_starts = opened.parquet, opened.group_starts
+        self._column, self._origin = column, origin
+        self._group, self._start, self._batch = -1, 0, pa.array([])
 
     def _seek(self, group: int) -> None:
-        groups = range(group, len(self._group_starts) - 1)
         self._batches = self._parquet.iter_batches(
-            _BATCH_ROWS, groups, [self._column], use_threads=False
+            _BATCH_ROWS, [group], [self._column], use_threads=False
         )
-        self._start, self._batch = int(self._group_starts[group]), pa.array([])
+        self._group, self._start, self._batch = group, int(self._group_starts[group]), pa.array([])
 
-    def read(self, start: int, end: int) -> list[pa.Array]:
-        group = int(np.searchsorted(self._group_starts, start, "right")) - 1
-        if not self._group_starts[group] <= self._start + len(self._batch) or start < self._start:
-            self._seek(group)
-        parts = []
-        while True:
-            first, last = max(start - self._start, 0), min(end - self._start, len(self._batch))
-            if first < last:
-                parts.append(self._batch[first:last])
-            if self._start + len(self._batch) >= end:
-                return parts
-            self._start += len(self._batch)
-            self._batch = next(self._batches).column(self._column)
-
-
-@lru_cache(maxsize=16)
-def _cursor(file: Path, modified_ns: int, column: str) -> _Cursor:
-    return _Cursor(file, column)
+    def read(self, start: int, end: int, rows_in_all: int) -> Iterator[pa.Array]:
+        while start < end:
+            group = int(np.searchsorted(self._group_starts, start, "right")) - 1
+            rows = max(rows_in_all, _BATCH_ROWS)
+            _check_size(self._parquet, self._column, group, rows, self._origin)
+            if group != self._group or start < self._start:
+                self._seek(group)
+            while self._start + len(self._batch) <= start:
+                if (batch := next(self._batches, None)) is None:
+                    raise Unreadable(f"{self._origin} has fewer rows than the file declares.")
+                self._start, self._batch = self._start + len(self._batch), batch[self._column]
+            part = self._batch[start - self._start : end - self._start]
+            start += len(part)
+            yield part
 
 
 def read_cells(file: Path, column: str, runs: list[tuple[int, int]]) -> pa.Array:
-    with damage_of(file):
-        try:
-            cursor = _cursor(file, file.stat().st_mtime_ns, column)
-            parts = [part for run in runs for part in cursor.read(*run)]
-        except BaseException:
-            _cursor.cache_clear()  # it stands in the middle of a damaged page
-            raise
+    origin, rows = f"{file}: '{column}'", sum(end - start for start, end in runs)
+    with _lock, damage_of(file):
+        opened = _opened(file)
+        if opened.schema.names.count(column) > 1:
+            raise Unreadable(f"{origin} is the name of several columns.")
+        # It goes back only after a whole read: else it stands in the middle of a damaged page.
+        cursor = opened.cursors.pop(column, None) or _Cursor(opened, column, origin)
+        parts = [part for run in runs for part in cursor.read(*run, rows)]
+        opened.cursors[column] = cursor
         return pa.concat_arrays(parts) if parts else pa.array([], pa.float64())
 
 

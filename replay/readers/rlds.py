@@ -1,8 +1,10 @@
 """RLDS datasets in a TFDS version folder, decoded by tensorflow-datasets without TensorFlow."""
 
-import json
+import zlib
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,12 +14,19 @@ import numpy as np
 
 from replay.arrays import Image
 from replay.errors import Unreadable
+from replay.files import explain_unopened
+from replay.limits import Limit
 from replay.readers.base import Label, Record
+from replay.readers.images import opened_image
+from replay.readers.paths import stays_inside
 from replay.readers.shards import SHARD_READERS
+from replay.readers.text import levels, read_json
 
-INFO_FILE = "dataset_info.json"
+INFO_FILE, FEATURES_FILE = "dataset_info.json", "features.json"
 _DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _STEPS = "steps/"
+_PIECE_BYTES = 1 << 20
+_DEFLATE_RATIO = 1032  # the most that zlib can reach
 
 
 @dataclass(frozen=True)
@@ -42,16 +51,38 @@ def _branch_types() -> tuple[type, ...]:
     return (Mapping, FeaturesDict)
 
 
-def _refuse_foreign_class(node: dict[str, Any]) -> dict[str, Any]:
-    # TFDS would import whatever module a dataset names here.
-    name = node.get("pythonClassName", node.get("type", ""))
-    if "." in str(name) and not str(name).startswith("tensorflow_datasets.core.features."):
-        raise ValueError(f"the feature class {name} is not part of tensorflow-datasets")
-    return node
+def _read_features(file: Path) -> Any:
+    features = read_json(file)
+    for node in (node for level in levels(features) for node in level if isinstance(node, dict)):
+        # TFDS would import whatever module a dataset names here, and open whatever file.
+        for name in (node.get("pythonClassName"), node.get("type")):
+            is_class = isinstance(name, str) and "." in name
+            if is_class and not str(name).startswith("tensorflow_datasets.core.features."):
+                raise Unreadable(f"{file}: the class {name} is not part of tensorflow-datasets.")
+        if any(isinstance(node.get(key), str) for key in ("names_file", "labels")):
+            raise Unreadable(f"{file} takes labels from another file, which is not opened.")
+    return features
 
 
-def _decode_image(feature: Any, encoded: Any, row: int) -> Image:
+def _decode_image(feature: Any, encoded: Any, origin: str, row: int) -> Image:
+    if not -len(encoded) <= row < len(encoded):
+        raise Unreadable(f"{origin} has {len(encoded)} rows, and no row {row}.")
+    with opened_image(encoded[row], f"{origin}, row {row},") as image:
+        image.load()  # OpenCV, which TFDS decodes with, would pad one that is cut short
     return np.asarray(feature.decode_example_np(encoded[row]))
+
+
+def _check_unpacked_size(rows: list[bytes], origin: str) -> None:
+    """Of tensors that may be compressed. Counts a piece at a time, and keeps none."""
+    if _DEFLATE_RATIO * sum(map(len, rows)) <= Limit.RECORD_BYTES.most:
+        return
+    total = 0
+    for row in rows:
+        stream = zlib.decompressobj()
+        with suppress(zlib.error):  # not compressed, or damaged, which decoding reports
+            while piece := stream.decompress(row, _PIECE_BYTES):
+                Limit.RECORD_BYTES.check(total := total + len(piece), origin)
+                row = stream.unconsumed_tail
 
 
 class RldsSource:
@@ -61,17 +92,21 @@ class RldsSource:
         self.has_shared_reading = False
         self._shards: list[_Shard] = []
         self._length = 0
+        info, self._features_json = (
+            read_json(path / INFO_FILE),
+            _read_features(path / FEATURES_FILE),
+        )
         try:
-            info = json.loads((path / INFO_FILE).read_bytes())
-            self._container = info.get("fileFormat", "tfrecord")
+            self._container = str(info.get("fileFormat", "tfrecord"))
             self._names = {"dataset": info["name"], "config": info.get("configName", "")}
-            for split in info.get("splits", []):
+            for split in info["splits"]:
                 self._add_split(split)
-            self._features_json = json.loads(
-                (path / "features.json").read_bytes(), object_hook=_refuse_foreign_class
-            )
-        except (OSError, ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
-            raise Unreadable(f"{path}: the TFDS metadata cannot be read: {error!r}") from error
+        except KeyError as error:
+            raise Unreadable(f"{path / INFO_FILE} has no key {error}.") from error
+        except (ValueError, TypeError, AttributeError, OverflowError) as error:
+            raise Unreadable(f"{path / INFO_FILE} is malformed: {error}.") from error
+        if not self._shards:
+            raise Unreadable(f"{path / INFO_FILE} lists no shards: no split has 'shardLengths'.")
         if self._container not in SHARD_READERS:
             raise Unreadable(
                 f"{path} is stored as {self._container}, not {' or '.join(SHARD_READERS)}."
@@ -81,6 +116,9 @@ class RldsSource:
 
     def _add_split(self, split: dict[str, Any]) -> None:
         lengths = [int(length) for length in split.get("shardLengths", [])]
+        if min(lengths, default=0) < 0:
+            raise ValueError("a shard's length is negative")
+        Limit.EPISODES.check(self._length + sum(lengths), self.path / INFO_FILE)
         for number, length in enumerate(lengths):
             name = split.get("filepathTemplate", _DEFAULT_TEMPLATE)
             for key, value in {
@@ -92,7 +130,7 @@ class RldsSource:
                 "NUM_SHARDS": f"{len(lengths):05d}",
             }.items():
                 name = name.replace(f"{{{key}}}", value)
-            if Path(name).is_absolute() or ".." in Path(name).parts:
+            if not stays_inside(name):
                 raise ValueError(f"the shard {name} lies outside the dataset")
             self._shards.append(_Shard(self.path / name, split["name"], self._length))
             self._length += length
@@ -119,41 +157,63 @@ class RldsSource:
 
     def read(self, index: int) -> Record:
         shard = self._shard(index)
-        if not shard.path.is_file():
-            raise Unreadable(f"The shard {shard.path} is missing.")
+        if cause := explain_unopened(shard.path):
+            raise Unreadable(f"The shard {cause}")
         try:
             example = SHARD_READERS[self._container](shard.path, index - shard.first_index)
             return self._decode(example, shard.path, index)
         except Unreadable:
             raise
+        except KeyError as error:
+            raise Unreadable(
+                f"{shard.path}: episode {index} has no {error}, which {FEATURES_FILE} lists."
+            ) from error
         except Exception as error:  # TFDS and protobuf have no common base for bad input
-            raise Unreadable(f"{shard.path}: episode {index} cannot be decoded: {error}") from error
+            cause = " ".join(str(error).split())
+            raise Unreadable(f"{shard.path}: episode {index} cannot be decoded: {cause}") from error
 
     def _shard(self, index: int) -> _Shard:
         return self._shards[bisect_right(self._shards, index, key=lambda s: s.first_index) - 1]
 
-    def _decode(self, example: bytes, file: Path, index: int) -> Record:
+    def _make_decoder(self) -> tuple[Any, dict[str, Any]]:
         import tensorflow_datasets as tfds
         from tensorflow_datasets.core.example_parser import ExampleParserNp
 
-        if self._decoder is None:
-            top = tfds.features.FeatureConnector.from_json(self._features_json)
-            self._decoder = ExampleParserNp(top.get_serialized_info()), dict(_leaves(top))
-        parser, features = self._decoder
+        try:
+            top = tfds.features.FeatureConnector.from_json(deepcopy(self._features_json))
+            return ExampleParserNp(top.get_serialized_info()), dict(_leaves(top))
+        except Exception as error:  # as above
+            cause = " ".join(str(error).split())[:300]
+            raise Unreadable(f"{self.path / FEATURES_FILE} is malformed: {cause}") from error
+
+    def _decode(self, example: bytes, file: Path, index: int) -> Record:
+        import tensorflow_datasets as tfds
+
+        parser, features = self._decoder = self._decoder or self._make_decoder()
 
         # Whole columns at once: TFDS's own decoding goes step by step, images included.
-        columns, image_loaders, attributes = {}, {}, dict(self._names)
+        columns, image_loaders, attributes, packed = {}, {}, dict(self._names), []
         for key, stored in _leaves(parser.parse_example(example)):
             feature = features.get(key)
             name = key.removeprefix(_STEPS)
             if not key.startswith(_STEPS):
-                value = stored.decode() if isinstance(stored, bytes) else stored
+                value = stored.decode(errors="replace") if isinstance(stored, bytes) else stored
                 attributes[key.rpartition("/")[2]] = value
             elif isinstance(feature, tfds.features.Image):
-                image_loaders[name] = partial(_decode_image, feature, stored)
+                origin = f"{file}: '{name}' of episode {index}"
+                image_loaders[name] = partial(_decode_image, feature, stored, origin)
             elif isinstance(feature, tfds.features.Tensor) and feature.np_dtype != np.str_:
-                packed = stored.dtype == object
-                rows = [feature.decode_example_np(row) for row in stored] if packed else stored
-                columns[name] = np.asarray(rows)
+                columns[name] = np.asarray(stored)
+                packed += [name] * (stored.dtype == object)
+        rows = [row for name in packed for row in columns[name].ravel()]
+        _check_unpacked_size(rows, f"{file}: episode {index}")
+        for name in packed:
+            decode = features[_STEPS + name].decode_example_np
+            try:
+                columns[name] = np.asarray([decode(row) for row in columns[name]])
+            except (ValueError, zlib.error) as error:
+                raise Unreadable(
+                    f"{file}: '{name}' of episode {index} does not fit {FEATURES_FILE}: {error}"
+                ) from error
         episode_id = str(attributes.get("episode_id", f"episode_{index}"))
         return Record(episode_id, file, columns, image_loaders, attributes)
