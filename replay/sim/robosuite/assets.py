@@ -1,5 +1,6 @@
 """Finding, on this machine, the meshes and textures that a recorded XML names."""
 
+import os
 import posixpath
 from collections.abc import Sequence
 from functools import lru_cache
@@ -16,7 +17,8 @@ _PACKAGES = ("robosuite", "robosuite_models", "mimicgen", "mimicgen_envs", "libe
 def _files_by_name(folder: Path) -> dict[str, list[Path]]:
     files: dict[str, list[Path]] = {}
     for file in sorted(folder.resolve().rglob("*.*")):
-        files.setdefault(file.name, []).append(file)
+        if file.is_file():
+            files.setdefault(file.name, []).append(file)
     return files
 
 
@@ -56,5 +58,5 @@ def _in_packages(parts: list[str]) -> tuple[Path | None, int]:
     if head[-2:] == ["models", "assets"] and (robosuite := package_dir("robosuite")):
         renamed = ["bases" if part == "mounts" else part for part in tail]
         candidates.append(robosuite.joinpath("models", "assets", *renamed))
-    found = next((file for file in candidates if file.is_file()), None)
+    found = next(filter(os.path.isfile, candidates), None)  # pathlib's raises for a long name
     return found, len(tail) if found else 0

@@ -10,6 +10,7 @@ import numpy as np
 
 from replay.episode import RobosuiteSetup
 from replay.errors import Unverifiable
+from replay.limits import check_physics_steps
 from replay.sim.robosuite.base import RobosuiteSimulator
 from replay.sim.robosuite.compiled import CompiledSimulator, NotCompiled
 from replay.sim.robosuite.layout import RobosuiteLayout
@@ -49,6 +50,7 @@ def build_simulator(setup: RobosuiteSetup) -> tuple[RobosuiteSimulator, list[str
     """The simulator, and what the report should say of it."""
     # A copy, because simulators set the model's options.
     model = copy.copy(_physics_model(scene_xml(setup), setup.asset_dirs))
+    check_physics_steps(setup.rate_hz, model.opt.timestep)
     notes = []
     if setup.model_xml is None:
         environment = setup.environment

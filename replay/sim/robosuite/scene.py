@@ -1,7 +1,7 @@
 """Turning a recorded XML into a model that compiles here."""
 
-import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,24 +9,26 @@ import mujoco
 from PIL import Image
 
 from replay.errors import Unreadable, Unverifiable
+from replay.files import explain_unopened
 from replay.sim.robosuite.assets import find_asset
 from replay.sim.robosuite.looks import renew_looks
+from replay.sim.robosuite.model_limits import check_spec, check_xml
 from replay.sim.specs import one_line
 
 VISUAL_GROUP = 1
 _NEGLIGIBLE_MASS_KG = 1e-6
 _ARENA_BYTES = 64 << 20
-_READS_OTHER_FILES = re.compile(r"<\s*(include|model|extension|flexcomp|skin|hfield)\b")
 
 
 def load_spec(xml: str, asset_dirs: Sequence[Path], visuals: bool) -> mujoco.MjSpec:
     """Point every asset to this machine. Without `visuals`, keep only what physics needs."""
-    if match := _READS_OTHER_FILES.search(xml):
-        raise Unverifiable(f"The model uses <{match[1]}>, which is not loaded from a dataset.")
+    check_xml(xml)
     try:
         spec = mujoco.MjSpec.from_string(xml)
     except ValueError as error:
         raise Unreadable(f"The model's XML is malformed: {one_line(error)}") from error
+    check_spec(spec)
+    spec.strippath = False  # it would send our own paths back to the model's meshdir
     # robosuite's fixed sizes reserve hundreds of megabytes.
     spec.njmax = spec.nconmax = -1
     spec.memory = _ARENA_BYTES
@@ -57,10 +59,13 @@ def _is_decoration(spec: mujoco.MjSpec, geom: Any, paired: set[str]) -> bool:
 
 
 def _link_meshes(spec: mujoco.MjSpec, asset_dirs: tuple[Path, ...], visuals: bool) -> None:
-    missing = {}
+    missing, damage = {}, {}
     for mesh in spec.meshes:
         mesh.name = mesh.name or Path(mesh.file).stem
-        if mesh.file and (file := find_asset(mesh.file, asset_dirs)):
+        file = find_asset(mesh.file, asset_dirs) if mesh.file else None
+        if file and (cause := explain_unopened(file)):
+            damage[mesh.name], file = cause, None
+        if file:
             mesh.file = str(file)
         elif mesh.file:
             missing[mesh.name] = mesh.file
@@ -74,6 +79,8 @@ def _link_meshes(spec: mujoco.MjSpec, asset_dirs: tuple[Path, ...], visuals: boo
             spec.delete(geom)
 
     used = {geom.meshname for geom in spec.geoms}
+    for name in (name for name in damage if name in used):
+        raise Unverifiable(f"The model needs the collision mesh {missing[name]}. {damage[name]}")
     if needed := [file for name, file in missing.items() if name in used]:
         more = f" (and {len(needed) - 3} more)" if len(needed) > 3 else ""
         raise Unverifiable(
@@ -92,15 +99,22 @@ def _show_collision_shapes(body: Any) -> None:
             geom.group, geom.rgba = VISUAL_GROUP, (0.9, 0.9, 0.9, 1)
 
 
+def _image_size(file: Path) -> tuple[int, int] | None:
+    """None for a damaged one, which then goes the way of a missing one."""
+    with suppress(OSError, Image.DecompressionBombError), Image.open(file) as image:
+        return image.size
+    return None
+
+
 def _link_textures(spec: mujoco.MjSpec, asset_dirs: tuple[Path, ...], visuals: bool) -> None:
     dropped = set()
     for texture in spec.textures:
         file = find_asset(texture.file, asset_dirs) if visuals and texture.file else None
-        if file:
+        if file and (size := _image_size(file)):
             texture.file = str(file)
-            with Image.open(file) as image:  # a cube's must be square, and some no longer are
-                if image.width != image.height and max(texture.gridsize) == 1:
-                    texture.type = mujoco.mjtTexture.mjTEXTURE_2D
+            # A cube's must be square, and some no longer are.
+            if size[0] != size[1] and max(texture.gridsize) == 1:
+                texture.type = mujoco.mjtTexture.mjTEXTURE_2D
         elif not visuals or texture.file or any(texture.cubefiles):
             dropped.add(texture.name)
             spec.delete(texture)

@@ -12,6 +12,7 @@ import mujoco
 from replay.environments.servo_schema import Placement, ServoEnvironment, Task
 from replay.episode import ServoSetup
 from replay.errors import ReplayError, Unverifiable, choices_hint
+from replay.limits import check_physics_steps
 from replay.sim.servo import looks
 from replay.sim.servo.actuators import add_servos
 from replay.sim.servo.layout import ServoLayout
@@ -66,6 +67,7 @@ def _compiled(
     _weld_robots(spec, environment)
     joint_count = len(spec.joints)
     _keep_objects(spec, task, objects)
+    check_physics_steps(rate_hz, environment.timestep_s or spec.option.timestep)
     period_s = 1 / rate_hz
     steps = math.ceil(period_s / (environment.timestep_s or spec.option.timestep) - 1e-3)
     spec.option.timestep = period_s / max(steps, 1)
