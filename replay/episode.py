@@ -116,6 +116,7 @@ class Episode(Generic[AnySetup]):
     first_row: int = field(default=0, repr=False)  # among the stored ones
     flaws: tuple[Finding, ...] = field(default=(), repr=False)  # that show without a model
     calibrations: Mapping[str, Pinhole] = field(default_factory=dict, repr=False)  # by camera
+    file: Path | None = field(default=None, repr=False)  # for messages
 
     @property
     def cameras(self) -> list[str]:

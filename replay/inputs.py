@@ -10,7 +10,8 @@ import numpy as np
 
 from replay.conventions.corrections import WHERE_MISMATCHED, FromTool
 from replay.conventions.decode import decode_robosuite
-from replay.conventions.lerobot import is_robosuite, lerobot_convention
+from replay.conventions.lerobot import is_robosuite, lerobot_convention, of_usual_layout
+from replay.conventions.modality import describe
 from replay.conventions.presets import convention_for, load_convention, refuse_unused
 from replay.conventions.schema import Convention
 from replay.conventions.servo_decode import decode_servo
@@ -18,7 +19,7 @@ from replay.conventions.sheet import Sheet
 from replay.environments.catalog import Environment, find_environment, shipped_robots
 from replay.environments.servo_schema import ServoEnvironment
 from replay.episode import Episode
-from replay.errors import ReplayError, Unreadable, Unverifiable, choices_hint
+from replay.errors import ReplayError, Unreadable, Unverifiable, choices_hint, naming
 from replay.poses import Poses
 from replay.readers.base import Record, Source
 from replay.readers.dataset import Entry
@@ -76,12 +77,14 @@ class Reading:
             convention = convention_for(record, self.changes, self.environment)
             return Resolved(convention, self._environment_of(convention))
         if source.path not in self.by_dataset:
-            convention = lerobot_convention(record, self.changes, self.environment)
+            describe(record)  # if that fails for every episode, none should wait for a sample
+            sample = of_usual_layout(self._sample(source)) or [record]
+            convention = lerobot_convention(sample[0], self.changes, self.environment)
             environment = self._environment_of(convention)
             resolved = Resolved(convention, environment)
             if not is_robosuite(convention, environment):
                 robot = environment if isinstance(environment, ServoEnvironment) else None
-                resolved = resolve(self._sample(source) or [record], convention, robot)
+                resolved = resolve(sample, convention, robot)
             if convention.poses.rotation_6d and not self.changes.poses.rotation_6d:
                 said = f"rotation_6d holds a matrix's first two {convention.poses.rotation_6d}"
                 assumed = (f"{said}, as in {convention.preset}", *resolved.assumed)
@@ -152,6 +155,12 @@ class Reading:
 
     def decode(self, entry: Entry, record: Record) -> Episode:
         """Of a record that needs no correction, or has had it."""
+        with naming(record.file):
+            episode = self._decode(entry, record)
+        links = [f"{link}: it is a link, which is not followed" for link in record.links]
+        return replace(episode, file=record.file, unchecked=(*episode.unchecked, *links))
+
+    def _decode(self, entry: Entry, record: Record) -> Episode:
         resolved = self.resolved(entry.source, record)
         convention, environment = resolved.convention, resolved.environment
         episode: Episode

@@ -1,5 +1,6 @@
 """`replay inspect`: what a dataset holds and how it is understood."""
 
+from collections import Counter
 from pathlib import Path
 
 from rich.console import Console
@@ -31,6 +32,8 @@ def print_inspection(
         raise ReplayError(f"{write_config} exists already. Choose another name.")
     is_readable = True
     shown = set()
+    counts = Counter(entry.source.home for entry in dataset.entries)
+    firsts = {id(entry.source): entry for entry in dataset.entries if entry.index == 0}
     for source in dataset.sources:
         # Files of one episode each are described together, folder by folder.
         if source.home in shown:
@@ -39,10 +42,10 @@ def print_inspection(
         console.print(
             Text(printable(str(source.home if len(dataset.sources) > 1 else source.path)), "bold")
         )
-        count = sum(len(other) for other in dataset.sources if other.home == source.home)
+        count = counts[source.home]
         facts = {"format": source.format, "episodes": str(count), "absent": " ".join(source.notes)}
         columns = None
-        entry = next((entry for entry in dataset.entries if entry.source is source), None)
+        entry = firsts.get(id(source))
         try:
             if entry is not None:
                 record = source.read(entry.index)

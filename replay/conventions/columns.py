@@ -6,7 +6,8 @@ import numpy as np
 
 from replay.arrays import Floats
 from replay.episode import FLOAT32_PRECISION
-from replay.errors import Unreadable, Unverifiable, choices_hint
+from replay.errors import Misshapen, Unreadable, choices_hint
+from replay.limits import Limit
 from replay.readers.base import Record
 
 _LARGEST_VALUE = 1e9  # MuJoCo itself gives up on a state at 1e10
@@ -22,6 +23,10 @@ def split_slice(name: str) -> tuple[str, slice | None]:
 def required(record: Record, name: str) -> Floats:
     if name in record.image_loaders:
         raise Unreadable(f"{record.file}: '{name}' of {record.id} has more than a vector a row.")
+    for link in (link for link in record.links if f"{name}/".startswith(f"{link}/")):
+        raise Unreadable(
+            f"{record.file}: '{link}' of {record.id} is a link, which is not followed."
+        )
     if name not in record.columns:
         hint = choices_hint(name, record.columns) if record.columns else "It is empty."
         raise Unreadable(f"{record.file}: {record.id} has no column '{name}'. {hint}")
@@ -50,8 +55,9 @@ def finite(record: Record, name: str, values: Floats) -> Floats:
 
 
 def common_rows(record: Record, lengths: dict[str, int], steps: int) -> int:
+    Limit.STEPS.check(steps, f"{record.file}: {record.id}")
     if not lengths:
-        raise Unverifiable(
+        raise Misshapen(
             "The episode has neither states nor observations. If they are stored under other "
             "names, give those in a convention file."
         )

@@ -20,7 +20,7 @@ from replay.conventions.recorder import Evidence, find_setup, read_metadata
 from replay.conventions.schema import Columns, Convention
 from replay.conventions.signals import SignalDecoder
 from replay.episode import Episode, Origin, Signal
-from replay.errors import Unverifiable
+from replay.errors import Misshapen
 from replay.readers.base import Record
 
 _LEROBOT_PREFIX = re.compile(r"^observation\.(state\.)?")
@@ -51,7 +51,7 @@ def decode_robosuite(record: Record, convention: Convention, assets: Path | None
             rows -= 1
         states = states[:rows]
     if rows < 2:
-        raise Unverifiable("No state is logged after any action, so there is nothing to compare.")
+        raise Misshapen("No state is logged after any action, so there is nothing to compare.")
 
     assumed: list[str] = []
     metadata = read_metadata(record)

@@ -1,7 +1,9 @@
 """The convention of a LeRobot dataset: its own description, or a preset that its metadata fits."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+from contextlib import suppress
+from typing import Any
 
 from replay.conventions.columns import as_table
 from replay.conventions.modality import ACTION_COLUMNS, STATE_COLUMNS, Part, describe, meaning
@@ -10,6 +12,7 @@ from replay.conventions.schema import Convention
 from replay.conventions.signals import meaning_by_pattern
 from replay.environments.catalog import Environment, shipped_robots
 from replay.environments.schema import RobosuiteEnvironment
+from replay.errors import Unreadable
 from replay.quantity import Quantity
 from replay.readers.base import Record
 
@@ -54,6 +57,35 @@ def lerobot_convention(
     if "actions" in changes.columns.model_fields_set:
         replaced["actions"] = {}
     return overlay(convention.model_copy(update=replaced), changes)
+
+
+def of_usual_layout(sample: list[Record]) -> list[Record]:
+    """A damaged episode must not decide how the others are read."""
+    by_layout: dict[frozenset[Any], list[Record]] = defaultdict(list)
+    for record in sample:
+        with suppress(Unreadable):
+            if layout := _layout(record):
+                by_layout[layout].append(record)
+
+    def rank(layout: frozenset[Any]) -> tuple[int, int]:
+        """Between equals, `info.json` decides."""
+        features = by_layout[layout][0].attributes["features"]
+        stated = [
+            (features[name].get("shape"), width) for name, width in layout if name in features
+        ]
+        return len(by_layout[layout]), len(stated) + sum(shape == [w] for shape, w in stated)
+
+    return by_layout[max(by_layout, key=rank)] if by_layout else []
+
+
+def _layout(record: Record) -> frozenset[tuple[str, int | None]]:
+    """Its columns, with the width of those that are read in any case. Empty without rows."""
+    described = describe(record)
+    used = {part.column for part in (*described.states, *described.actions)}
+    shapes = {name: as_table(record, name).shape for name in used}
+    if not all(rows for rows, _ in shapes.values()):
+        return frozenset()
+    return frozenset((name, shapes[name][1] if name in used else None) for name in record.columns)
 
 
 def is_robosuite(convention: Convention, environment: Environment | None) -> bool:

@@ -67,7 +67,7 @@ def describe(record: Record) -> Described:
     if (stated := record.attributes.get("modality")) is None:
         states, actions = (list(_named_parts(record, is_action)) for is_action in (False, True))
         return Described(states, actions, cameras)
-    modality = validate(_Modality, stated, "meta/modality.json", Unreadable)
+    modality = validate(_Modality, stated, record.attributes["modality_file"], Unreadable)
     for name, video in modality.video.items():
         for key in {video.original_key or name, f"observation.images.{name}"} & {*cameras.values()}:
             cameras = {other: column for other, column in cameras.items() if column != key} | {

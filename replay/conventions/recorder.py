@@ -24,6 +24,7 @@ from replay.environments.schema import Era, RobosuiteEnvironment
 from replay.episode import RobosuiteSetup
 from replay.errors import ReplayError, Unreadable, Unverifiable
 from replay.readers.base import Record
+from replay.readers.text import parse_json, read_text
 from replay.toml_files import validate
 
 DEFAULT_RATE_HZ = 20.0
@@ -61,13 +62,14 @@ def read_metadata(record: Record) -> Metadata:
         **({"control_freq": attributes["fps"]} if attributes.get("is_lerobot") else {}),
     }
     key = next((key for key in ("env_args", "env_info") if key in attributes), "env_args")
+    origin = f"{record.file}: {key}"
     try:
         stored = attributes.get(key, {})
-        stated = dict(stored if isinstance(stored, dict) else json.loads(stored))
+        stated = dict(stored if isinstance(stored, dict) else parse_json(stored, origin))
         fields |= dict(stated.pop("env_kwargs", {})) | stated
     except (ValueError, TypeError) as error:
-        raise Unreadable(f"{record.file}: {key} is not a JSON object: {error}.") from error
-    return validate(Metadata, fields, f"{record.file}: {key}", Unreadable)
+        raise Unreadable(f"{origin} is not a JSON object: {error}.") from error
+    return validate(Metadata, fields, origin, Unreadable)
 
 
 def find_setup(
@@ -128,9 +130,9 @@ def find_setup(
 
 def _read_xml(file: Path, failure: type[ReplayError] = ReplayError) -> str:
     try:
-        return file.read_text(encoding="utf-8-sig")
-    except (OSError, ValueError) as error:
-        raise failure(f"The model {file} cannot be read: {error}.") from error
+        return read_text(file)
+    except Unreadable as error:
+        raise failure(f"The model {error}") from error
 
 
 def _recorded_xml(record: Record) -> str | None:
@@ -205,7 +207,7 @@ def _robots(
 
 def _robots_in(model_xml: str) -> Mapping[str, str]:
     first_joints: dict[str, str] = {}
-    for number, joint in re.findall(r'<joint\b[^>]*?\bname="robot(\d+)_([^"]+)"', model_xml):
+    for number, joint in re.findall(r'<joint\b[^<>]*?\bname="robot(\d+)_([^"]+)"', model_xml):
         first_joints.setdefault(number, joint)
     known = {robot.first_joint: robot.name for robot in reversed(stock().robots)}
     return {number: known.get(joint, "unnamed") for number, joint in first_joints.items()}

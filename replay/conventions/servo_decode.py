@@ -14,7 +14,7 @@ from replay.conventions.schema import Columns, Convention
 from replay.conventions.unpacking import Unpacker, name_regex
 from replay.environments.servo_schema import ServoEnvironment, Task
 from replay.episode import FLOAT32_PRECISION, Episode, ServoSetup, Signal
-from replay.errors import Unreadable, Unverifiable, choices_hint
+from replay.errors import Misshapen, Unreadable, Unverifiable, choices_hint
 from replay.quantity import Quantity
 from replay.readers.base import Record
 
@@ -59,7 +59,7 @@ def decode_servo(
         actions = actions[:-1]
         rows = min(rows, len(actions) + 1)
     if rows < 2:
-        raise Unverifiable("No state is logged after any action, so there is nothing to compare.")
+        raise Misshapen("No state is logged after any action, so there is nothing to compare.")
     signals = [replace(signal, values=signal.values[:rows]) for signal in observed]
     rate_hz = convention.recorder.rate_hz or _rate_hz(record, columns, environment)
     copies = _copies(signals, commands)

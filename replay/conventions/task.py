@@ -11,7 +11,7 @@ from replay.environments.schema import RobosuiteEnvironment
 
 PARKED_BEYOND_M = 5.0  # robosuite puts unused objects at (10, 10, 10)
 _PANDA_JOINTS = 9
-_JOINT_NAME = re.compile(r'<(?:free)?joint\b[^>]*?\bname="(?!robot\d|gripper\d)([^"]+)"')
+_JOINT_NAME = re.compile(r'<(?:free)?joint\b[^<>]*?\bname="(?!robot\d|gripper\d)([^"]+)"')
 
 
 def infer_environment(

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
 
 from replay.environments.schema import SuccessRule, Vector
-from replay.errors import Unverifiable
+from replay.errors import Misshapen
 from replay.tolerances import Tolerances
 from replay.toml_files import Table
 
@@ -190,7 +190,7 @@ class ServoEnvironment(Table):
 
     def check_width(self, subject: str, width: int, expected: int) -> None:
         if width != expected:
-            raise Unverifiable(
+            raise Misshapen(
                 f"{subject} {width} wide, where {self.name} has {expected}. If this is another "
                 "robot, supply it with --env."
             )

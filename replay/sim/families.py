@@ -9,6 +9,7 @@ import numpy as np
 from replay.environments.schema import RobosuiteEnvironment
 from replay.environments.servo_schema import ServoEnvironment
 from replay.episode import Episode, RobosuiteSetup, Setup
+from replay.errors import naming
 from replay.sim.base import Simulator
 from replay.sim.log import Log
 from replay.sim.replayer import Replayer
@@ -48,16 +49,18 @@ class FreePlay(NamedTuple):
 
 def make_log(episode: Episode[Any]) -> Log:
     """Without a look at the actions."""
-    if isinstance(episode.setup, RobosuiteSetup):
-        return RobosuiteLog(episode, build_simulator(episode.setup)[0])
-    return ServoLog(episode, ServoSimulator(episode.setup))
+    with naming(episode.file):
+        if isinstance(episode.setup, RobosuiteSetup):
+            return RobosuiteLog(episode, build_simulator(episode.setup)[0])
+        return ServoLog(episode, ServoSimulator(episode.setup))
 
 
 def make_replayer(episode: Episode[Any]) -> Replayer:
-    if isinstance(episode.setup, RobosuiteSetup):
-        return make_robosuite_replayer(episode)
-    has_dynamics = episode.setup.environment.has_dynamics
-    return ServoReplayer(episode) if has_dynamics else KinematicReplayer(episode)
+    with naming(episode.file):
+        if isinstance(episode.setup, RobosuiteSetup):
+            return make_robosuite_replayer(episode)
+        has_dynamics = episode.setup.environment.has_dynamics
+        return ServoReplayer(episode) if has_dynamics else KinematicReplayer(episode)
 
 
 def make_stage(setup: Setup) -> Stage:

@@ -6,7 +6,7 @@ from replay import quaternions
 from replay.arrays import Floats, Ints
 from replay.conventions.task import PARKED_BEYOND_M
 from replay.episode import Episode, RobosuiteSetup
-from replay.errors import Unreadable, Unverifiable
+from replay.errors import Misshapen, Unreadable, Unverifiable
 from replay.quantity import Quantity
 from replay.sim.base import Anchors
 from replay.sim.kinematics import can_evaluate
@@ -26,9 +26,7 @@ def logged_anchors(episode: Episode[RobosuiteSetup], simulator: RobosuiteSimulat
         cause = f"The states are {width} wide, and the model's are {1 + model.nq + model.nv}"
         if episode.setup.model_xml is not None:
             raise Unreadable(f"{cause}.")
-        raise Unverifiable(
-            f"{cause}. Name the task with --env and the robots in a convention file."
-        )
+        raise Misshapen(f"{cause}. Name the task with --env and the robots in a convention file.")
     qpos, qvel = np.split(episode.states[:, 1 : 1 + model.nq + model.nv], [model.nq], axis=1)
     everything = np.ones(model.nq, bool), np.ones(model.nv, bool)
     return Anchors(qpos.copy(), qvel.copy(), *everything, np.zeros(model.nv))

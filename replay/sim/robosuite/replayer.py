@@ -14,7 +14,7 @@ from replay.compare.finding import Finding
 from replay.compare.values import beyond_range, odd_signs
 from replay.compare.verdict import Verdict
 from replay.episode import Episode, RobosuiteSetup
-from replay.errors import Unreadable, Unverifiable
+from replay.errors import Misshapen, Unreadable
 from replay.sim.base import Trajectory
 from replay.sim.kinematics import Kinematics
 from replay.sim.layout import FreeObject
@@ -63,7 +63,7 @@ class RobosuiteReplayer(Replayer):
             cause = f"The actions are {width} wide, and the controller takes {expected}"
             if self.episode.setup.controller_is_stated:
                 raise Unreadable(f"{cause}.")
-            raise Unverifiable(f"{cause}. Name the recording's controller in a convention file.")
+            raise Misshapen(f"{cause}. Name the recording's controller in a convention file.")
 
     def reset(self) -> None:
         anchors = self.log.anchors
