@@ -26,6 +26,8 @@ def decode_servo(
 ) -> Episode[ServoSetup]:
     """`is_chosen` if the user named the environment."""
     columns = convention.columns
+    if columns.actions in record.columns and not any(record.columns[columns.actions].shape):
+        raise Misshapen("The episode has no rows, so there is nothing to compare.")
     whole = None
     if environment.has_dynamics and not convention.actions:
         whole = acting.whole_actions(record, columns, environment)

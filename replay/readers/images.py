@@ -17,6 +17,7 @@ from replay.files import explain_unopened
 from replay.limits import Limit
 
 _MAGIC = (b"\xff\xd8\xff", b"\x89PNG")
+_JPEG_END = b"\xff\xd9"
 _TRUE_COLOUR_COMMENT = b"XPL-RGB1"
 _MOST_STREAMS, _MOST_SKIPPED_FRAMES, _BEAT_WITHIN = 4, 30, 0.1
 
@@ -36,6 +37,8 @@ def opened_image(stored: bytes, origin: str) -> Iterator[Any]:
             image = PillowImage.open(BytesIO(stored), formats=("JPEG", "PNG"))
         with image:
             Limit.PIXELS.check(image.width * image.height, origin)
+            if image.format == "JPEG" and stored.endswith(b"\0") and _JPEG_END not in stored:
+                raise OSError("cut short, and its padding would be decoded as the rest")
             yield image
     except PillowImage.DecompressionBombError:
         Limit.PIXELS.check(float("inf"), origin)

@@ -39,12 +39,14 @@ def open_parquet(file: Path) -> pq.ParquetFile:
     if cause := explain_unopened(file):
         raise Unreadable(cause)
     # As bytes, since Arrow takes no text that is not UTF-8.
-    return pq.ParquetFile(
+    parquet = pq.ParquetFile(
         pa.OSFile(os.fsencode(file)),
         buffer_size=_BUFFER_BYTES,
         pre_buffer=False,
         page_checksum_verification=True,
     )
+    Limit.NESTING.check(max(map(len, parquet.reader.column_paths), default=0), file)
+    return parquet
 
 
 class _Opened:

@@ -164,10 +164,6 @@ class RldsSource:
             return self._decode(example, shard.path, index)
         except Unreadable:
             raise
-        except KeyError as error:
-            raise Unreadable(
-                f"{shard.path}: episode {index} has no {error}, which {FEATURES_FILE} lists."
-            ) from error
         except Exception as error:  # TFDS and protobuf have no common base for bad input
             cause = " ".join(str(error).split())
             raise Unreadable(f"{shard.path}: episode {index} cannot be decoded: {cause}") from error
@@ -201,8 +197,11 @@ class RldsSource:
                 attributes[key.rpartition("/")[2]] = value
             elif isinstance(feature, tfds.features.Image):
                 origin = f"{file}: '{name}' of episode {index}"
-                image_loaders[name] = partial(_decode_image, feature, stored, origin)
+                frames = () if stored is None else stored
+                image_loaders[name] = partial(_decode_image, feature, frames, origin)
             elif isinstance(feature, tfds.features.Tensor) and feature.np_dtype != np.str_:
+                if stored is None:
+                    raise Unreadable(f"{file}: episode {index} has no column '{name}'.")
                 columns[name] = np.asarray(stored)
                 packed += [name] * (stored.dtype == object)
         rows = [row for name in packed for row in columns[name].ravel()]

@@ -1,0 +1,326 @@
+"""What has to hold for any input, on seeded random ones."""
+
+import json
+import os
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from scipy.spatial.transform import Rotation
+
+import replay
+from replay import quaternions
+from replay.conventions import rotations
+from replay.conventions.corrections import parse_correction
+from replay.conventions.presets import load_convention, overlay, preset_named
+from replay.conventions.sheet import Sheet
+from replay.errors import Unreadable
+from replay.files import data_dir
+from replay.readers.base import Record
+from replay.readers.dataset import Dataset
+from replay.readers.paths import natural_key
+from tests import lerobot_files
+from tests.damaged import READERS, make
+from tests.helpers import convention, first_episode
+
+ROUNDS = int(os.environ.get("PROPERTY_ROUNDS", "1"))  # raise it for a longer search
+
+
+@pytest.fixture(params=range(ROUNDS))
+def random(request):
+    return np.random.default_rng(request.param)
+
+
+def turns(random):
+    """With those at which encodings break down: none, tiny, half a turn and gimbal lock."""
+    axes = np.vstack([np.eye(3), -np.eye(3), Rotation.random(4, random).apply([1, 0, 0])])
+    special = [angle * axes for angle in (0, 1e-9, np.pi / 2, np.pi - 1e-9, np.pi)]
+    return Rotation.concatenate([Rotation.random(200, random), *map(Rotation.from_rotvec, special)])
+
+
+def stored_as(matrices, values, encoding):
+    """How far `values` are from meaning those rotations, by each encoding's definition."""
+    if encoding in ("wxyz", "xyzw"):
+        meant = Rotation.from_quat(np.roll(values, -(encoding == "wxyz"), axis=1))
+    elif encoding == "axis_angle":
+        meant = Rotation.from_rotvec(values)
+    elif encoding.startswith("euler"):
+        meant = Rotation.identity(len(values))
+        for letter, angles in zip(encoding.split("_")[2], values.T, strict=True):
+            turn = Rotation.from_rotvec(np.outer(angles, np.eye(3)["rpy".index(letter)]))
+            meant = meant * turn if encoding.endswith("moving") else turn * meant
+    else:
+        lines = matrices.transpose(0, 2, 1) if encoding.endswith("columns") else matrices
+        return np.abs(lines.reshape(-1, 9)[:, : values.shape[1]] - values).max()
+    return np.abs(meant.as_matrix() - matrices).max()
+
+
+@pytest.mark.parametrize("encoding", rotations.ENCODINGS)
+def test_an_encoding_means_what_it_says_and_comes_back(random, encoding):
+    truth = turns(random)
+    wxyz = np.roll(truth.as_quat(), 1, axis=1) * random.choice([-1, 1], (len(truth), 1))
+    values = rotations.encode(wxyz, encoding)
+    assert values.shape[1] == rotations.width_of(encoding)
+    assert stored_as(truth.as_matrix(), values, encoding) < 1e-6
+    decoded, misfits = rotations.to_wxyz(values, encoding)
+    assert quaternions.angle_between_rad(decoded, wxyz).max() < 1e-6
+    assert misfits.max() < 1e-9
+    for other in rotations.ENCODINGS:
+        if other != encoding and rotations.width_of(other) == values.shape[1]:
+            assert stored_as(truth.as_matrix(), values, other) > 0.5
+
+
+@pytest.mark.parametrize("encoding", ["matrix", "rotation_6d_rows", "rotation_6d_columns"])
+def test_any_numbers_give_a_rotation_and_show_that_they_were_none(random, encoding):
+    values = random.normal(size=(100, rotations.width_of(encoding))) * 3
+    values[0], values[1, 3:6] = 0, values[1, :3]
+    wxyz, misfits = rotations.to_wxyz(values, encoding)
+    np.testing.assert_allclose(np.linalg.norm(wxyz, axis=1), 1)
+    assert misfits.min() > 0.1
+
+
+def test_the_turn_between_two_rotations_leads_from_one_to_the_other(random):
+    start, turn = Rotation.random(250, random), turns(random)
+    one, other = (quaternions.from_xyzw(own.as_quat()) for own in (start, turn * start))
+    between_rad = quaternions.turn_between_rad(one, -other)
+    np.testing.assert_allclose(np.linalg.norm(between_rad, axis=1), turn.magnitude(), atol=1e-7)
+    arrived = quaternions.multiply(quaternions.from_rotation_vector(between_rad), one)
+    assert quaternions.angle_between_rad(arrived, other).max() < 1e-7
+
+
+def correction_and_inverse(random):
+    """Of the column `a`: a position, a wxyz quaternion and two more numbers."""
+    order, by_deg = random.permutation(3), random.uniform(-180, 180, 3)
+    scale, offset = random.uniform(0.1, 10, 3) * random.choice([-1, 1], 3), random.normal(size=3)
+    point, turn = {"columns": ["a[0:3]"]}, {"columns": ["a[3:7]"], "encoding": "wxyz"}
+    about = random.choice(["world", "own"])
+    pairs = [
+        ("reorder", point, {"order": order}, {"order": np.argsort(order)}),
+        (
+            "rescale",
+            point,
+            {"scale": scale, "offset": offset},
+            {"scale": 1 / scale, "offset": -offset / scale},
+        ),
+        ("turn", point, {"by_deg": by_deg}, {"by_deg": -by_deg}),
+        ("turn", turn | {"about": about}, {"by_deg": by_deg}, {"by_deg": -by_deg}),
+        (
+            "move_along",
+            point | {"rotation": "a[3:7]", "encoding": "wxyz"},
+            {"by_m": offset},
+            {"by_m": -offset},
+        ),
+        ("add_state", point | {"state": ["s[0:3]"]}, {}, {"do": "subtract_state"}),
+        ("add_state", turn | {"state": ["s[3:7]"]}, {}, {"do": "subtract_state"}),
+    ]
+    name, shared, *both = pairs[random.integers(len(pairs))]
+    return [
+        parse_correction(
+            {"do": name} | {k: np.array(v).tolist() for k, v in (shared | own).items()}
+        )
+        for own in both
+    ]
+
+
+def test_any_corrections_are_undone_by_their_inverses_and_touch_nothing_else(random):
+    for _ in range(60):
+        columns = {name: random.normal(size=(9, 9)) for name in "as"}
+        for values in columns.values():
+            values[:, 3:7] = Rotation.random(9, random).as_quat()
+        before = columns["a"].copy()
+        sheet = Sheet(Record("", Path(), columns, {}, {}))
+        pairs = [correction_and_inverse(random) for _ in range(3)]
+        for correction, _inverse in pairs:
+            correction.apply(sheet)
+        assert list(sheet.changed) == ["a"]
+        np.testing.assert_array_equal(sheet.changed["a"][:, 7:], before[:, 7:])
+        for _correction, inverse in reversed(pairs):
+            inverse.apply(sheet)
+        np.testing.assert_allclose(sheet.changed["a"], before, atol=1e-3)
+        np.testing.assert_array_equal(columns["a"], before)
+
+
+def test_shifts_keep_only_rows_that_were_logged(random):
+    for _ in range(60):
+        rows, shifts = np.arange(30.0)[:, None], random.integers(-4, 5, 2)
+        sheet = Sheet(Record("", Path(), {"a": rows, "b": rows, "c": rows}, {}, {}))
+        for name, steps in zip("ab", shifts.tolist(), strict=True):
+            parse_correction({"do": "shift", "columns": [name], "steps": steps}).apply(sheet)
+        a, b, c = sheet.record().columns.values()
+        assert len(c) == 30 - np.ptp([0, *shifts])
+        np.testing.assert_array_equal(np.hstack([a - c, b - c]), np.tile(shifts, (len(c), 1)))
+
+
+@pytest.mark.parametrize("name", [file.stem for file in sorted(data_dir("configs").iterdir())])
+def test_a_convention_changes_what_it_states_and_no_more(random, name):
+    preset, value = preset_named(name), random.uniform(1, 9)
+    assert overlay(preset, preset).model_dump() == preset.model_dump()
+    stated = load_convention(convention(f"tolerances.gripper_mm = {value!r}"))
+    expected = preset.model_dump()
+    expected["tolerances"]["gripper_mm"] = value
+    assert overlay(preset, stated).model_dump() == expected
+
+
+def test_an_episode_is_the_same_however_a_convention_has_it_stored(data, random):
+    def tool(episode):
+        return [s.values for s in episode.signals if s.quantity.of == "left_eef"]
+
+    position_m, wxyz = tool(first_episode(make(data, "robotwin").file))
+    for encoding in ("wxyz", "xyzw", "axis_angle", "matrix", "euler_angles_ypr"):
+        scale = float(random.choice([1e-3, 1e-2, 1]))
+        with h5py.File("dataset/episode0.hdf5", "a") as file:
+            del file["endpose/left_endpose"]
+            stored = np.hstack([position_m / scale, rotations.encode(wxyz, encoding)])
+            file["endpose/left_endpose"] = stored
+        meaning = f'kind = "pose", of = "left_eef", encoding = "{encoding}", scale = {scale}'
+        stated = convention(f'observations."endpose/left_endpose" = {{ {meaning} }}')
+        read_m, read_wxyz = tool(first_episode("dataset", config=stated))
+        np.testing.assert_allclose(read_m, position_m, atol=1e-9)
+        assert quaternions.angle_between_rad(read_wxyz, wxyz).max() < 1e-6
+
+
+def random_columns(random):
+    rows = random.integers(1, 900)
+    names = [
+        "action",
+        *random.choice(["a b", "é", "观测", "x.y", "[0]"], 3, replace=False).tolist(),
+    ]
+    return {name: random.normal(size=(rows, 1 + len(name))).astype("f4") for name in names}
+
+
+def test_hdf5_gives_back_what_was_stored_in_natural_order(random):
+    episodes = {f"demo_{number}": random_columns(random) for number in random.permutation(25)}
+    with h5py.File("a.hdf5", "w", track_order=True) as file:
+        for name, columns in episodes.items():
+            for key, values in columns.items():
+                options = {"compression": random.choice([None, "gzip", "lzf"]), "shuffle": True}
+                dtype = random.choice(["<f4", ">f4", "<f8"])
+                file.create_dataset(f"data/{name}/in/{key}", None, dtype, values, **options)
+    (source,) = Dataset(Path("a.hdf5")).sources
+    for index in range(25):
+        stored = {f"in/{key}": values for key, values in episodes[f"demo_{index}"].items()}
+        np.testing.assert_equal(source.read(index).columns, stored)
+    assert sorted(["a10b2", "a9b10", "a9b9"], key=natural_key) == ["a9b9", "a9b10", "a10b2"]
+
+
+@pytest.mark.parametrize("version", ["v2.1", "v3.0"])
+def test_parquet_gives_back_what_was_stored_in_any_order_of_reading(random, version):
+    columns = random_columns(random)
+    episodes = [
+        {name: random.normal(size=(rows, v.shape[1])).astype("f4") for name, v in columns.items()}
+        for rows in random.integers(1, 900, 8)
+    ]
+    for file in lerobot_files.write("dataset", episodes, version).glob("data/*/*"):
+        options = {"row_group_size": random.integers(1, 1500), "data_page_size": 2000}
+        pq.write_table(pq.read_table(file), file, **options)
+    (source,) = Dataset(Path("dataset")).sources
+    for index in random.integers(0, 8, 20):
+        np.testing.assert_equal(dict(source.read(index).columns), episodes[index])
+
+
+def columns_by_id(folder):
+    """Of the episodes that can be read."""
+    found = {}
+    for entry in Dataset(folder).entries:
+        try:
+            record = entry.source.read(entry.index)
+            found[entry.full_id(record.id)] = dict(record.columns)
+        except Unreadable as error:
+            assert str(folder) in str(error)
+    return found
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_a_file_cut_anywhere_is_refused_and_never_misread(data, random, reader):
+    made = make(data, reader)
+    whole, sound = made.file.read_bytes(), columns_by_id(made.folder)
+    for length in random.integers(0, len(whole), 12):
+        made.file.write_bytes(whole[:length])
+        found = columns_by_id(made.folder)
+        assert len(found) == 1
+        np.testing.assert_equal(found, {name: sound[name] for name in found})
+
+
+@pytest.mark.parametrize("reader", ["tfrecord", "array_record"])
+def test_a_flipped_bit_in_a_shard_is_never_misread(data, random, reader):
+    made = make(data, reader)
+    whole, sound, refused = made.file.read_bytes(), columns_by_id(made.folder), 0
+    for place in random.integers(0, len(whole), 15):
+        made.file.write_bytes(whole[:place] + bytes([whole[place] ^ 4]) + whole[place + 1 :])
+        found = columns_by_id(made.folder)
+        np.testing.assert_equal(found, {name: sound[name] for name in found})
+        refused += len(found) == 1
+    assert refused
+
+
+ODD_VALUES = [
+    None,
+    True,
+    -1,
+    0,
+    1.5,
+    10**30,
+    float("nan"),
+    "",
+    "x",
+    "{",
+    "\0",
+    [],
+    [[]],
+    {},
+    {"a": 1},
+]
+
+
+def with_odd_value(stated, random):
+    """One value, at any depth, is replaced or removed."""
+    holder = root = json.loads(json.dumps(stated))
+    while True:
+        key = random.choice(list(holder) if isinstance(holder, dict) else len(holder))
+        if not (isinstance(holder[key], dict | list) and holder[key] and random.random() < 0.8):
+            break
+        holder = holder[key]
+    if (choice := random.integers(len(ODD_VALUES) + 1)) < len(ODD_VALUES):
+        holder[key] = ODD_VALUES[choice]
+    else:
+        del holder[key]
+    return json.dumps(root)
+
+
+def assert_nothing_is_unforeseen(path, text):
+    try:
+        reasons = [episode.reason for episode in replay.verify(path, episodes="0").episodes]
+    except replay.ReplayError as error:
+        reasons = [str(error)]
+    assert "unforeseen" not in reasons[0], text
+
+
+@pytest.mark.parametrize(
+    ("reader", "name"),
+    [
+        ("tfrecord", "dataset_info.json"),
+        ("tfrecord", "features.json"),
+        ("lerobot v2", "meta/info.json"),
+        ("lerobot v3", "meta/info.json"),
+        ("lerobot v3", "meta/modality.json"),
+    ],
+)
+def test_any_value_in_the_metadata_gets_an_answer(data, random, reader, name):
+    file = make(data, reader).folder / name
+    stated = json.loads(file.read_bytes())
+    for _ in range(12):
+        file.write_text(text := with_odd_value(stated, random))
+        assert_nothing_is_unforeseen("dataset", text)
+
+
+def test_any_value_in_a_controllers_config_gets_an_answer(data, random):
+    path = make(data, "robosuite").file
+    arm = {"type": "OSC_POSE", "kp": 150, "damping": 1, "output_max": [0.05] * 3 + [0.5] * 3}
+    kwargs = {"robots": ["Panda"], "control_freq": 20, "reward_scale": 1, "controller_configs": arm}
+    stated = {"env_name": "Lift", "env_version": "1.2.0", "env_kwargs": kwargs}
+    for _ in range(12):
+        with h5py.File(path, "a") as file:
+            file["data"].attrs["env_args"] = text = with_odd_value(stated, random)
+        assert_nothing_is_unforeseen(path, text)
