@@ -76,8 +76,9 @@ class Reading:
         if not source.has_shared_reading:
             convention = convention_for(record, self.changes, self.environment)
             return Resolved(convention, self._environment_of(convention))
+        if record.attributes.get("modality") is not None:
+            describe(record)  # which holds each episode's columns to it
         if source.path not in self.by_dataset:
-            describe(record)  # if that fails for every episode, none should wait for a sample
             sample = of_usual_layout(self._sample(source)) or [record]
             convention = lerobot_convention(sample[0], self.changes, self.environment)
             environment = self._environment_of(convention)

@@ -93,6 +93,11 @@ def test_a_damaged_episode(data, reader, kind):
     assert any(cause in reason for cause in causes)
 
 
+def test_an_episode_that_is_narrower_than_its_description(data):
+    made = make(data, "lerobot v3", of_observation(lambda values: values[:, :70]))
+    assert "is 70 wide" in reason_of_first(made)
+
+
 def test_a_table_without_rows(data):
     made = make(data, "lerobot v2", lambda columns, *_: first_rows(0)(columns))
     assert "no rows" in reason_of_first(made)

@@ -47,7 +47,7 @@ def decode_servo(
     elif whole is not None:
         actions, commands = whole
     elif not environment.has_dynamics:
-        raise Unverifiable(
+        raise Misshapen(
             "No column is known to hold the actions. Name their parts under [actions] in a "
             "convention file: replay inspect --write-config starts one."
         )
@@ -109,7 +109,8 @@ def decode_servo(
         unchecked.append(f"images ({', '.join(image_loaders)})")
     if rows == len(actions):
         unchecked.append("the last action: no state is logged after it")
-    if (listed := record.attributes.get("listed_length")) not in (None, rows):
+    listed = record.attributes.get("listed_length")
+    if isinstance(listed, int | float) and listed != rows:
         unchecked.append(f"the episode table lists {listed} rows, and there are {rows}")
     has_success = columns.success in record.columns
     return Episode(
@@ -173,7 +174,7 @@ def _task(
 
 
 def _rate_hz(record: Record, columns: Columns, environment: ServoEnvironment) -> float:
-    if record.attributes.get("is_lerobot"):
+    if record.attributes.get("is_lerobot") is True:
         return float(record.attributes["fps"])
     stride = record.attributes.get(columns.stride)
     if stride is None or environment.timestep_s is None:
