@@ -4,7 +4,7 @@ PYTHON ?= $(shell for python in python3 python3.12 python3.11 python3.10; do \
 	&& echo $$python && break; done)
 BIN := .venv/bin
 
-.PHONY: install demo test lint format benchmark
+.PHONY: install demo test test-wheel test-git test-oldest test-newest lint format benchmark
 
 install: .venv/installed
 
@@ -19,6 +19,14 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# A new environment with no constraints, in which the demo has to run read-only.
+test-wheel test-git:
+	.ci/try-install $(PYTHON) $(@:test-%=%)
+
+# The engine against robosuite, at either end of the MuJoCo releases that are allowed.
+test-oldest test-newest: install
+	.ci/try-mujoco $(BIN)/python $(@:test-%=%)
 
 lint: install
 	$(BIN)/ruff check .
