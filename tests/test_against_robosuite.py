@@ -58,6 +58,8 @@ def test_joints_agree_until_the_first_contact(stock, case):
     events = assessment.run.contacts.robot_events()
     contacts = [e.step for e in events if not e.is_limit and e.between[1] != "itself"]
     rows = min(contacts, default=70)
+    if assessment.replayer.fidelity().linkage_arms:  # one rattles as it closes, which is chaos too
+        rows = min(rows, np.argmax(first_episode(path).actions[:, -1] > 0))
     assert rows > 10
     layout = assessment.replayer.simulator.layout
     joints = layout.qpos_of(layout.arm_joints)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import replay
+from replay.compare.consistency import Duplicate, contradiction
 from tests.faults import (
     copy_hdf5,
     copy_rlds,
@@ -232,3 +233,12 @@ def test_the_placed_tag_is_the_logs_success(data):
 
     episode = planted(data / HUMAN, tag)
     assert (episode.success.logged, episode.success.replayed) == (True, False)
+
+
+def test_a_sample_between_rows_may_swing_back_after_a_fall_and_not_at_rest():
+    latest = np.array([0, 0, 0.02, 0.02, 0.02, 0.02])[:, None] * np.ones(3)
+    implied = np.vstack([latest[:1], latest[:-1]])
+    for row, is_caught in ((3, False), (4, True), (1, True)):
+        logged = implied + 0.002 * (np.arange(6) == row)[:, None]
+        duplicate = Duplicate("can", "position", logged, implied, 0, latest=latest)
+        assert (contradiction(duplicate, "") is not None) == is_caught

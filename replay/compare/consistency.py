@@ -46,7 +46,9 @@ def contradiction(duplicate: Duplicate, against: str) -> Finding | None:
         nearby = np.maximum.reduce([motion[:-3], motion[1:-2], motion[2:-1]])
         bar = _INEXACT_FACTOR * bar + duplicate.slack_share * nearby
     if duplicate.latest is not None:
-        bar += _DETOUR_FACTOR * distance(kind, implied, duplicate.latest)
+        # An object that lands can swing out and back, at the speed of the row before.
+        apart = np.pad(distance(kind, implied, duplicate.latest), (1, 0))
+        bar += _DETOUR_FACTOR * np.maximum(apart[:-1], apart[1:])
     bar += _LARGEST_VALUE_SI * duplicate.precision
     rows = np.flatnonzero(errors > bar)
     if not len(rows):
