@@ -41,5 +41,6 @@ benchmark: install
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.servo_speed
 	$(BIN)/python -m benchmarks.lerobot
+	$(BIN)/python -m benchmarks.listing
 	$(BIN)/python -m benchmarks.video
 	$(BIN)/python -m benchmarks.page
