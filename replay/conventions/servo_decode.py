@@ -14,7 +14,7 @@ from replay.conventions.schema import Columns, Convention
 from replay.conventions.unpacking import Unpacker, name_regex
 from replay.environments.servo_schema import ServoEnvironment, Task
 from replay.episode import FLOAT32_PRECISION, Episode, ServoSetup, Signal
-from replay.errors import Unreadable, Unverifiable, choices_hint
+from replay.errors import Misshapen, Unreadable, Unverifiable, choices_hint
 from replay.quantity import Quantity
 from replay.readers.base import Record
 
@@ -26,6 +26,8 @@ def decode_servo(
 ) -> Episode[ServoSetup]:
     """`is_chosen` if the user named the environment."""
     columns = convention.columns
+    if columns.actions in record.columns and not any(record.columns[columns.actions].shape):
+        raise Misshapen("The episode has no rows, so there is nothing to compare.")
     whole = None
     if environment.has_dynamics and not convention.actions:
         whole = acting.whole_actions(record, columns, environment)
@@ -45,7 +47,7 @@ def decode_servo(
     elif whole is not None:
         actions, commands = whole
     elif not environment.has_dynamics:
-        raise Unverifiable(
+        raise Misshapen(
             "No column is known to hold the actions. Name their parts under [actions] in a "
             "convention file: replay inspect --write-config starts one."
         )
@@ -59,7 +61,7 @@ def decode_servo(
         actions = actions[:-1]
         rows = min(rows, len(actions) + 1)
     if rows < 2:
-        raise Unverifiable("No state is logged after any action, so there is nothing to compare.")
+        raise Misshapen("No state is logged after any action, so there is nothing to compare.")
     signals = [replace(signal, values=signal.values[:rows]) for signal in observed]
     rate_hz = convention.recorder.rate_hz or _rate_hz(record, columns, environment)
     copies = _copies(signals, commands)
@@ -107,7 +109,8 @@ def decode_servo(
         unchecked.append(f"images ({', '.join(image_loaders)})")
     if rows == len(actions):
         unchecked.append("the last action: no state is logged after it")
-    if (listed := record.attributes.get("listed_length")) not in (None, rows):
+    listed = record.attributes.get("listed_length")
+    if isinstance(listed, int | float) and listed != rows:
         unchecked.append(f"the episode table lists {listed} rows, and there are {rows}")
     has_success = columns.success in record.columns
     return Episode(
@@ -171,7 +174,7 @@ def _task(
 
 
 def _rate_hz(record: Record, columns: Columns, environment: ServoEnvironment) -> float:
-    if record.attributes.get("is_lerobot"):
+    if record.attributes.get("is_lerobot") is True:
         return float(record.attributes["fps"])
     stride = record.attributes.get(columns.stride)
     if stride is None or environment.timestep_s is None:
