@@ -1,23 +1,40 @@
 """The report as JUnit XML, for CI: a test case an episode."""
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
-from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+from xml.sax.saxutils import quoteattr
 
 from replay.files import atomic_path
 from replay.report.model import Cause, EpisodeResult, Report
 from replay.report.text import printable
 
 _TAGS = {"mismatched": "failure", "unreadable": "error", "unverifiable": "skipped"}
-_TOTALS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 def write_junit(report: Report, file: Path) -> None:
+    counts = report.counts
+    is_all_skips = counts["unverifiable"] == len(report.episodes)  # which CI shows as green
+    totals = (
+        f'tests="{len(report.episodes) + is_all_skips}" failures="{counts["mismatched"]}" '
+        f'errors="{counts["unreadable"] + is_all_skips}" skipped="{counts["unverifiable"]}"'
+    )
+    name = quoteattr(f"replay verify {printable(report.path)}")
+    with atomic_path(file) as partial, partial.open("w", encoding="utf-8") as opened:
+        opened.write(f"<?xml version='1.0' encoding='utf-8'?>\n<testsuites {totals}>\n")
+        opened.write(f"  <testsuite name={name} {totals}>\n")
+        for element in _elements(report, is_all_skips):  # one at a time: there may be very many
+            indent(element, level=2)
+            opened.write(f"    {tostring(element, encoding='unicode')}\n")
+        opened.write("  </testsuite>\n</testsuites>\n")
+
+
+def _elements(report: Report, is_all_skips: bool) -> Iterator[Element]:
     dataset = printable(report.path)
-    suite = Element("testsuite", name=f"replay verify {dataset}")
     causes = [(cause, set(cause.episodes)) for cause in report.causes]
     for episode in report.episodes:
-        case = SubElement(suite, "testcase", classname=dataset, name=printable(episode.id))
+        case = Element("testcase", classname=dataset, name=printable(episode.id))
         own = [cause for cause, ids in causes if episode.id in ids or not ids]
         text = _joined(_episode_lines(episode, own))
         if tag := _TAGS.get(episode.verdict):
@@ -25,21 +42,17 @@ def write_junit(report: Report, file: Path) -> None:
             SubElement(case, tag, type=episode.verdict, message=message).text = text
         else:
             SubElement(case, "system-out").text = text
-    if report.exit_code == 3:  # CI shows a suite of skips as green
-        case = SubElement(suite, "testcase", classname=dataset, name="any episode is verified")
+        yield case
+    if is_all_skips:
+        case = Element("testcase", classname=dataset, name="any episode is verified")
         error = SubElement(case, "error", type="unverified", message="Nothing could be verified.")
-        error.text = _joined([*(episode.reason for episode in report.episodes[:1]), *report.notes])
-
-    totals = {"tests": str(len(suite))}
-    totals |= {total: str(len(suite.findall(f"testcase/{tag}"))) for total, tag in _TOTALS.items()}
-    suite.attrib |= totals
+        reasons = (episode.reason for episode in islice(report.episodes, 1))
+        error.text = _joined([*reasons, *report.notes])
+        yield case
     if report.notes:
-        SubElement(suite, "system-out").text = _joined(report.notes)
-    root = Element("testsuites", totals)
-    root.append(suite)
-    indent(root)
-    with atomic_path(file) as partial:
-        ElementTree(root).write(partial, encoding="utf-8", xml_declaration=True)
+        notes = Element("system-out")
+        notes.text = _joined(report.notes)
+        yield notes
 
 
 def _joined(lines: Iterable[str]) -> str:

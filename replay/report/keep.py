@@ -1,6 +1,7 @@
 """`keep.txt`: the ids of the sound episodes, one a line."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,10 +15,11 @@ if TYPE_CHECKING:
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
-def write_keep_list(episodes: list["EpisodeResult"], file: Path) -> None:
-    # An id that two episodes share must not let the bad one through.
-    dropped = {episode.id for episode in episodes if not episode.is_sound}
-    kept = dict.fromkeys(episode.id for episode in episodes if episode.id not in dropped)
+def write_keep_list(episodes: Iterable["EpisodeResult"], file: Path) -> None:
+    is_kept: dict[str, bool] = {}
+    for episode in episodes:  # an id that two episodes share must not let the bad one through
+        is_kept[episode.id] = is_kept.get(episode.id, True) and episode.is_sound
+    kept = (name for name in is_kept if is_kept[name])
     lines = (_CONTROLS.sub(lambda found: printable(found[0]), name) + "\n" for name in kept)
     with atomic_path(file) as partial:
         partial.write_text("".join(lines), encoding="utf-8")

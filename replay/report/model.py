@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -118,28 +119,44 @@ class Report(BaseModel):
         return 0 if counts["reproduced"] or counts["drifted"] else 3
 
 
-def worst_first(episodes: list[EpisodeResult]) -> list[EpisodeResult]:
-    def badness(episode: EpisodeResult) -> tuple[int, float]:
+def worst_first(episodes: Sequence[EpisodeResult]) -> list[EpisodeResult]:
+    return list(each_worst_first(episodes))
+
+
+def each_worst_first(episodes: Sequence[EpisodeResult]) -> Iterator[EpisodeResult]:
+    """One at a time, since a run's episodes may be on disk, and too many to hold."""
+
+    def badness(index: int) -> tuple[int, float]:
+        episode = episodes[index]
         worst_mm = [e.max for kind, e in episode.open_loop.items() if kind.endswith("position_mm")]
         return _WORST_FIRST.index(episode.verdict), -max(worst_mm, default=0)
 
-    return sorted(episodes, key=badness)
+    return (episodes[index] for index in sorted(range(len(episodes)), key=badness))
 
 
 def write_report(report: Report, file: Path, *, keep_list: bool = True) -> None:
     """Write `file`, and beside it the page and the ids to keep, which a sample cannot give."""
-    with atomic_path(file) as partial:
-        partial.write_text(_json(report) + "\n", encoding="utf-8")
+    with atomic_path(file) as partial, partial.open("w", encoding="utf-8") as opened:
+        opened.writelines(_json_pieces(report))
     if keep_list:
         write_keep_list(report.episodes, file.with_name(KEEP_FILE))
-    write_page(report, worst_first(report.episodes), file.with_name(PAGE_FILE))
+    write_page(report, each_worst_first(report.episodes), file.with_name(PAGE_FILE))
 
 
-def _json(report: Report) -> str:
+def _json_pieces(report: Report) -> Iterator[str]:
+    frame = _json(report.model_copy(update={"episodes": []}))
+    before, key, after = frame.partition('\n  "episodes": [')
+    yield before + key
+    for index, episode in enumerate(report.episodes):
+        yield "," * (index > 0) + f"\n{_json(episode)}".replace("\n", "\n    ")
+    yield "\n  " * bool(report.episodes) + after + "\n"
+
+
+def _json(model: BaseModel) -> str:
     try:
-        return report.model_dump_json(indent=2)
+        return model.model_dump_json(indent=2)
     except ValueError:  # a file name that is not UTF-8 reaches Python with surrogates in it
-        text = json.dumps(report.model_dump(), indent=2, ensure_ascii=False)
+        text = json.dumps(model.model_dump(), indent=2, ensure_ascii=False)
         return re.sub(r"[\ud800-\udfff]", lambda found: "\\" + printable(found[0]), text)
 
 

@@ -1,11 +1,12 @@
 """`report.html`: one file that holds its data, its script and its plotting library."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from replay.errors import ReplayError
 from replay.files import atomic_path, package_dir
-from replay.report.page_data import page_data
+from replay.report.page_data import PageData
 from replay.report.text import printable
 
 if TYPE_CHECKING:
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
-def write_page(report: "Report", worst_first: list["EpisodeResult"], file: Path) -> None:
+def write_page(report: "Report", worst_first: Iterable["EpisodeResult"], file: Path) -> None:
     import jinja2  # here, since every worker imports this module and writes no page
 
     environment = jinja2.Environment(
@@ -26,14 +27,13 @@ def write_page(report: "Report", worst_first: list["EpisodeResult"], file: Path)
     )
     environment.filters["printable"] = printable
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    data = page_data(report, worst_first, file.parent)
-    has_curves = any("curves" in episode for episode in data["episodes"])
     page = environment.get_template("page.html").stream(
         report=report,
-        data=data,
+        data=PageData(report, worst_first, file.parent),
+        warned=sum(bool(episode.warnings) for episode in report.episodes),
         style=_read(_TEMPLATES / "page.css"),
         scripts=[_read(_TEMPLATES / name) for name in ("data.js", "episode.js", "table.js")],
-        plotly=_plotly_script() if has_curves else None,
+        plotly=_plotly_script,
     )
     with atomic_path(file) as partial, partial.open("w", encoding="utf-8") as opened:
         opened.writelines(page)

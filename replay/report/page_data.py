@@ -53,31 +53,43 @@ class _Shared:
         return self.index(tuple(map(printable, texts)))
 
 
-def page_data(report: "Report", worst_first: list["EpisodeResult"], folder: Path) -> dict[str, Any]:
-    causes: dict[str, list[int]] = {}
-    for index, cause in enumerate(report.causes):
-        for name in dict.fromkeys(cause.episodes):
-            causes.setdefault(name, []).append(index)
-    shared = _Shared()
-    episodes = [
-        _episode(episode, shared)
-        | {
-            "causes": causes.get(episode.id),
-            "video": episode.video and _link(Path(episode.video), folder),
-            "curves": _packed(curves, shared),
-        }
-        for episode, curves in zip(worst_first, _within_budget(worst_first), strict=True)
-    ]
-    kinds = {kind for episode in worst_first for kind in (*episode.open_loop, *episode.one_step)}
-    return {
-        "episodes": [{k: v for k, v in own.items() if v is not None} for own in episodes],
-        "shared": list(shared.indices),
-        "causes": [[printable(cause.kind), printable(cause.message)] for cause in report.causes],
-        "kinds": [
+class PageData:
+    """The episodes pass one at a time. The rest is complete once they all have."""
+
+    def __init__(
+        self, report: "Report", worst_first: Iterable["EpisodeResult"], folder: Path
+    ) -> None:
+        self._causes, self._worst_first, self._folder = report.causes, worst_first, folder
+        self._shared = _Shared()
+        self._kinds: set[str] = set()
+        self.has_curves = False
+
+    def episodes(self) -> Iterator[dict[str, Any]]:
+        causes: dict[str, list[int]] = {}
+        for index, cause in enumerate(self._causes):
+            for name in dict.fromkeys(cause.episodes):
+                causes.setdefault(name, []).append(index)
+        for episode, curves in _within_budget(self._worst_first):
+            own = _episode(episode, self._shared) | {
+                "causes": causes.get(episode.id),
+                "video": episode.video and _link(Path(episode.video), self._folder),
+                "curves": _packed(curves, self._shared),
+            }
+            self._kinds.update(episode.open_loop, episode.one_step)
+            self.has_curves |= own["curves"] is not None
+            yield {key: value for key, value in own.items() if value is not None}
+
+    def shared(self) -> list[Any]:
+        return list(self._shared.indices)
+
+    def causes(self) -> list[list[str]]:
+        return [[printable(cause.kind), printable(cause.message)] for cause in self._causes]
+
+    def kinds(self) -> list[list[str]]:
+        return [
             [kind, _TITLES.get(kind, kind), Channel(kind, "").unit]
-            for kind in dict.fromkeys([*_TITLES, *sorted(kinds)])
-        ],
-    }
+            for kind in dict.fromkeys([*_TITLES, *sorted(self._kinds)])
+        ]
 
 
 def _episode(episode: "EpisodeResult", shared: _Shared) -> dict[str, Any]:
@@ -119,14 +131,16 @@ def _rounded(value: float) -> float | None:
     return float(f"{value:.3g}") if math.isfinite(value) else None
 
 
-def _within_budget(worst_first: list["EpisodeResult"]) -> Iterator[Curves]:
+def _within_budget(
+    worst_first: Iterable["EpisodeResult"],
+) -> Iterator[tuple["EpisodeResult", Curves]]:
     used_bytes = 0
     for rank, episode in enumerate(worst_first):
         curves = episode.curves
         if rank >= _DETAILED_EPISODES:
             curves = curves.thinned(_COARSE_POINTS)
         used_bytes += curves.values.nbytes
-        yield curves if used_bytes <= _MOST_CURVE_BYTES else Curves()
+        yield episode, curves if used_bytes <= _MOST_CURVE_BYTES else Curves()
 
 
 def _packed(curves: Curves, shared: _Shared) -> list[int | str] | None:

@@ -3,13 +3,14 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from replay.report.model import ChannelErrors, EpisodeResult, Report, worst_first
+from replay.report.model import ChannelErrors, EpisodeResult, Report, each_worst_first
 from replay.report.text import printable
 
 _MOST_ROWS = 12
@@ -23,31 +24,53 @@ _STYLES = {
 }
 
 
+@dataclass
+class _Tally:
+    """What the summary needs of the episodes, from one pass over them."""
+
+    worst: list[EpisodeResult] = field(default_factory=list)
+    assumed: Counter[str] = field(default_factory=Counter)
+    unchecked: Counter[str] = field(default_factory=Counter)
+    warnings: Counter[str] = field(default_factory=Counter)
+    solved: Counter[tuple[bool | None, bool]] = field(default_factory=Counter)  # log, replay
+
+    def add(self, episode: EpisodeResult) -> None:
+        if len(self.worst) < _MOST_ROWS:
+            self.worst.append(episode)
+        self.assumed.update(dict.fromkeys(episode.assumed, 1))
+        self.unchecked.update(dict.fromkeys(episode.unchecked, 1))
+        self.warnings.update(dict.fromkeys(episode.warnings, 1))
+        if episode.success.replayed is not None:
+            self.solved[episode.success.logged, episode.success.replayed] += 1
+
+
 def print_summary(report: Report, console: Console, with_notes: bool = True) -> None:
-    episodes = worst_first(report.episodes)
-    shown = episodes[:_MOST_ROWS]
-    if shown:
-        console.print(_table(shown, len(episodes)))
+    tally, total = _Tally(), len(report.episodes)
+    for episode in each_worst_first(report.episodes):
+        tally.add(episode)
+    if tally.worst:
+        console.print(_table(tally.worst, total))
     reasons = Table.grid(padding=(0, 2))
     reasons.add_column(overflow="fold", max_width=34)
     reasons.add_column(overflow="fold")
-    for episode in shown:
+    for episode in tally.worst:
         if episode.verdict != "reproduced":
             reasons.add_row(Text(_short(episode), _STYLES[episode.verdict]), _text(episode.reason))
     if reasons.row_count:
         console.print(reasons, "")
     if with_notes:
-        _print_notes(console, "Assumed", [episode.assumed for episode in episodes])
-        _print_notes(console, "Not checked", [episode.unchecked for episode in episodes])
-    _print_notes(console, "Values that physics is blind to", [e.warnings for e in episodes])
+        _print_notes(console, "Assumed", tally.assumed, total)
+        _print_notes(console, "Not checked", tally.unchecked, total)
+    _print_notes(console, "Values that physics is blind to", tally.warnings, total)
     for note in report.notes:
         console.print(Text(printable(note), "yellow"))
-    _print_success(console, episodes)
+    _print_success(console, tally.solved)
 
-    counts = [Text(f"{n} {verdict}", _STYLES[verdict]) for verdict, n in report.counts.items() if n]
-    total = f"{len(episodes)} episode{'s' * (len(episodes) != 1)}"
-    console.print(Text.assemble((total, "bold"), ": " if counts else "", Text(", ").join(counts)))
-    if report.counts["drifted"]:
+    counts = report.counts
+    parts = [Text(f"{n} {verdict}", _STYLES[verdict]) for verdict, n in counts.items() if n]
+    heading = f"{total} episode{'s' * (total != 1)}"
+    console.print(Text.assemble((heading, "bold"), ": " if parts else "", Text(", ").join(parts)))
+    if counts["drifted"]:
         console.print("Drifted episodes are sound: contact amplifies rounding in open loop.")
 
 
@@ -120,31 +143,25 @@ def _table(episodes: list[EpisodeResult], total: int) -> Table:
     return table
 
 
-def _print_notes(console: Console, title: str, by_episode: Iterable[list[str]]) -> None:
-    lists = list(by_episode)
-    counts = Counter(note for notes in lists for note in dict.fromkeys(notes))
+def _print_notes(console: Console, title: str, counts: Counter[str], total: int) -> None:
     if not counts:
         return
     grid = Table.grid(padding=(0, 1))
     grid.add_column()
     grid.add_column(overflow="fold")
     for note, count in counts.most_common(_MOST_NOTES):
-        grid.add_row(
-            "  -", _text(note if count == len(lists) else f"{note} ({count} of {len(lists)})")
-        )
+        grid.add_row("  -", _text(note if count == total else f"{note} ({count} of {total})"))
     if len(counts) > _MOST_NOTES:
         grid.add_row("  -", f"and {len(counts) - _MOST_NOTES} more in report.json")
     console.print(Text(title, "bold"), grid, "")
 
 
-def _print_success(console: Console, episodes: list[EpisodeResult]) -> None:
-    pairs = [
-        (e.success.logged, e.success.replayed) for e in episodes if e.success.replayed is not None
-    ]
-    if pairs:
-        logged, replayed = (sum(map(bool, column)) for column in zip(*pairs, strict=True))
-        differing = sum(first != second for first, second in pairs)
+def _print_success(console: Console, solved: Counter[tuple[bool | None, bool]]) -> None:
+    if solved:
+        logged = sum(count for (in_log, _), count in solved.items() if in_log)
+        replayed = sum(count for (_, in_replay), count in solved.items() if in_replay)
+        differing = sum(count for (first, second), count in solved.items() if first != second)
         remark = f"; they differ in {differing}" if differing else ""
         console.print(
-            f"Task solved in {logged} of {len(pairs)} logs and in {replayed} replays{remark}."
+            f"Task solved in {logged} of {solved.total()} logs and in {replayed} replays{remark}."
         )
