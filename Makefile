@@ -35,3 +35,4 @@ benchmark: install
 	$(BIN)/python -m benchmarks.lerobot
 	$(BIN)/python -m benchmarks.video
 	$(BIN)/python -m benchmarks.page
+	$(BIN)/python -m benchmarks.scale

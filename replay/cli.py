@@ -1,14 +1,36 @@
 """The `replay` command. Each subcommand imports what it needs, which keeps `--help` quick."""
 
+import os
 import re
 import sys
-from enum import Enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
 from replay import __version__
+from replay.cli_options import (
+    DEFAULT_OUT,
+    Assets,
+    Config,
+    DatasetPath,
+    Env,
+    Episodes,
+    Jobs,
+    Junit,
+    OpenLoopOnly,
+    Out,
+    Resume,
+    Sample,
+    SaveEnv,
+    Scheduler,
+    Seed,
+    Source,
+    Style,
+    Timeout,
+    Videos,
+    WhichVideos,
+)
 from replay.errors import ReplayError
 from replay.report.text import printable
 
@@ -17,64 +39,12 @@ if TYPE_CHECKING:
 
     from replay.report.model import Report
 
-DEFAULT_OUT = Path("replay-out")
-
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-
-class Videos(str, Enum):
-    none = "none"
-    failed = "failed"
-    all = "all"
-
-
-class Style(str, Enum):
-    divergence = "divergence"
-    demo = "demo"
-
-
-class Source(str, Enum):
-    actions = "actions"
-    states = "states"
-
-
-DatasetPath = Annotated[Path, typer.Argument(metavar="PATH", help="A dataset file or folder.")]
-Config = Annotated[
-    str | None, typer.Option(metavar="NAME|FILE", help="A preset or a convention file.")
-]
-Env = Annotated[
-    str | None,
-    typer.Option(metavar="NAME|DIR", help="The environment, if the dataset does not name it."),
-]
-Assets = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="A folder that holds the model's own meshes.")
-]
-
-
-Episodes = Annotated[
-    str | None,
-    typer.Option(metavar="SPEC", help="Positions (0, 0:10, 1,4), ids, or masks (mask:train)."),
-]
-Out = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="DIR",
-        help=f"Where the report and videos/ go. Without it: {DEFAULT_OUT}/ and videos/.",
-    ),
-]
-WhichVideos = Annotated[
-    Videos, typer.Option(help="Draw divergence videos. Failed means not reproduced.")
-]
-Jobs = Annotated[int, typer.Option(metavar="N", min=1, help="Worker processes.")]
-OpenLoopOnly = Annotated[
-    bool,
-    typer.Option("--open-loop-only", help="Twice as fast, but cannot tell drift from a fault."),
-]
 
 
 def _console() -> "Console":
@@ -108,49 +78,59 @@ def verify(
     episodes: Episodes = None,
     out: Out = None,
     videos: WhichVideos = Videos.none,
-    jobs: Jobs = 1,
+    jobs: Jobs = None,
     open_loop_only: OpenLoopOnly = False,
-    junit: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write the verdicts as JUnit XML.")
-    ] = None,
-    save_env: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Save an unknown robot's fitted model.")
-    ] = None,
+    junit: Junit = None,
+    save_env: SaveEnv = None,
+    sample: Sample = None,
+    seed: Seed = 0,
+    resume: Resume = False,
+    timeout: Timeout = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Replay each episode and judge it.
 
     Exits with 2 for wrong usage or unreadable input, 1 if an episode is mismatched, 3 if none
     could be verified, and 0 otherwise.
     """
-    from replay import api
-    from replay.files import check_writable
-    from replay.report.model import REPORT_FILE, write_report
+    _prepare_like_a_worker()
+    from replay.inputs import Reading
     from replay.report.summary import print_summary
-    from replay.startup import import_mujoco_without_opengl
+    from replay.running.run import Options, verified
 
-    import_mujoco_without_opengl()
-    check_writable(out or DEFAULT_OUT)
-    report = api.verify(
-        path,
-        config=config,
-        env=env,
-        assets=assets,
+    options = Options(
         episodes=episodes,
-        out=out,
-        videos=videos.value,
-        jobs=jobs,
+        sample=sample,
+        seed=seed,
         open_loop_only=open_loop_only,
-        progress=True,
-        save_env=save_env,
+        videos=videos.value,
+        video_dir=(out or Path()) / "videos",
+        out=out or DEFAULT_OUT,
         junit=junit,
+        save_env=save_env,
+        resume=resume,
+        progress=True,
+        jobs=jobs,
+        timeout_s=timeout,
+        scheduler=scheduler,
     )
-    if out is None:
-        write_report(report, DEFAULT_OUT / REPORT_FILE)
-    print_summary(report, _console())
-    _print_outputs(report, out or DEFAULT_OUT)
-    if report.counts["mismatched"]:
-        print("To find out why, run the same with: replay diagnose")
-    raise typer.Exit(report.exit_code)
+    try:
+        with verified(path, Reading.of(config, env, assets), options) as report:
+            print_summary(report, _console())
+            _print_outputs(report, out or DEFAULT_OUT)
+            if report.counts["mismatched"]:
+                print("To find out why, run the same with: replay diagnose")
+            raise typer.Exit(report.exit_code)
+    except KeyboardInterrupt:
+        print("replay: Interrupted. To go on, run the same with --resume.", file=sys.stderr)
+        raise typer.Exit(130) from None
+
+
+def _prepare_like_a_worker() -> None:
+    from replay.startup import ONE_THREAD, import_mujoco_without_opengl
+
+    os.environ.update(ONE_THREAD)
+    import_mujoco_without_opengl()
 
 
 def _print_outputs(report: "Report", folder: Path) -> None:
@@ -206,22 +186,41 @@ def fix(
     out: Annotated[Path, typer.Option(metavar="NEW_PATH", help="The copy. It must not exist.")],
     env: Env = None,
     assets: Assets = None,
-    jobs: Jobs = 1,
+    jobs: Jobs = None,
 ) -> None:
     """Write a corrected copy in the dataset's own format, and verify it.
 
     The exit codes are those of verify, for the copy.
     """
-    from replay.startup import import_mujoco_without_opengl
-
-    import_mujoco_without_opengl()
+    _prepare_like_a_worker()
     from replay.fixing import api
     from replay.report.summary import print_summary
 
-    report = api.fix(path, config=config, out=out, env=env, assets=assets, jobs=jobs, progress=True)
+    count = cast(int, jobs)  # it goes to `verify`, which takes None for every core
+    report = api.fix(
+        path, config=config, out=out, env=env, assets=assets, jobs=count, progress=True
+    )
     print_summary(report, _console(), with_notes=False)
     print(printable(f"Copy: {out}"))
     raise typer.Exit(report.exit_code)
+
+
+@app.command()
+def compare(
+    first: Annotated[Path, typer.Argument(metavar="A", help="The earlier report, or its folder.")],
+    second: Annotated[Path, typer.Argument(metavar="B", help="The later one.")],
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Also fail where a sound episode got weaker.")
+    ] = False,
+) -> None:
+    """List the episodes that got worse, were lost or are new between two reports.
+
+    Exits with 2 for a file that is no report, 1 on a regression, 3 if B could verify no episode,
+    and 0 otherwise.
+    """
+    from replay.report.comparison import print_comparison
+
+    raise typer.Exit(print_comparison(first, second, strict))
 
 
 @app.command()

@@ -64,3 +64,9 @@ def atomic_path(path: Path) -> Iterator[Path]:
             shutil.rmtree(partial) if partial.is_dir() else partial.unlink(missing_ok=True)
     except OSError as error:
         raise ReplayError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def remove_partials(folder: Path, pid: int) -> None:
+    """The files that `atomic_path` had begun in a process that was killed."""
+    for partial in folder.glob(f".*.{pid}.partial.*"):
+        partial.unlink(missing_ok=True)

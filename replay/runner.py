@@ -1,9 +1,6 @@
-"""Verifying many episodes, so that one's failure costs only that one."""
+"""One episode from its file to its result, so that its failure costs only that one."""
 
-import multiprocessing
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -17,7 +14,7 @@ from replay.readers.dataset import Entry
 from replay.report.curves import Curves
 from replay.report.model import EpisodeResult, Report
 from replay.report.task_text import task_text
-from replay.startup import import_mujoco_without_opengl
+from replay.running.fingerprint import actions_digest, digest
 
 if TYPE_CHECKING:
     from replay.assessment import Assessment
@@ -33,6 +30,12 @@ def check_videos(videos: str) -> None:
 class Outcome(NamedTuple):
     result: EpisodeResult
     note: str | None = None  # for the whole report
+    fingerprint: str | None = None  # of all that it depends on, if it is worth keeping
+
+
+class _Read(NamedTuple):
+    episode: Episode | Exception
+    task: str | None
 
 
 @dataclass(frozen=True)
@@ -41,47 +44,74 @@ class Job:
     open_loop_only: bool = False
     videos: Videos = "none"
     video_dir: Path = Path("videos")
+    settings: str | None = None  # a digest of what results depend on besides their episodes
 
     def assess(self, entry: Entry) -> tuple[EpisodeResult, "Assessment | None"]:
         """There is no assessment of an episode that could not be replayed."""
-        from replay.assessment import assess  # brings in MuJoCo
+        return self._assess(entry, self._read(entry))
 
-        episode = assessment = task = None
-        try:
-            record = entry.source.read(entry.index)
-            task = task_text(record.attributes)
-            episode = self.reading.episode(entry, record)
-            assessment = assess(episode, self.open_loop_only, entry.position)
-        except (Unreadable, Unverifiable) as error:
-            result = _failure(entry, episode, str(error), isinstance(error, Unreadable))
-        except ReplayError:
-            raise
-        except Exception as error:
-            reason = f"{entry.source.path} holds something unforeseen: {error!r}."
-            result = _failure(entry, episode, reason, is_damaged=True)
-        else:
-            result, steps = assessment.result, assessment.steps
-            result.curves = Curves.of(assessment.run.errors, steps.errors if steps else {})
-        result.task = task
-        return result, assessment
-
-    def run(self, entry: Entry) -> Outcome:
-        result, assessment = self.assess(entry)
-        if assessment is None:
+    def run(self, entry: Entry, kept: str | None = None) -> Outcome | None:
+        """Nothing is replayed if the episode still has the fingerprint `kept`."""
+        read = self._read(entry)
+        fingerprint = self.settings and digest(self.settings, read)
+        if kept is not None and kept == fingerprint:
+            return None
+        result, assessment = self._assess(entry, read)
+        if assessment is None:  # what it lacked may be there the next time
             return Outcome(result)
-        if self.videos == "all" or (self.videos == "failed" and result.verdict != "reproduced"):
-            from replay.video.divergence import video_name, write_divergence_video
+        if file := self.video_file(result):
+            from replay.video.divergence import write_divergence_video
 
-            file = self.video_dir / video_name(entry.position, result.id)
             try:
                 write_divergence_video(assessment, file)
             except ReplayError as error:
-                return Outcome(result, str(error))
+                return Outcome(result, str(error), fingerprint)
             result.video = str(file)
-        return Outcome(result)
+        return Outcome(result, None, fingerprint)
+
+    def video_file(self, result: EpisodeResult) -> Path | None:
+        if self.videos == "none" or (self.videos == "failed" and result.verdict == "reproduced"):
+            return None
+        from replay.video.divergence import video_name
+
+        return self.video_dir / video_name(result.position, result.id)
+
+    def _read(self, entry: Entry) -> _Read:
+        task = None
+        try:
+            record = entry.source.read(entry.index)
+            task = task_text(record.attributes)
+            return _Read(self.reading.episode(entry, record), task)
+        except Exception as error:
+            return _Read(error, task)
+
+    def _assess(self, entry: Entry, read: _Read) -> tuple[EpisodeResult, "Assessment | None"]:
+        from replay.assessment import assess  # brings in MuJoCo
+
+        episode, assessment = read.episode, None
+        if isinstance(episode, Exception):
+            result = _failure(entry, None, episode)
+        else:
+            try:
+                assessment = assess(episode, self.open_loop_only, entry.position)
+            except Exception as error:
+                result = _failure(entry, episode, error)
+            else:
+                result, steps = assessment.result, assessment.steps
+                result.curves = Curves.of(assessment.run.errors, steps.errors if steps else {})
+            result.actions_digest = actions_digest(episode.actions)
+        result.task = read.task
+        return result, assessment
 
 
-def _failure(entry: Entry, episode: Episode | None, reason: str, is_damaged: bool) -> EpisodeResult:
+def _failure(entry: Entry, episode: Episode | None, error: Exception) -> EpisodeResult:
+    reason, is_damaged = str(error), not isinstance(error, Unverifiable)
+    if isinstance(error.__cause__, KeyboardInterrupt):  # as compiled code passes it on
+        raise error.__cause__
+    if not isinstance(error, ReplayError):
+        reason = f"{entry.source.path} holds something unforeseen: {error!r}."
+    elif not isinstance(error, Unreadable | Unverifiable):
+        raise error
     result = EpisodeResult(
         id=entry.full_id(entry.source.label(entry.index).id),
         position=entry.position,
@@ -99,49 +129,17 @@ def _failure(entry: Entry, episode: Episode | None, reason: str, is_damaged: boo
 
 
 def build_report(
-    path: AnyPath, reading: Reading, results: list[EpisodeResult], notes: Iterable[str] = ()
+    path: AnyPath, reading: Reading, results: Sequence[EpisodeResult], notes: Iterable[str] = ()
 ) -> Report:
-    used = [result.tolerances for result in results if result.tolerances]
-    is_shared = used and all(own == used[0] for own in used)
-    return Report(
+    used = {tuple(result.tolerances.items()) for result in results if result.tolerances}
+    report = Report(
         path=str(path),
         versions={
             "replay-harness": __version__,
             **{name: version(name) for name in ("mujoco", "robosuite")},
         },
-        tolerances=used[0] if is_shared else reading.changes.tolerances.model_dump(),
-        episodes=results,
+        tolerances=dict(*used) if len(used) == 1 else reading.changes.tolerances.model_dump(),
+        episodes=[],
         notes=list(dict.fromkeys(notes)) if results else [f"{path} holds no episodes."],
     )
-
-
-def run_all(job: Job, entries: list[Entry], jobs: int) -> Iterator[Outcome]:
-    """In the order of `entries`."""
-    if min(jobs, len(entries)) <= 1:
-        yield from map(job.run, entries)
-        return
-    pool = ProcessPoolExecutor(
-        min(jobs, len(entries)),
-        multiprocessing.get_context("spawn"),  # OpenGL and HDF5 do not survive a fork
-        initializer=_start_worker,
-        initargs=(job, entries),
-    )
-    try:
-        yield from pool.map(_run_in_worker, range(len(entries)))
-    except BrokenProcessPool as error:
-        raise ReplayError("A worker process died. Run with --jobs 1 to see why.") from error
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-_worker: list[tuple[Job, list[Entry]]] = []
-
-
-def _start_worker(job: Job, entries: list[Entry]) -> None:
-    import_mujoco_without_opengl()
-    _worker.append((job, entries))
-
-
-def _run_in_worker(index: int) -> Outcome:
-    job, entries = _worker[0]
-    return job.run(entries[index])
+    return report.model_copy(update={"episodes": results})  # they may be on disk, and stay there

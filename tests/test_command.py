@@ -39,6 +39,7 @@ def test_the_report_holds_the_contract_and_equals_the_python_call(data):
         "out/keep.txt",
         "out/report.html",
         "out/report.json",
+        "out/resume.jsonl",
     ]
 
 

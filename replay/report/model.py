@@ -22,7 +22,7 @@ from replay.report.text import printable
 REPORT_FILE = "report.json"
 PAGE_FILE = "report.html"
 KEEP_FILE = "keep.txt"
-_WORST_FIRST = ("unreadable", "mismatched", "unverifiable", "drifted", "reproduced")
+WORST_FIRST = ("unreadable", "mismatched", "unverifiable", "drifted", "reproduced")
 
 
 class Spread(BaseModel):
@@ -73,6 +73,7 @@ class EpisodeResult(BaseModel):
     warnings: list[str] = []  # about values that physics is blind to
     drift: Drift | None = None
     task: str | None = None  # in the dataset's words
+    actions_digest: str | None = None  # by which `replay compare` knows it under another id
     # For the page only: they are not stored.
     curves: SkipJsonSchema[InstanceOf[Curves]] = Field(
         default_factory=Curves, exclude=True, repr=False
@@ -93,6 +94,17 @@ class Cause(BaseModel):
     remedy: str | None = None
 
 
+class Sample(BaseModel):
+    """What `--sample` drew, and the interval for the share of sound episodes in the population."""
+
+    size: int
+    population: int
+    seed: int
+    confidence: float
+    sound_low: float
+    sound_high: float
+
+
 class Report(BaseModel):
     model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
 
@@ -103,6 +115,7 @@ class Report(BaseModel):
     episodes: list[EpisodeResult]
     causes: list[Cause] = []
     notes: list[str] = []
+    sample: Sample | None = None
 
     @property
     def counts(self) -> dict[str, int]:
@@ -129,7 +142,7 @@ def each_worst_first(episodes: Sequence[EpisodeResult]) -> Iterator[EpisodeResul
     def badness(index: int) -> tuple[int, float]:
         episode = episodes[index]
         worst_mm = [e.max for kind, e in episode.open_loop.items() if kind.endswith("position_mm")]
-        return _WORST_FIRST.index(episode.verdict), -max(worst_mm, default=0)
+        return WORST_FIRST.index(episode.verdict), -max(worst_mm, default=0)
 
     return (episodes[index] for index in sorted(range(len(episodes)), key=badness))
 

@@ -1,0 +1,1 @@
+"""A run over many episodes: shared out among processes or machines, and kept as it goes."""
