@@ -1,7 +1,7 @@
 """One episode from its file to its result, so that its failure costs only that one."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
@@ -10,6 +10,7 @@ from replay import __version__
 from replay.episode import Episode
 from replay.errors import ReplayError, Unreadable, Unverifiable, choices_hint
 from replay.inputs import AnyPath, Reading
+from replay.readers.base import Record
 from replay.readers.dataset import Entry
 from replay.report.curves import Curves
 from replay.report.model import EpisodeResult, Report
@@ -79,7 +80,7 @@ class Job:
     def _read(self, entry: Entry) -> _Read:
         task = None
         try:
-            record = entry.source.read(entry.index)
+            record = _in_name_order(entry.source.read(entry.index))
             task = task_text(record.attributes)
             return _Read(self.reading.episode(entry, record), task)
         except Exception as error:
@@ -102,6 +103,14 @@ class Job:
             result.actions_digest = actions_digest(episode.actions)
         result.task = read.task
         return result, assessment
+
+
+def _in_name_order(record: Record) -> Record:
+    """Protocol buffers list their keys in another order in each process, and notes would too."""
+    if not isinstance(record.columns, dict):  # lazy, and in the order of its file
+        return record
+    columns, loaders = sorted(record.columns.items()), sorted(record.image_loaders.items())
+    return replace(record, columns=dict(columns), image_loaders=dict(loaders))
 
 
 def _failure(entry: Entry, episode: Episode | None, error: Exception) -> EpisodeResult:

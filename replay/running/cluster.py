@@ -1,5 +1,6 @@
 """A crew on each worker of a Dask scheduler."""
 
+import logging
 import multiprocessing
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
@@ -36,6 +37,8 @@ def run_on_cluster(
         # A second try, since a batch job that runs out of time takes its processes with it.
         return client.submit(_run, crew, task, key=(name, task.number), retries=1)
 
+    log = logging.getLogger("distributed.client")
+    log.addFilter(_is_not_an_error)
     try:
         if not client.nthreads():
             say(f"Waiting for a worker to join {address}.")
@@ -49,6 +52,12 @@ def run_on_cluster(
         ) from error
     finally:
         client.close()
+        log.removeFilter(_is_not_an_error)
+
+
+def _is_not_an_error(record: logging.LogRecord) -> bool:
+    """Dask logs a scheduler that has gone with a traceback, and we say it in a line."""
+    return record.levelno < logging.ERROR
 
 
 def _run(crew: Crew, task: Task) -> Outcome | None:

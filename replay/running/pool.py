@@ -9,8 +9,8 @@ from typing import Any
 from replay.runner import Outcome
 from replay.running.workers import Crew, Lost, Order, Plan, Task
 
-Answer = tuple[Task, Outcome | Lost | None]  # None where the kept result is still true
-Answers = Generator[Answer, None, None]
+# None where the kept result is still true.
+Answers = Generator[tuple[Task, Outcome | Lost | None], None, None]
 
 
 def run_here(plan: Plan, tasks: Iterable[Task]) -> Answers:

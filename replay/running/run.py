@@ -1,13 +1,14 @@
 """One run of `verify`, from its options to its files."""
 
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from rich.console import Console
-from rich.progress import track
+from rich.progress import MofNCompleteColumn, Progress
 
 from replay.environments.servo_schema import ServoEnvironment
 from replay.errors import ReplayError
@@ -22,7 +23,7 @@ from replay.runner import Job, Outcome, Videos, build_report, check_videos
 from replay.running import sampling
 from replay.running.fingerprint import digest, model_files, software
 from replay.running.journal import Journal, Results, open_journal
-from replay.running.pool import Answer, Answers, run_here, run_on_cores
+from replay.running.pool import Answers, run_here, run_on_cores
 from replay.running.workers import Lost, Order, Plan, Task
 
 _TIMEOUT_S = 900.0
@@ -62,7 +63,7 @@ class Options:
     def say(self, text: str) -> None:
         """What is true of this run alone, and so has no place in the report."""
         if self.progress:
-            Console(stderr=True).out(printable(text), highlight=False)
+            print(printable(text), file=sys.stderr)
 
 
 @contextmanager
@@ -96,13 +97,10 @@ def verified(path: AnyPath, reading: Reading, options: Options) -> Iterator[Repo
 def _fill(journal: Journal, plan: Plan, path: Path, options: Options) -> list[str]:
     """Give every entry a result that is true today, and return the notes that came with them."""
     answers = _answers(plan, _tasks(journal, plan, options.resume), path, options)
-    console = Console(stderr=True)
-    shown: Iterable[Answer] = answers
-    if options.progress and console.is_terminal:
-        shown = track(answers, "Replaying", len(plan.entries), console=console, transient=True)
     notes, kept_count, lost_count = {}, 0, 0
-    with closing(answers):
-        for task, answer in shown:
+    with closing(answers), _progress(len(plan.entries), options.progress) as advance:
+        for task, answer in answers:
+            advance()
             entry = plan.entries[task.number]
             if answer is None:
                 kept_count += 1
@@ -124,6 +122,16 @@ def _fill(journal: Journal, plan: Plan, path: Path, options: Options) -> list[st
         "--resume tries them again, and --timeout allows more time."
     )
     return [notes[number] for number in sorted(notes)] + [lost] * (lost_count > 0)
+
+
+@contextmanager
+def _progress(total: int, is_wanted: bool) -> Iterator[Callable[[], None]]:
+    console = Console(stderr=True)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    bar = Progress(*columns, console=console, transient=True)
+    task = bar.add_task("Replaying", total=total)
+    with bar if is_wanted and console.is_terminal else nullcontext():
+        yield lambda: bar.advance(task)
 
 
 def _tasks(journal: Journal, plan: Plan, resume: bool) -> Iterator[Task]:

@@ -1,0 +1,182 @@
+"""`replay compare`."""
+
+import json
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import replay
+from replay.cli import app
+from replay.running.fingerprint import actions_digest
+from tests.faults import copy_hdf5
+from tests.helpers import ROBOMIMIC_RLDS, run_replay
+from tests.runs import many_episodes
+
+VERDICTS = ("reproduced", "drifted", "mismatched", "unverifiable", "unreadable")
+
+
+def episode(name, verdict="reproduced", digest=None, **keys):
+    return {
+        "id": name,
+        "verdict": verdict,
+        **({"actions_digest": digest} if digest else {}),
+        **keys,
+    }
+
+
+def compare(*arguments):
+    done = CliRunner().invoke(app, ["compare", *arguments], catch_exceptions=False)
+    return done.exit_code, done.stdout
+
+
+def between(before, after, *options):
+    for name, episodes in (("a.json", before), ("b.json", after)):
+        Path(name).write_text(json.dumps({"schema": 1, "episodes": episodes}))
+    return compare("a.json", "b.json", *options)
+
+
+def test_a_converter_that_renumbers_rounds_loses_and_spoils(data):
+    replay.verify(many_episodes(data, "a.hdf5", 4), out="a")
+
+    def as_float32(columns):
+        columns["actions"] = columns["actions"].astype(np.float32)
+
+    with h5py.File(copy_hdf5("a.hdf5", "b.hdf5", as_float32), "a") as file:
+        for number in range(4):
+            file.move(f"data/demo_{number}", f"data/episode_{3 - number}")
+    replay.verify("b.hdf5", out="b")
+    code, said = compare("a", "b/report.json")
+    assert (code, "under another id: 4" in said) == (0, True)
+
+    with h5py.File("b.hdf5", "a") as file:
+        del file["data/episode_3"]
+        file["data/episode_1/obs/robot0_eef_pos"][10:] += 0.05
+    replay.verify("b.hdf5", out="b")
+    done = run_replay("compare", "a", "b")
+    assert done.returncode == 1
+    assert "lost: demo_0: was reproduced\n" in done.stdout
+    assert "worse: demo_2 -> episode_1: was reproduced, is mismatched." in done.stdout
+    assert "4 in A, 3 in B; 3 paired; 1 worse; 1 lost" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("original", "converted"),
+    [
+        ("robosuite/can-mg.hdf5", ROBOMIMIC_RLDS),
+        ("robotwin", "lerobot/canonical80-v3.0"),
+        ("aloha/sim_transfer_cube_scripted", "lerobot/aloha-v3.0"),
+    ],
+)
+def test_real_episodes_have_the_same_digest_in_another_format(data, original, converted):
+    first, second = (
+        [actions_digest(own.actions) for own in replay.read_episodes(data / path)]
+        for path in (original, converted)
+    )
+    assert first == second
+    assert len(set(first) - {None}) == len(first) > 0
+
+
+def test_the_digest_is_that_of_stored_reports_and_tells_actions_apart():
+    actions = np.array([[0.1, -0.0], [0.0, 3.0]])
+    assert (
+        actions_digest(actions)
+        == actions_digest(np.abs(actions))
+        == "ea6526738fbe20110e148528951bac22"
+    )
+    others = [actions[::-1], actions.reshape(4, 1), actions * 1.00001]
+    assert len({actions_digest(own) for own in (actions, *others)}) == 4
+    assert actions_digest(actions[:0]) is None
+
+
+@pytest.mark.parametrize("after", VERDICTS)
+@pytest.mark.parametrize("before", VERDICTS)
+def test_a_change_that_ends_unsound_is_a_regression(before, after):
+    code, said = between([episode("a"), episode("b", before)], [episode("a"), episode("b", after)])
+    is_regression = after not in VERDICTS[:2] and after != before
+    assert (code, "worse: b" in said) == (int(is_regression), is_regression)
+
+
+@pytest.mark.parametrize(("verdict", "code"), list(zip(VERDICTS, [0, 0, 1, 1, 1], strict=True)))
+def test_a_new_episode_has_to_be_sound(verdict, code):
+    assert between([episode("a")], [episode("a"), episode("b", verdict)])[0] == code
+
+
+def test_nothing_verified_is_no_pass():
+    unverified = [episode("a", "unverifiable")]
+    assert between(unverified, unverified)[0] == between([], [])[0] == 3
+    assert between([episode("a")], [])[0] == 1
+
+
+def test_renumbering_does_not_hide_a_lost_episode():
+    before = [episode("0", digest="x"), episode("1", digest="y"), episode("2", digest="z")]
+    after = [episode("0", digest="x"), episode("1", digest="z"), episode("2", digest="w")]
+    code, said = between(before, after)
+    assert (code, "lost: 1:" in said, "new: 2:" in said) == (1, True, True)
+    code, said = between(before[:2], [episode("0", digest="w"), episode("2", digest="y")])
+    assert (code, "lost: 0:" in said) == (1, True)
+
+
+def test_other_actions_under_the_same_ids_are_paired():
+    code, said = between([episode("a", "mismatched", "x")], [episode("a", digest="y")])
+    assert (code, "better: a" in said, "with other actions: 1" in said) == (0, True, True)
+
+
+def test_copies_of_an_episode_each_need_a_partner_in_any_order():
+    before = [episode("a", digest="x"), episode("b", "mismatched", "x")]
+    after = [episode("c", "mismatched", "x"), episode("d", digest="x")]
+    assert [between(before, own)[0] for own in (after, after[1:])] == [0, 1]
+
+
+def test_a_report_without_digests_is_paired_by_id():
+    code, said = between([episode("a")], [episode("a", digest="x", of_a_later_release=1)])
+    assert (code, "A has no digests" in said) == (0, True)
+    assert between([episode("a")], [episode("b")])[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"verdict": "drifted"}, "was reproduced, is drifted"),
+        ({"open_loop": {}}, "no longer compared: gripper_mm"),
+        ({"one_step": {}}, "no longer measured one step at a time"),
+        ({"one_step": {"gripper_mm": {"median": 0.2}}}, "grew from 1e-06 to 0.2"),
+        ({"tolerances": {"gripper_mm": 50}}, "grew from 5 to 50"),
+        ({"one_step": {"gripper_mm": {"median": 0.001}}}, None),
+    ],
+)
+def test_a_weaker_episode_is_listed_and_fails_only_if_strict(changes, words):
+    errors = {"gripper_mm": {"median": 1e-6, "max": None}}
+    before = episode("a", open_loop=errors, one_step=errors, tolerances={"gripper_mm": 5})
+    code, said = between([before], [before | changes])
+    assert code == 0
+    assert words in said if words else "weaker" not in said
+    assert between([before], [before | changes], "--strict")[0] == bool(words)
+
+
+def test_names_stay_text():
+    _, said = between([episode("[bold]\x1b[2J\nNo regression.")], [])
+    assert r"lost: [bold]\x1b[2J\nNo regression." in said
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (None, "not a file"),
+        (b"", "is empty"),
+        (b"\x89HDF\r\n", "not a report"),
+        (b'{"schema": 1, "episodes": [', "Invalid JSON"),
+        (b'{"a":' * 5000, "Invalid JSON"),
+        (b'{"fps": 30}', "schema"),
+        (b'{"schema": 2, "episodes": []}', "schema"),
+        (b'{"schema": 1, "episodes": [{"id": "a", "verdict": "fine"}]}', "episodes.0.verdict"),
+    ],
+    ids=["absent", "empty", "binary", "cut", "deep", "other JSON", "later", "no verdict"],
+)
+def test_what_is_no_report_is_refused(content, words):
+    if content is not None:
+        Path("a.json").write_bytes(content)
+    with pytest.raises(replay.ReplayError, match=f"a.json .*{words}"):
+        compare("a.json", "a.json")
