@@ -148,11 +148,12 @@ def killed_and_resumed(path):
 
 
 def main(count=2000):
+    recorder.logging.disable(recorder.logging.WARNING)
     source = recorder.record("source.hdf5", "Lift", steps=SHORT_STEPS, episodes=5)
     assert replay.verify(source).exit_code == 0  # and the controller is compiled
     print("| measure | result | target | met |\n| --- | --- | --- | --- |")
     are_met = [
-        two_workers(repeated(source, count // 2), count // 2),
+        two_workers(repeated(source, count // 4), count // 4),
         more_episodes(source, count),
         longer_episode(),
         killed_and_resumed(repeated(source, max(count // 20, 10))),

@@ -85,6 +85,12 @@ def test_a_scheduler_that_is_not_there(data):
     assert done.stderr.startswith("replay: No Dask scheduler answers at '127.0.0.1:")
 
 
+@pytest.mark.parametrize("address", ["none://127.0.0.1:1", "tcp://127.0.0.1:port"])
+def test_what_is_no_address(data, address):
+    with pytest.raises(replay.ReplayError, match="No Dask scheduler"):
+        replay.verify(many_episodes(data, "a.hdf5", 1), scheduler=address)
+
+
 def test_without_dask_the_extra_is_named(data):
     Path("absent").mkdir()
     Path("absent/distributed.py").write_text("raise ImportError")

@@ -1,10 +1,11 @@
 """What became of each episode between two reports."""
 
+import json
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -20,18 +21,15 @@ _GROWTH = 10.0
 _NOTICEABLE_SHARE_OF_TOLERANCE = 0.01
 
 
-# Only what a comparison reads, so that it opens the reports of any release.
-class _Errors(BaseModel):
-    median: float | None = None
-
-
 class StoredEpisode(BaseModel):
+    """Only what a comparison reads, so that it opens the reports of any release."""
+
     id: str
     verdict: Verdict
     reason: str = ""
     actions_digest: str | None = None
-    open_loop: dict[str, _Errors] = {}
-    one_step: dict[str, _Errors] = {}
+    open_loop: dict[str, float | None] = {}  # medians
+    one_step: dict[str, float | None] = {}
     tolerances: dict[str, float | None] = {}
 
     @property
@@ -54,12 +52,20 @@ def load_report(path: Path) -> StoredReport:
         if not opened.read(1024).lstrip().startswith(b"{"):
             raise ReplayError(f"{file} is not a report: give the {REPORT_FILE} of replay verify.")
     try:
-        return StoredReport.model_validate_json(file.read_bytes())
+        return StoredReport.model_validate(json.loads(file.read_text("utf-8"), object_hook=_slim))
     except ValidationError as error:
         first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))
-        cause = f"{where}: {first['msg']}" if where else first["msg"]
+        cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
         raise ReplayError(f"{file} is not a report that this release reads ({cause}).") from error
+    except (ValueError, RecursionError) as error:
+        raise ReplayError(f"{file} is not valid JSON: {error}.") from error
+
+
+def _slim(table: dict[str, Any]) -> Any:
+    """As it is parsed: a report of 100,000 episodes would take gigabytes."""
+    if isinstance(table.get("verdict"), str):
+        return {key: table[key] for key in StoredEpisode.model_fields if key in table}
+    return table["median"] if isinstance(table.get("median", ""), float | int | None) else table
 
 
 class Pair(NamedTuple):
@@ -159,7 +165,7 @@ def _weaknesses(before: StoredEpisode, after: StoredEpisode) -> Iterator[str]:
             continue
         if kind in after.open_loop and (after.tolerances.get(kind) or 0) > tolerance:
             yield f"the tolerance of {kind} grew from {tolerance:g} to {after.tolerances[kind]:g}"
-        old, new = (own.one_step.get(kind, _Errors()).median for own in (before, after))
+        old, new = (own.one_step.get(kind) for own in (before, after))
         floor = _NOTICEABLE_SHARE_OF_TOLERANCE * tolerance
         if old is not None and new is not None and new > max(_GROWTH * old, floor):
             yield f"the one-step median of {kind} grew from {old:.2g} to {new:.2g}"

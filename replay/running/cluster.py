@@ -15,6 +15,7 @@ from replay.running.workers import Crew, Lost, Order, Task
 try:
     from distributed import Client, KilledWorker
     from distributed.client import ClosedClientError
+    from distributed.comm import resolve_address
 except ImportError as error:
     raise ReplayError(
         "--scheduler needs Dask. Install the extra: `pip install '.[dask]'` in a clone."
@@ -28,6 +29,7 @@ def run_on_cluster(
     order: Order, tasks: Iterable[Task], address: str, say: Callable[[str], None]
 ) -> Answers:
     try:
+        resolve_address(address)  # a client that is given a wrong one never closes
         client = Client(address, timeout=_CONNECT_S, set_as_default=False)
     except (OSError, ValueError) as error:
         raise ReplayError(f"No Dask scheduler answers at '{address}': {error}") from error
