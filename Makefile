@@ -44,3 +44,4 @@ benchmark: install
 	$(BIN)/python -m benchmarks.listing
 	$(BIN)/python -m benchmarks.video
 	$(BIN)/python -m benchmarks.page
+	$(BIN)/python -m benchmarks.scale

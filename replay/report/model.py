@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -21,7 +22,7 @@ from replay.report.text import printable
 REPORT_FILE = "report.json"
 PAGE_FILE = "report.html"
 KEEP_FILE = "keep.txt"
-_WORST_FIRST = ("unreadable", "mismatched", "unverifiable", "drifted", "reproduced")
+WORST_FIRST = ("unreadable", "mismatched", "unverifiable", "drifted", "reproduced")
 
 
 class Spread(BaseModel):
@@ -72,6 +73,7 @@ class EpisodeResult(BaseModel):
     warnings: list[str] = []  # about values that physics is blind to
     drift: Drift | None = None
     task: str | None = None  # in the dataset's words
+    actions_digest: str | None = None  # by which `replay compare` knows it under another id
     # For the page only: they are not stored.
     curves: SkipJsonSchema[InstanceOf[Curves]] = Field(
         default_factory=Curves, exclude=True, repr=False
@@ -92,6 +94,17 @@ class Cause(BaseModel):
     remedy: str | None = None
 
 
+class Sample(BaseModel):
+    """What `--sample` drew, and the interval for the share of sound episodes in the population."""
+
+    size: int
+    population: int
+    seed: int
+    confidence: float
+    sound_low: float
+    sound_high: float
+
+
 class Report(BaseModel):
     model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
 
@@ -102,6 +115,7 @@ class Report(BaseModel):
     episodes: list[EpisodeResult]
     causes: list[Cause] = []
     notes: list[str] = []
+    sample: Sample | None = None
 
     @property
     def counts(self) -> dict[str, int]:
@@ -118,28 +132,44 @@ class Report(BaseModel):
         return 0 if counts["reproduced"] or counts["drifted"] else 3
 
 
-def worst_first(episodes: list[EpisodeResult]) -> list[EpisodeResult]:
-    def badness(episode: EpisodeResult) -> tuple[int, float]:
-        worst_mm = [e.max for kind, e in episode.open_loop.items() if kind.endswith("position_mm")]
-        return _WORST_FIRST.index(episode.verdict), -max(worst_mm, default=0)
+def worst_first(episodes: Sequence[EpisodeResult]) -> list[EpisodeResult]:
+    return list(each_worst_first(episodes))
 
-    return sorted(episodes, key=badness)
+
+def each_worst_first(episodes: Sequence[EpisodeResult]) -> Iterator[EpisodeResult]:
+    """One at a time, since a run's episodes may be on disk, and too many to hold."""
+
+    def badness(index: int) -> tuple[int, float]:
+        episode = episodes[index]
+        worst_mm = [e.max for kind, e in episode.open_loop.items() if kind.endswith("position_mm")]
+        return WORST_FIRST.index(episode.verdict), -max(worst_mm, default=0)
+
+    return (episodes[index] for index in sorted(range(len(episodes)), key=badness))
 
 
 def write_report(report: Report, file: Path, *, keep_list: bool = True) -> None:
     """Write `file`, and beside it the page and the ids to keep, which a sample cannot give."""
-    with atomic_path(file) as partial:
-        partial.write_text(_json(report) + "\n", encoding="utf-8")
+    with atomic_path(file) as partial, partial.open("w", encoding="utf-8") as opened:
+        opened.writelines(_json_pieces(report))
     if keep_list:
         write_keep_list(report.episodes, file.with_name(KEEP_FILE))
-    write_page(report, worst_first(report.episodes), file.with_name(PAGE_FILE))
+    write_page(report, each_worst_first(report.episodes), file.with_name(PAGE_FILE))
 
 
-def _json(report: Report) -> str:
+def _json_pieces(report: Report) -> Iterator[str]:
+    frame = _json(report.model_copy(update={"episodes": []}))
+    before, key, after = frame.partition('\n  "episodes": [')
+    yield before + key
+    for index, episode in enumerate(report.episodes):
+        yield "," * (index > 0) + f"\n{_json(episode)}".replace("\n", "\n    ")
+    yield "\n  " * bool(report.episodes) + after + "\n"
+
+
+def _json(model: BaseModel) -> str:
     try:
-        return report.model_dump_json(indent=2)
+        return model.model_dump_json(indent=2)
     except ValueError:  # a file name that is not UTF-8 reaches Python with surrogates in it
-        text = json.dumps(report.model_dump(), indent=2, ensure_ascii=False)
+        text = json.dumps(model.model_dump(), indent=2, ensure_ascii=False)
         return re.sub(r"[\ud800-\udfff]", lambda found: "\\" + printable(found[0]), text)
 
 
