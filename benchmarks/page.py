@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from replay.report.model import PAGE_FILE, REPORT_FILE, write_report
+from replay.report.writing import PAGE_FILE, REPORT_FILE, write_report
 from tests.test_report_page import chromium, synthetic_report
 
 EPISODES = 10_000

@@ -7,7 +7,7 @@ from replay.episode import Episode
 from replay.inputs import AnyPath, Reading
 from replay.readers.dataset import Dataset
 from replay.report.model import Report
-from replay.runner import Videos
+from replay.running.job import Videos
 from replay.running.run import Options, verified
 
 

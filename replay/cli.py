@@ -196,9 +196,8 @@ def fix(
     from replay.fixing import api
     from replay.report.summary import print_summary
 
-    count = cast(int, jobs)  # it goes to `verify`, which takes None for every core
     report = api.fix(
-        path, config=config, out=out, env=env, assets=assets, jobs=count, progress=True
+        path, config=config, out=out, env=env, assets=assets, jobs=jobs, progress=True
     )
     print_summary(report, _console(), with_notes=False)
     print(printable(f"Copy: {out}"))

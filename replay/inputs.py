@@ -23,7 +23,7 @@ from replay.errors import ReplayError, Unreadable, Unverifiable, naming
 from replay.poses import Poses
 from replay.readers.base import Record, Source
 from replay.readers.dataset import Entry
-from replay.resolving import Resolved, resolve
+from replay.resolving import Resolved, check_described, named_robot, resolve
 
 AnyPath = str | PathLike[str]
 _SAMPLE_EPISODES = 12
@@ -75,26 +75,12 @@ class Reading:
     def resolved(self, source: Source, record: Record) -> Resolved:
         if not source.has_shared_reading:
             convention = convention_for(record, self.changes, self.environment)
-            return Resolved(convention, self._environment_of(convention))
-        if record.attributes.get("modality") is not None:
-            describe(record)  # which holds each episode's columns to it
+            return Resolved(convention, self.environment or named_robot(convention))
+        check_described(record)
         if source.path not in self.by_dataset:
-            sample = of_usual_layout(self._sample(source)) or [record]
-            convention = lerobot_convention(sample[0], self.changes, self.environment)
-            environment = self._environment_of(convention)
-            resolved = Resolved(convention, environment)
-            if not is_robosuite(convention, environment):
-                robot = environment if isinstance(environment, ServoEnvironment) else None
-                resolved = resolve(sample, convention, robot)
-            if convention.poses.rotation_6d and not self.changes.poses.rotation_6d:
-                said = f"rotation_6d holds a matrix's first two {convention.poses.rotation_6d}"
-                assumed = (f"{said}, as in {convention.preset}", *resolved.assumed)
-                resolved = replace(resolved, assumed=assumed)
-            self.by_dataset[source.path] = resolved
+            sample = self._sample(source)
+            self.by_dataset[source.path] = resolve(sample, record, self.changes, self.environment)
         return self.by_dataset[source.path]
-
-    def _environment_of(self, convention: Convention) -> Environment | None:
-        return self.environment or shipped_robots().get(str(convention.recorder.env))
 
     def prepare(self, entries: list[Entry]) -> None:
         """Before the work is shared out, or every worker would fit the same robot."""

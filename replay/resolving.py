@@ -13,7 +13,9 @@ from replay.conventions.rotations import PoseRules
 from replay.conventions.schema import Convention
 from replay.conventions.servo_decode import decode_servo
 from replay.conventions.unpacking import Unpacker
-from replay.environments.catalog import Environment
+from replay.environments.catalog import Environment, shipped_robots
+from replay.conventions.lerobot import is_robosuite, lerobot_convention, of_usual_layout
+from replay.conventions.modality import describe
 from replay.environments.servo_schema import ServoEnvironment
 from replay.errors import Unreadable, Unverifiable
 from replay.fitting.chain import Chain
@@ -42,7 +44,34 @@ class Resolved:
     why_no_model: str | None = None
 
 
+def named_robot(convention: Convention) -> Environment | None:
+    return shipped_robots().get(str(convention.recorder.env))
+
+
+def check_described(record: Record) -> None:
+    """Hold an episode's columns to the dataset's description of them, if it has one."""
+    if record.attributes.get("modality") is not None:
+        describe(record)
+
+
 def resolve(
+    sample: list[Record], fallback: Record, changes: Convention, chosen: Environment | None
+) -> Resolved:
+    """`fallback` stands in where no episode of the sample is whole."""
+    sample = of_usual_layout(sample) or [fallback]
+    convention = lerobot_convention(sample[0], changes, chosen)
+    environment = chosen or named_robot(convention)
+    resolved = Resolved(convention, environment)
+    if not is_robosuite(convention, environment):
+        robot = environment if isinstance(environment, ServoEnvironment) else None
+        resolved = _by_the_joints(sample, convention, robot)
+    if convention.poses.rotation_6d and not changes.poses.rotation_6d:
+        said = _WORDS["rotation_6d"].format(convention.poses.rotation_6d)
+        return replace(resolved, assumed=(f"{said}, as in {convention.preset}", *resolved.assumed))
+    return resolved
+
+
+def _by_the_joints(
     sample: Sequence[Record], convention: Convention, environment: ServoEnvironment | None
 ) -> Resolved:
     logs = _logs(sample, convention)
@@ -129,7 +158,8 @@ def _best_reading(
 
 
 def _fit_robot(sample: Sequence[Record], convention: Convention, arms: list[str]) -> Resolved:
-    rate_hz = convention.recorder.rate_hz or float(sample[0].attributes["fps"])
+    rate_hz = convention.recorder.rate_hz or sample[0].rate_hz
+    assert rate_hz is not None  # the reader refuses a dataset without one
     logs = _logs(sample, convention)
     counts = {q.of: values.shape[1] for log in logs for q, values in log.items() if _is_arm(q)}
     no_model = Resolved(convention, environment_without_model(counts or {"arm": 1}, rate_hz))

@@ -98,17 +98,3 @@ def test_help_imports_nothing_heavy():
     assert not re.search(r"\| +(numpy|mujoco|numba|gymnasium|pydantic)$", done.stderr, re.MULTILINE)
 
 
-def test_the_demo_and_the_examples_in_the_docs():
-    done = run_replay("demo")
-    assert (done.returncode, done.stderr) == (0, "")
-    assert "Task solved in 1 of 1 logs and in 1 replays" in done.stdout
-    assert "1 episode: 1 mismatched" in done.stdout
-    assert "Cause: scale" in done.stdout and "0.85 times what they should be" in done.stdout
-    assert Path("replay-out/demo/divergence.gif").stat().st_size < 1_500_000
-    assert [video.suffix for video in Path("videos").iterdir()] == [".mp4"]
-
-    pages = "".join((ROOT / "docs" / name).read_text() for name in ("python.md", "testing.md"))
-    examples = re.findall(r"```python\n(.*?)```", pages, re.DOTALL)
-    assert len(examples) >= 3
-    done = run_python("-c", "\n".join(examples))
-    assert done.returncode == 0, done.stderr

@@ -7,7 +7,8 @@ import pytest
 
 import replay
 from replay.report.junit import write_junit
-from replay.report.model import Cause, EpisodeResult, Report, write_report
+from replay.report.model import Cause, EpisodeResult, Report
+from replay.report.writing import write_report
 from tests.faults import copy_hdf5, late
 
 VERDICTS = ["reproduced", "mismatched", "drifted", "unverifiable", "unreadable"]

@@ -17,15 +17,8 @@ import replay
 from replay.compare.channels import KINDS, Channel
 from replay.report import page_data
 from replay.report.curves import MOST_POINTS, Curves
-from replay.report.model import (
-    Cause,
-    Contact,
-    Drift,
-    EpisodeResult,
-    Report,
-    summarise,
-    write_report,
-)
+from replay.report.model import Cause, Contact, Drift, EpisodeResult, Report, summarise
+from replay.report.writing import write_report
 from replay.report.task_text import task_text
 from replay.tolerances import Tolerances
 from tests.faults import copy_hdf5, late
@@ -312,7 +305,7 @@ def test_writing_a_page_does_not_import_the_plotting_package():
     Path("report.pickle").write_bytes(pickle.dumps(synthetic_report(1)))
     done = run_python(
         "-c",
-        "import pathlib, pickle, sys; from replay.report.model import write_report;"
+        "import pathlib, pickle, sys; from replay.report.writing import write_report;"
         "write_report(pickle.load(open('report.pickle', 'rb')), pathlib.Path('report.json'));"
         "print('plotly' in sys.modules)",
     )

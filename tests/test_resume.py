@@ -12,7 +12,7 @@ import pytest
 
 import replay
 from replay.readers.dataset import Dataset
-from replay.runner import Outcome
+from replay.running.job import Outcome
 from replay.running.fingerprint import software
 from replay.running.journal import open_journal
 from tests.helpers import convention, run_replay

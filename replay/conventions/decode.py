@@ -23,7 +23,7 @@ from replay.episode import Episode, Origin, Signal
 from replay.errors import Misshapen
 from replay.readers.base import Record
 
-_LEROBOT_PREFIX = re.compile(r"^observation\.(state\.)?")
+_OBSERVATION_PREFIX = re.compile(r"^observation\.(state\.)?")
 
 
 def decode_robosuite(record: Record, convention: Convention, assets: Path | None = None) -> Episode:
@@ -116,7 +116,7 @@ def _observation_origins(record: Record, convention: Convention) -> dict[str, Or
             origins[name] = origins[column].part(own.start, own.stop - own.start)
     sliced = {split_slice(name)[0] for name in named if name in origins}
     return {
-        name if name in named else _LEROBOT_PREFIX.sub("", name): origin
+        name if name in named else _OBSERVATION_PREFIX.sub("", name): origin
         for name, origin in origins.items()
         if name in named or name not in sliced
     }

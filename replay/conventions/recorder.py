@@ -59,7 +59,7 @@ def read_metadata(record: Record) -> Metadata:
     fields = {
         "env_name": attributes.get("env"),
         "env_version": attributes.get("repository_version"),
-        **({"control_freq": attributes["fps"]} if attributes.get("is_lerobot") is True else {}),
+        **({} if record.rate_hz is None else {"control_freq": record.rate_hz}),
     }
     key = next((key for key in ("env_args", "env_info") if key in attributes), "env_args")
     origin = f"{record.file}: {key}"

@@ -174,8 +174,8 @@ def _task(
 
 
 def _rate_hz(record: Record, columns: Columns, environment: ServoEnvironment) -> float:
-    if record.attributes.get("is_lerobot") is True:
-        return float(record.attributes["fps"])
+    if record.rate_hz is not None:
+        return record.rate_hz
     stride = record.attributes.get(columns.stride)
     if stride is None or environment.timestep_s is None:
         return environment.rate_hz

@@ -16,9 +16,10 @@ from replay.demo.recording import record_pick_and_place, write_episode
 from replay.demo.robotwin import record_robotwin
 from replay.diagnosis.api import diagnose
 from replay.files import atomic_path
-from replay.report.model import REPORT_FILE, Report, write_report
+from replay.report.model import Report
+from replay.report.writing import REPORT_FILE, write_report
 from replay.report.summary import print_causes, print_summary
-from replay.runner import Videos
+from replay.running.job import Videos
 
 _WRONG_SCALE = 0.85
 _PREVIEW = "divergence.gif"

@@ -9,8 +9,9 @@ from replay.diagnosis.run import Diagnosis, diagnose_entries
 from replay.files import check_writable
 from replay.inputs import AnyPath, Reading
 from replay.readers.dataset import Dataset
-from replay.report.model import REPORT_FILE, Report, write_report
-from replay.runner import Videos, build_report, check_videos
+from replay.report.model import Report
+from replay.report.writing import REPORT_FILE, write_report
+from replay.running.job import Videos, build_report, check_videos
 
 
 def diagnose(

@@ -10,7 +10,7 @@ from replay.errors import Unreadable
 from replay.inputs import Reading
 from replay.readers.dataset import Entry
 from replay.report.model import EpisodeResult
-from replay.runner import Job
+from replay.running.job import Job
 
 LONGEST_ROWS = 800
 # What an episode costs before its first step. Hidden state takes long to fit to wrong actions.

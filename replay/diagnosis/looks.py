@@ -9,7 +9,7 @@ from replay.diagnosis.run import Diagnosis
 from replay.errors import ReplayError, Unreadable, Unverifiable
 from replay.inputs import Reading
 from replay.report.model import Cause
-from replay.runner import Videos
+from replay.running.job import Videos
 
 
 def _corrected(diagnosis: Diagnosis) -> dict[Case, Case]:

@@ -10,6 +10,7 @@ from replay.conventions.schema import Convention
 from replay.errors import ReplayError
 from replay.files import atomic_path, check_writable
 from replay.fixing.copier import Copier
+from replay.fixing.formats import check_rewritable
 from replay.inputs import AnyPath, Reading
 from replay.readers.dataset import Dataset
 from replay.readers.rlds import RldsSource
@@ -25,14 +26,14 @@ def fix(
     out: AnyPath,
     env: AnyPath | None = None,
     assets: AnyPath | None = None,
-    jobs: int = 1,
+    jobs: int | None = 1,
     progress: bool = False,
 ) -> Report:
     """Write a corrected copy of the dataset to `out`, as `replay fix` does, and verify that copy.
 
     What the format has no place for stays in a convention file beside it, which `notes` names.
     """
-    if jobs < 1:
+    if jobs is not None and jobs < 1:
         raise ReplayError("jobs must be 1 or more.")
     source, target, reading = Path(path), Path(out), Reading.of(config, env, assets)
     dataset = Dataset(source)
@@ -78,12 +79,7 @@ def _beside(target: Path) -> Path:
 
 def _check(source: Path, target: Path, dataset: Dataset) -> None:
     for own in dataset.sources:
-        if isinstance(own, RldsSource):
-            raise ReplayError(
-                f"{own.path} is {own.format}, which cannot be rewritten here. Make the "
-                "convention's corrections in its builder and build it again, or in your input "
-                "pipeline: replay.read_episodes(path, config=...) yields the corrected actions."
-            )
+        check_rewritable(own)
     if not dataset.entries:
         raise ReplayError(f"{source} holds no episodes.")
     for taken in (target, _beside(target)):

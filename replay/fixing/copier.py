@@ -10,7 +10,7 @@ from replay.conventions.schema import Controller, Convention
 from replay.conventions.sheet import Sheet
 from replay.episode import RobosuiteSetup
 from replay.errors import ReplayError, Unreadable, Unverifiable, choices_hint
-from replay.fixing.hdf5 import write_hdf5
+from replay.fixing.formats import can_hold_controller, can_hold_rate, write_copy
 from replay.fixing.lerobot import LeRobotCopy
 from replay.fixing.metadata import has_settings, restated, unstatable
 from replay.fixing.tree import copy_tree
@@ -20,7 +20,7 @@ from replay.readers.dataset import Dataset, Entry
 from replay.readers.discover import DamagedSource
 from replay.readers.hdf5 import Hdf5Episode
 from replay.readers.lerobot import LeRobotSource
-from replay.runner import Job
+from replay.running.job import Job
 
 _MOST_NAMED = 5
 
@@ -51,7 +51,7 @@ class Copier:
 
     def _setup(self, source: Source) -> RobosuiteSetup | None:
         """Where there are settings, and robosuite's metadata to write them into."""
-        if isinstance(source, Hdf5Episode) or not has_settings(self._reading.changes):
+        if not can_hold_controller(source) or not has_settings(self._reading.changes):
             return None
         for entry in self._entries[source]:
             with suppress(Unreadable, Unverifiable):
@@ -70,7 +70,7 @@ class Copier:
             }
             controller = Controller(**changes.controller.model_dump(include=keys))
             left = left.model_copy(update={"controller": controller})
-        if all(own or isinstance(source, LeRobotSource) for source, own in setups.items()):
+        if all(own or can_hold_rate(source) for source, own in setups.items()):
             left = left.with_recorder(rate_hz=None)
         return left
 
@@ -85,13 +85,8 @@ class Copier:
             sheets = [partial(self._sheet, entry) for entry in entries]
             if isinstance(source, DamagedSource):
                 self._sheet(entries[0])  # which notes why it stays as it is
-            elif isinstance(source, LeRobotSource):
-                copy = LeRobotCopy(source, own, changes.recorder.rate_hz)
-                copy.write(sheets, restate)
-                self.notes += copy.notes
             else:
-                groups = dict(zip(map(_group_of, entries), sheets, strict=True))
-                write_hdf5(source.path, own, groups, restate)
+                self.notes += write_copy(source, own, sheets, restate, changes.recorder.rate_hz)
         self._sum_up()
 
     def _sum_up(self) -> None:
@@ -141,8 +136,3 @@ def _id(entry: Entry) -> str:
 
 def _listed(names: list[str]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + ", ..." * (len(names) > _MOST_NAMED)
-
-
-def _group_of(entry: Entry) -> str:
-    is_whole_file = isinstance(entry.source, Hdf5Episode)
-    return "/" if is_whole_file else f"/data/{entry.source.label(entry.index).id}"

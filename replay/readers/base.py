@@ -20,6 +20,7 @@ class Record:
     image_loaders: Mapping[str, Callable[[int], Image]]
     attributes: Mapping[str, Any]
     links: tuple[str, ...] = ()  # names that only point elsewhere, and are not followed
+    rate_hz: float | None = None  # where the container itself states one
 
 
 @dataclass(frozen=True)

@@ -226,14 +226,13 @@ class LeRobotSource:
                 starts_s = video[1] + times_s - 0.5 / self._info.fps
                 loaders[key] = partial(_video_frame, video[0], starts_s)
         attributes = self._info.model_dump() | {
-            "is_lerobot": True,
             "modality": self._modality,
             "modality_file": str(self._modality_file),
             "tasks": self._listed.get(episode or 0, {}).get("tasks"),
             "listed_length": self._listed.get(episode or 0, {}).get("length"),
         }
         columns: Mapping[str, Any] = parquet.Columns(file, names, runs, order)
-        return Record(self.label(index).id, file, columns, loaders, attributes)
+        return Record(self.label(index).id, file, columns, loaders, attributes, rate_hz=self._info.fps)
 
 
 def _check_row(row: int, count: int, file: Path) -> None:

@@ -12,7 +12,8 @@ from pydantic import BaseModel, Field, ValidationError
 from replay.compare.verdict import Verdict
 from replay.errors import ReplayError
 from replay.files import explain_unopened
-from replay.report.model import REPORT_FILE, WORST_FIRST, Sample
+from replay.report.model import WORST_FIRST, Sample
+from replay.report.writing import REPORT_FILE
 
 Kind = Literal["worse", "lost", "new, not sound", "weaker", "new", "better"]
 REGRESSIONS: tuple[Kind, ...] = ("worse", "lost", "new, not sound")

@@ -7,15 +7,13 @@ from typing import TYPE_CHECKING
 
 from replay.files import atomic_path
 from replay.report.text import printable
-
-if TYPE_CHECKING:
-    from replay.report.model import EpisodeResult
+from replay.report.model import EpisodeResult
 
 # Scripts match these ids, so only controls, and bytes that are not UTF-8, are spelled out.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
-def write_keep_list(episodes: Iterable["EpisodeResult"], file: Path) -> None:
+def write_keep_list(episodes: Iterable[EpisodeResult], file: Path) -> None:
     is_kept: dict[str, bool] = {}
     for episode in episodes:  # an id that two episodes share must not let the bad one through
         is_kept[episode.id] = is_kept.get(episode.id, True) and episode.is_sound

@@ -19,9 +19,6 @@ from replay.report.keep import write_keep_list
 from replay.report.page import write_page
 from replay.report.text import printable
 
-REPORT_FILE = "report.json"
-PAGE_FILE = "report.html"
-KEEP_FILE = "keep.txt"
 WORST_FIRST = ("unreadable", "mismatched", "unverifiable", "drifted", "reproduced")
 
 
@@ -145,32 +142,6 @@ def each_worst_first(episodes: Sequence[EpisodeResult]) -> Iterator[EpisodeResul
         return WORST_FIRST.index(episode.verdict), -max(worst_mm, default=0)
 
     return (episodes[index] for index in sorted(range(len(episodes)), key=badness))
-
-
-def write_report(report: Report, file: Path, *, keep_list: bool = True) -> None:
-    """Write `file`, and beside it the page and the ids to keep, which a sample cannot give."""
-    with atomic_path(file) as partial, partial.open("w", encoding="utf-8") as opened:
-        opened.writelines(_json_pieces(report))
-    if keep_list:
-        write_keep_list(report.episodes, file.with_name(KEEP_FILE))
-    write_page(report, each_worst_first(report.episodes), file.with_name(PAGE_FILE))
-
-
-def _json_pieces(report: Report) -> Iterator[str]:
-    frame = _json(report.model_copy(update={"episodes": []}))
-    before, key, after = frame.partition('\n  "episodes": [')
-    yield before + key
-    for index, episode in enumerate(report.episodes):
-        yield "," * (index > 0) + f"\n{_json(episode)}".replace("\n", "\n    ")
-    yield "\n  " * bool(report.episodes) + after + "\n"
-
-
-def _json(model: BaseModel) -> str:
-    try:
-        return model.model_dump_json(indent=2)
-    except ValueError:  # a file name that is not UTF-8 reaches Python with surrogates in it
-        text = json.dumps(model.model_dump(), indent=2, ensure_ascii=False)
-        return re.sub(r"[\ud800-\udfff]", lambda found: "\\" + printable(found[0]), text)
 
 
 def summarise(errors: Errors) -> dict[str, ChannelErrors]:

@@ -4,20 +4,18 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import jinja2
+
 from replay.errors import ReplayError
 from replay.files import atomic_path, package_dir
 from replay.report.page_data import PageData
 from replay.report.text import printable
-
-if TYPE_CHECKING:
-    from replay.report.model import EpisodeResult, Report
+from replay.report.model import EpisodeResult, Report
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
-def write_page(report: "Report", worst_first: Iterable["EpisodeResult"], file: Path) -> None:
-    import jinja2  # here, since every worker imports this module and writes no page
-
+def write_page(report: Report, worst_first: Iterable[EpisodeResult], file: Path) -> None:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
         autoescape=True,

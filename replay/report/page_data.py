@@ -12,9 +12,7 @@ from replay.compare.channels import Channel
 from replay.report.curves import Curves
 from replay.report.text import printable
 from replay.tolerances import Tolerances
-
-if TYPE_CHECKING:
-    from replay.report.model import ChannelErrors, EpisodeResult, Report
+from replay.report.model import ChannelErrors, EpisodeResult, Report
 
 # Curves are most of a large page, so only the worst episodes keep all their points.
 _DETAILED_EPISODES = 500
@@ -57,7 +55,7 @@ class PageData:
     """The episodes pass one at a time. The rest is complete once they all have."""
 
     def __init__(
-        self, report: "Report", worst_first: Iterable["EpisodeResult"], folder: Path
+        self, report: Report, worst_first: Iterable[EpisodeResult], folder: Path
     ) -> None:
         self._causes, self._worst_first, self._folder = report.causes, worst_first, folder
         self._shared = _Shared()
@@ -92,7 +90,7 @@ class PageData:
         ]
 
 
-def _episode(episode: "EpisodeResult", shared: _Shared) -> dict[str, Any]:
+def _episode(episode: EpisodeResult, shared: _Shared) -> dict[str, Any]:
     contact, success = episode.contact, episode.success
     tolerances = Tolerances().model_copy(update=episode.tolerances) if episode.tolerances else None
     return {
@@ -117,7 +115,7 @@ def _episode(episode: "EpisodeResult", shared: _Shared) -> dict[str, Any]:
     }
 
 
-def _spreads(by_kind: dict[str, "ChannelErrors"], shared: _Shared) -> list[list[float | None]]:
+def _spreads(by_kind: dict[str, ChannelErrors], shared: _Shared) -> list[list[float | None]]:
     """For each kind of channel: its name and whose it is, its median and its maximum."""
     rows: list[list[float | None]] = []
     for kind, errors in by_kind.items():
@@ -132,8 +130,8 @@ def _rounded(value: float) -> float | None:
 
 
 def _within_budget(
-    worst_first: Iterable["EpisodeResult"],
-) -> Iterator[tuple["EpisodeResult", Curves]]:
+    worst_first: Iterable[EpisodeResult],
+) -> Iterator[tuple[EpisodeResult, Curves]]:
     used_bytes = 0
     for rank, episode in enumerate(worst_first):
         curves = episode.curves

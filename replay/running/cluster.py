@@ -8,7 +8,7 @@ from typing import Any
 from uuid import uuid4
 
 from replay.errors import ReplayError
-from replay.runner import Outcome
+from replay.running.job import Outcome
 from replay.running.pool import Answers, as_they_finish
 from replay.running.workers import Crew, Lost, Order, Task
 

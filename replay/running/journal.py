@@ -20,7 +20,7 @@ from replay.files import atomic_path
 from replay.readers.dataset import Entry
 from replay.report.curves import Curves
 from replay.report.model import EpisodeResult
-from replay.runner import Outcome
+from replay.running.job import Outcome
 
 JOURNAL_FILE = "resume.jsonl"
 _HEADER = b'{"schema": 1}\n'

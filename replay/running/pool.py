@@ -6,7 +6,7 @@ from itertools import islice
 from queue import SimpleQueue
 from typing import Any
 
-from replay.runner import Outcome
+from replay.running.job import Outcome
 from replay.running.workers import Crew, Lost, Order, Plan, Task
 
 # None where the kept result is still true.

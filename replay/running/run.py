@@ -17,9 +17,10 @@ from replay.fitting.model import check_unused, save_environment
 from replay.inputs import AnyPath, Reading
 from replay.readers.dataset import Dataset, Entry
 from replay.report.junit import write_junit
-from replay.report.model import KEEP_FILE, REPORT_FILE, EpisodeResult, Report, write_report
+from replay.report.model import EpisodeResult, Report
+from replay.report.writing import KEEP_FILE, REPORT_FILE, write_report
 from replay.report.text import printable
-from replay.runner import Job, Outcome, Videos, build_report, check_videos
+from replay.running.job import Job, Outcome, Videos, build_report, check_videos
 from replay.running import sampling
 from replay.running.fingerprint import digest, model_files, software
 from replay.running.journal import Journal, Results, open_journal

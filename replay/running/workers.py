@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 from replay.errors import ReplayError
 from replay.files import remove_partials
 from replay.readers.dataset import Entry
-from replay.runner import Job, Outcome
+from replay.running.job import Job, Outcome
 from replay.running.fingerprint import software
 from replay.startup import ONE_THREAD, import_mujoco_without_opengl
 

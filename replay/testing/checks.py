@@ -12,7 +12,7 @@ from replay.inputs import AnyPath, Reading
 from replay.readers.dataset import Dataset, Entry
 from replay.report.model import Report, worst_first
 from replay.report.text import printable
-from replay.runner import Job, build_report
+from replay.running.job import Job, build_report
 from replay.testing.arrays import ArrayEpisode, dataset_of
 from replay.testing.round_trip import round_trip
 
