@@ -45,4 +45,4 @@ benchmark: install
 	$(BIN)/python -m benchmarks.video
 	$(BIN)/python -m benchmarks.page
 	$(BIN)/python -m benchmarks.scale
-	$(BIN)/python -m benchmarks.diagnosis
+	$(BIN)/python -m benchmarks.diagnosis ../shared/data

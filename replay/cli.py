@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -196,9 +196,7 @@ def fix(
     from replay.fixing import api
     from replay.report.summary import print_summary
 
-    report = api.fix(
-        path, config=config, out=out, env=env, assets=assets, jobs=jobs, progress=True
-    )
+    report = api.fix(path, config=config, out=out, env=env, assets=assets, jobs=jobs, progress=True)
     print_summary(report, _console(), with_notes=False)
     print(printable(f"Copy: {out}"))
     raise typer.Exit(report.exit_code)

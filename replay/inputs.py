@@ -10,13 +10,11 @@ import numpy as np
 
 from replay.conventions.corrections import WHERE_MISMATCHED, FromTool
 from replay.conventions.decode import decode_robosuite
-from replay.conventions.lerobot import is_robosuite, lerobot_convention, of_usual_layout
-from replay.conventions.modality import describe
 from replay.conventions.presets import convention_for, load_convention, refuse_unused
 from replay.conventions.schema import Convention
 from replay.conventions.servo_decode import decode_servo
 from replay.conventions.sheet import Sheet
-from replay.environments.catalog import Environment, find_environment, shipped_robots
+from replay.environments.catalog import Environment, find_environment
 from replay.environments.servo_schema import ServoEnvironment
 from replay.episode import Episode
 from replay.errors import ReplayError, Unreadable, Unverifiable, naming

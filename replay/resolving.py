@@ -9,13 +9,13 @@ import numpy as np
 
 from replay.arrays import Floats
 from replay.conventions.flaws import MOST_RADIANS
+from replay.conventions.lerobot import is_robosuite, lerobot_convention, of_usual_layout
+from replay.conventions.modality import describe
 from replay.conventions.rotations import PoseRules
 from replay.conventions.schema import Convention
 from replay.conventions.servo_decode import decode_servo
 from replay.conventions.unpacking import Unpacker
 from replay.environments.catalog import Environment, shipped_robots
-from replay.conventions.lerobot import is_robosuite, lerobot_convention, of_usual_layout
-from replay.conventions.modality import describe
 from replay.environments.servo_schema import ServoEnvironment
 from replay.errors import Unreadable, Unverifiable
 from replay.fitting.chain import Chain

@@ -96,5 +96,3 @@ def test_help_imports_nothing_heavy():
     done = run_python("-X", "importtime", "-m", "replay", "--help")
     assert "verify" in done.stdout
     assert not re.search(r"\| +(numpy|mujoco|numba|gymnasium|pydantic)$", done.stderr, re.MULTILINE)
-
-

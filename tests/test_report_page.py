@@ -18,8 +18,8 @@ from replay.compare.channels import KINDS, Channel
 from replay.report import page_data
 from replay.report.curves import MOST_POINTS, Curves
 from replay.report.model import Cause, Contact, Drift, EpisodeResult, Report, summarise
-from replay.report.writing import write_report
 from replay.report.task_text import task_text
+from replay.report.writing import write_report
 from replay.tolerances import Tolerances
 from tests.faults import copy_hdf5, late
 from tests.helpers import run_python

@@ -12,8 +12,8 @@ import pytest
 
 import replay
 from replay.readers.dataset import Dataset
-from replay.running.job import Outcome
 from replay.running.fingerprint import software
+from replay.running.job import Outcome
 from replay.running.journal import open_journal
 from tests.helpers import convention, run_replay
 from tests.runs import many_episodes, outputs, started, stored, wait_for_results

@@ -17,8 +17,8 @@ from replay.demo.robotwin import record_robotwin
 from replay.diagnosis.api import diagnose
 from replay.files import atomic_path
 from replay.report.model import Report
-from replay.report.writing import REPORT_FILE, write_report
 from replay.report.summary import print_causes, print_summary
+from replay.report.writing import REPORT_FILE, write_report
 from replay.running.job import Videos
 
 _WRONG_SCALE = 0.85

@@ -13,7 +13,6 @@ from replay.fixing.copier import Copier
 from replay.fixing.formats import check_rewritable
 from replay.inputs import AnyPath, Reading
 from replay.readers.dataset import Dataset
-from replay.readers.rlds import RldsSource
 from replay.report.model import Report
 
 _KEEP = "train on the episodes that replay verify lists in keep.txt"

@@ -11,15 +11,12 @@ from replay.conventions.sheet import Sheet
 from replay.episode import RobosuiteSetup
 from replay.errors import ReplayError, Unreadable, Unverifiable, choices_hint
 from replay.fixing.formats import can_hold_controller, can_hold_rate, write_copy
-from replay.fixing.lerobot import LeRobotCopy
 from replay.fixing.metadata import has_settings, restated, unstatable
 from replay.fixing.tree import copy_tree
 from replay.inputs import Reading
 from replay.readers.base import Source
 from replay.readers.dataset import Dataset, Entry
 from replay.readers.discover import DamagedSource
-from replay.readers.hdf5 import Hdf5Episode
-from replay.readers.lerobot import LeRobotSource
 from replay.running.job import Job
 
 _MOST_NAMED = 5

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 from replay.conventions.sheet import Sheet
 from replay.errors import ReplayError

@@ -232,7 +232,9 @@ class LeRobotSource:
             "listed_length": self._listed.get(episode or 0, {}).get("length"),
         }
         columns: Mapping[str, Any] = parquet.Columns(file, names, runs, order)
-        return Record(self.label(index).id, file, columns, loaders, attributes, rate_hz=self._info.fps)
+        return Record(
+            self.label(index).id, file, columns, loaders, attributes, rate_hz=self._info.fps
+        )
 
 
 def _check_row(row: int, count: int, file: Path) -> None:

@@ -1,10 +1,7 @@
 """The report: what `report.json` holds and `replay.verify` returns."""
 
-import json
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Literal, get_args
 
 import numpy as np
@@ -13,11 +10,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from replay.compare.channels import KINDS, Errors
 from replay.compare.verdict import Verdict
-from replay.files import atomic_path
 from replay.report.curves import Curves
-from replay.report.keep import write_keep_list
-from replay.report.page import write_page
-from replay.report.text import printable
 
 WORST_FIRST = ("unreadable", "mismatched", "unverifiable", "drifted", "reproduced")
 

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import jinja2
 
 from replay.errors import ReplayError
 from replay.files import atomic_path, package_dir
+from replay.report.model import EpisodeResult, Report
 from replay.report.page_data import PageData
 from replay.report.text import printable
-from replay.report.model import EpisodeResult, Report
 
 _TEMPLATES = Path(__file__).with_name("templates")
 

@@ -5,14 +5,14 @@ import os
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
 
 from replay.compare.channels import Channel
 from replay.report.curves import Curves
+from replay.report.model import ChannelErrors, EpisodeResult, Report
 from replay.report.text import printable
 from replay.tolerances import Tolerances
-from replay.report.model import ChannelErrors, EpisodeResult, Report
 
 # Curves are most of a large page, so only the worst episodes keep all their points.
 _DETAILED_EPISODES = 500
@@ -54,9 +54,7 @@ class _Shared:
 class PageData:
     """The episodes pass one at a time. The rest is complete once they all have."""
 
-    def __init__(
-        self, report: Report, worst_first: Iterable[EpisodeResult], folder: Path
-    ) -> None:
+    def __init__(self, report: Report, worst_first: Iterable[EpisodeResult], folder: Path) -> None:
         self._causes, self._worst_first, self._folder = report.causes, worst_first, folder
         self._shared = _Shared()
         self._kinds: set[str] = set()

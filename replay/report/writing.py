@@ -42,5 +42,3 @@ def _json(model: BaseModel) -> str:
     except ValueError:  # a file name that is not UTF-8 reaches Python with surrogates in it
         text = json.dumps(model.model_dump(), indent=2, ensure_ascii=False)
         return re.sub(r"[\ud800-\udfff]", lambda found: "\\" + printable(found[0]), text)
-
-

@@ -18,11 +18,11 @@ from replay.inputs import AnyPath, Reading
 from replay.readers.dataset import Dataset, Entry
 from replay.report.junit import write_junit
 from replay.report.model import EpisodeResult, Report
-from replay.report.writing import KEEP_FILE, REPORT_FILE, write_report
 from replay.report.text import printable
-from replay.running.job import Job, Outcome, Videos, build_report, check_videos
+from replay.report.writing import KEEP_FILE, REPORT_FILE, write_report
 from replay.running import sampling
 from replay.running.fingerprint import digest, model_files, software
+from replay.running.job import Job, Outcome, Videos, build_report, check_videos
 from replay.running.journal import Journal, Results, open_journal
 from replay.running.pool import Answers, run_here, run_on_cores
 from replay.running.workers import Lost, Order, Plan, Task

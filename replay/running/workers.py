@@ -24,8 +24,8 @@ from typing import Any, NamedTuple
 from replay.errors import ReplayError
 from replay.files import remove_partials
 from replay.readers.dataset import Entry
-from replay.running.job import Job, Outcome
 from replay.running.fingerprint import software
+from replay.running.job import Job, Outcome
 from replay.startup import ONE_THREAD, import_mujoco_without_opengl
 
 _SPAWN = multiprocessing.get_context("spawn")  # OpenGL and HDF5 do not survive a fork
