@@ -197,6 +197,7 @@ def cropped(first_row):
     "change",
     [
         cropped(1),
+        cropped(2),  # at 14 rad/s, in the scripted one
         cropped(40),
         cropped(250),
         lambda c: c.update({name: values.round(4) for name, values in c.items()}),
@@ -217,6 +218,16 @@ def test_faults_that_begin_after_the_grasp_are_caught(data, source, fault):
     result = first(edited(real(data, source), change))
     assert result.verdict == "mismatched"
     assert result.first_divergence >= 215
+
+
+def test_a_wrong_first_row_does_not_pass_for_a_fast_start(data):
+    def nudged(columns):
+        columns[QPOS][0, :6] += 0.04
+
+    for source in STARTS:
+        result = first(edited(real(data, source), nudged))
+        assert (result.verdict, result.first_divergence) == ("mismatched", 1)
+        assert not mentions(result.assumed, "start in motion")
 
 
 def test_an_objects_quaternion_in_another_order_is_caught(data):

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 import replay
 from replay.inputs import Reading
-from replay.pictures import check_images, check_images_without_model
+from replay.pictures.check import check_images, check_images_without_model
 from replay.readers.dataset import Dataset
 from replay.sim.families import make_replayer
 from tests import aloha_recorder, image_faults

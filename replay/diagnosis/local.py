@@ -87,10 +87,10 @@ class Remainder:
         result = self.assessment.result
         if not self._tools or (result.first_divergence or 0) > 2 or not self.mostly_agrees:
             return
-        early = np.flatnonzero(self.is_off[: 2 * _START_ROWS])
-        if not len(early) or self.is_off[2 * _START_ROWS :].sum() > 0.05 * len(self.is_off):
+        if self.is_off[2 * _START_ROWS :].sum() > 0.05 * len(self.is_off):
             return
-        for rows in range(1, min(early[-1] + 1, _START_ROWS)):
+        last = np.flatnonzero(self.is_off[: 2 * _START_ROWS]).max(initial=1)  # or an object is off
+        for rows in range(1, min(last + 1, _START_ROWS)):
             which = "Row 0 is" if rows == 1 else f"Rows 0 to {rows - 1} are"
             words = (
                 f"The start state is wrong. {which} not where the rest of the episode comes from"

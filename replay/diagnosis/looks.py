@@ -26,14 +26,14 @@ def image_causes(diagnosis: Diagnosis, reading: Reading) -> list[Cause]:
             continue
         if not any(note.startswith("images (") for note in own.result.unchecked):
             continue
-        from replay import pictures  # brings in OpenGL
+        from replay.pictures.check import check_images, check_images_without_model  # OpenGL
 
         with suppress(Unreadable, Unverifiable):
             if own.assessment is None:
                 episode = reading.episode(case.entry, case.entry.source.read(case.entry.index))
-                check = pictures.check_images_without_model(episode)
+                check = check_images_without_model(episode)
             else:
-                check = pictures.check_images(own.assessment.replayer)
+                check = check_images(own.assessment.replayer)
             result.unchecked = [
                 note for note in result.unchecked if not note.startswith("images (")
             ]

@@ -103,8 +103,12 @@ class Search:
         leader = ranked[0]
         near = [own for own in ranked[1:_TRIED] if _is_worth_a_try(own, leader)]
         is_plain = len(leader.kinds) <= _MOST_KINDS + (not leader.is_rough)
+        # The same fault, undone in another way, is likelier than a second one.
+        twins = [
+            own for own in near if own.kinds == leader.kinds and own.cost < leader.cost + _TIED
+        ]
+        yield from [leader, *twins[:1]] * is_plain
         for start in (*[leader] * is_plain, Explanation()):
-            yield start
             if assessment := self._failing(start, probes).assessment:
                 yield from (start + single(fault) for fault in Remainder(assessment).start_faults())
         # Noise can pass for one fault more.

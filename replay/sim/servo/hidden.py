@@ -6,6 +6,7 @@ import mujoco
 import numpy as np
 
 from replay.arrays import Flags, Floats
+from replay.compare.bars import BARS
 from replay.compare.channels import Channel, errors_between
 from replay.episode import Episode, ServoSetup
 from replay.sim.kinematics import Kinematics
@@ -19,6 +20,7 @@ _FIRST_STEPS = 60
 _EXACT_MM, _ROUNDING_MM = 0.01, 1e-5
 _BETTER_FIT, _BETTER_CONTACTS = 10, 2  # times, for a guess to replace the likeliest
 _NEAREST_BASES_M = 0.1
+_START_STEPS, _START_SPEED_FACTOR, _BETTER_START = 4, 10, 4
 # Whether convex shapes collide by MuJoCo's own routine, and at several points.
 COLLISION_ROUTINES = {
     "3.3 to 3.7": (True, False),
@@ -70,15 +72,18 @@ class Fit:
             self._fit_closed_target()
         if setup.environment.recorded_in == "mujoco":
             self._fit_collisions()
+            if not self.log.anchors.has_qvel.any():
+                self._fit_start_speed()
 
     def _load(self, episode: Episode[ServoSetup]) -> None:
         self.episode = episode
         self.simulator = ServoSimulator(episode.setup)
         self.log = ServoLog(episode, self.simulator)
+        self._start_qvel = self.log.anchors.qvel[0].copy()
 
     def reset(self) -> None:
         log = self.log
-        self.simulator.reset(log.by_joints.qpos[0], log.anchors.qvel[0], log.commands[0])
+        self.simulator.reset(log.by_joints.qpos[0], self._start_qvel, log.commands[0])
 
     def _misses(self, kind: str, steps: int) -> tuple[Floats, Flags]:
         """By step: the worst one-step error of that kind, and whether a robot touched anything."""
@@ -121,6 +126,34 @@ class Fit:
             self.unchecked.append("the logged velocities: they are not the simulator's own")
         else:
             self._load(declared)
+
+    def _fit_start_speed(self) -> None:
+        """For an episode cut from a fast motion. The first step gives it, and the next test it."""
+        layout, log = self.simulator.layout, self.log
+        if log.rows <= _START_STEPS or len(log.measured_arms) < len(layout.arms):
+            return
+        at_rest_rad = self._misses("joint_rad", _START_STEPS)[0]
+        if not at_rest_rad[0] > BARS["joint_rad"].contact:
+            return
+        from scipy.optimize import least_squares  # slow to import
+
+        dofs, own = layout.dofs_of(layout.arm_joints), layout.qpos_of(layout.arm_joints)
+
+        def first_miss_rad(speeds_rad_s: Floats) -> Floats:
+            self._start_qvel[dofs] = speeds_rad_s
+            self.reset()
+            reached = self.simulator.play(self.episode.actions[:1]).qpos[1]
+            return np.nan_to_num(reached[own] - log.by_joints.qpos[1, own])
+
+        moves_rad = np.abs(np.diff(log.by_joints.qpos[:_START_STEPS, own], axis=0)).max(axis=0)
+        most = _START_SPEED_FACTOR * (moves_rad + 1e-3) * self.episode.setup.rate_hz
+        fit = least_squares(first_miss_rad, 0 * most, bounds=(-most, most), max_nfev=8)
+        self._start_qvel[dofs] = fit.x
+        moving_rad = self._misses("joint_rad", _START_STEPS)[0]
+        if moving_rad[1:].sum() < at_rest_rad[1:].sum() / _BETTER_START:
+            self.assumed.append("the arms start in motion, at the speed that the first step shows")
+        else:
+            self._start_qvel[dofs] = 0
 
     def _fit_closed_target(self) -> None:
         declared, misfit_mm = self.episode, self._typical_miss("gripper_mm")
