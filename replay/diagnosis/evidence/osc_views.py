@@ -179,8 +179,9 @@ class ActionViews:
         for encoding, (before, after) in product(
             eulers, ((radians, radians), (1, 1), (1, radians))
         ):
-            implied = deltas.copy()
+            implied, size = deltas.copy(), np.ones(deltas.shape[1])
             for places in turns:
+                size[places] = after / before
                 rows = np.isfinite(deltas[:, places]).all(axis=1)
                 wxyz = quaternions.from_rotation_vector(after * deltas[rows][:, places])
                 implied[np.ix_(rows, places)] = rotations.encode(wxyz, encoding) / before
@@ -191,9 +192,8 @@ class ActionViews:
             )
             words = f"{encoding_words(encoding)} in their rotation, and not axis-angle vectors"
             fault = Fault("rotation_encoding", ACTIONS, words, "converted", corrections)
-            yield replace(
-                Form.fixed(implied, replace(fault, price=encoding_price(encoding))), is_slight=True
-            )
+            form = Form.fixed(implied, replace(fault, price=encoding_price(encoding)))
+            yield replace(form, is_slight=True, size=size)
 
 
 def _delta_blocks(arm: ArmCommands) -> list[Block]:

@@ -82,8 +82,10 @@ class _Matcher:
     def _ruler(self, outline: Outline) -> Ruler:
         view, form = self._view, self._forms[outline.form]
         implied = form.implied(outline.shift)[self._rows]
-        limits = view.limits if not outline.form or form.is_slight else None
-        return replace(self._plain, implied=implied, limits=limits).for_noise(self._noise)
+        is_limited = not outline.form or form.is_slight
+        limits = form.size * view.limits if is_limited and view.limits is not None else None
+        ruler = replace(self._plain, implied=implied, limits=limits, floor=form.size * view.floor)
+        return ruler.for_noise(self._noise)
 
     def _stored(self, outline: Outline) -> Floats:
         prepared = self._forms[outline.form].prepare(self._view.stored)

@@ -92,6 +92,7 @@ class Form:
     is_slight: bool = False  # close to the declared form, so that both show the same shift
     absorbs_offset: bool = False
     covers_grippers: bool = False
+    size: Floats | float = 1.0  # by place, against the declared numbers: it scales the noise too
 
     @classmethod
     def fixed(cls, implied: Floats, fault: Fault) -> "Form":
