@@ -4,7 +4,7 @@ PYTHON ?= $(shell for python in python3 python3.12 python3.11 python3.10; do \
 	&& echo $$python && break; done)
 BIN := .venv/bin
 
-.PHONY: install demo test test-wheel test-git test-oldest test-newest lint format benchmark
+.PHONY: install demo test test-slow test-wheel test-git test-oldest test-newest lint format benchmark
 
 install: .venv/installed
 
@@ -18,7 +18,11 @@ demo: install
 	$(BIN)/replay demo
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+
+# The rest: long runs from end to end, and the further cases of each sweep.
+test-slow: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow
 
 # A new environment with no constraints, in which the demo has to run read-only.
 test-wheel test-git:

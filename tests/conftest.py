@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,17 @@ import pytest
 DATA = Path(__file__).parents[2] / "shared" / "data"
 # Two test processes on two cores; more threads for 7x7 matrices only get in the way.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# A shell's background job ignores Ctrl-C, and the commands that the tests interrupt would too.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    begun = set()
+    for item in (item for item in items if item.get_closest_marker("sweep")):
+        if item.function in begun:
+            item.add_marker("slow")
+        begun.add(item.function)
 
 
 @pytest.fixture(scope="session")

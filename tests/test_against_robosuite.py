@@ -49,6 +49,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.sweep
 def test_joints_agree_until_the_first_contact(stock, case):
     path = stock(**CASES[case])
     assessment = assess(first_episode(path))
@@ -76,6 +77,7 @@ OWN_POSE = [0, -0.16, 0, -2.44, 0, 2.23, 0.79]
     ("start", "nominal_rad"),
     [("other-reset", None), ("settled", None), ("xml", OWN_POSE), ("settled", OWN_POSE)],
 )
+@pytest.mark.sweep
 def test_a_controller_built_in_a_pose_that_is_not_logged(stock, start, nominal_rad):
     episode = first(stock(start=start, nominal_rad=nominal_rad))
     assert episode.verdict == "reproduced"
@@ -93,6 +95,7 @@ def test_a_controller_built_in_a_pose_that_is_not_logged(stock, start, nominal_r
     ],
     ids=["joint position", "variable impedance", "Baxter", "mobile base"],
 )
+@pytest.mark.slow
 def test_the_rest_goes_through_stock_robosuite(stock, options):
     episode = first(stock(steps=20, **options))
     assert (episode.verdict, episode.simulator) == ("reproduced", "robosuite")
@@ -111,6 +114,7 @@ def test_the_rest_goes_through_stock_robosuite(stock, options):
         ("TwoArmTransport", 2),
     ],
 )
+@pytest.mark.sweep
 def test_every_packed_observation_is_understood(stock, task, arms):
     episode = first(stock(task, robots=["Panda"] * arms, steps=12))
     assert episode.verdict == "reproduced"
@@ -125,6 +129,7 @@ def test_articulated_joints_are_compared(stock):
 
 @pytest.mark.parametrize("task", ["PickPlaceCan", "NutAssemblySquare", "Stack", "Door"])
 @pytest.mark.parametrize("missing", [["env_args"], ["env_args", "model_file"]], ids=" and ".join)
+@pytest.mark.sweep
 def test_the_task_is_told_from_what_is_left(stock, task, missing):
     file = copy_hdf5(stock(task), "a.hdf5", attributes=dict.fromkeys(missing))
     episode = first(file)

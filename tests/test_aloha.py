@@ -61,6 +61,7 @@ def test_the_joints_are_exact_until_an_object_is_within_reach(data, source):
     assert max(e[:end].max() for c, e in run.errors.items() if c.kind == "joint_rad") < 1e-6
 
 
+@pytest.mark.slow
 def test_the_cube_is_transferred_from_its_stated_start(data):
     result = first(data / CUBE, config=starts(CUBE))
     assert result.verdict == "reproduced"
@@ -79,6 +80,7 @@ def test_a_wrong_start_fails_the_task_and_blames_no_action(data):
 
 @pytest.mark.parametrize("source", STARTS)
 @pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.sweep
 def test_faults_in_the_actions_are_caught(data, source, fault):
     path = edited(real(data, source), faults.in_actions(FAULTS[fault]))
     assert first(path).verdict == "mismatched"
@@ -99,6 +101,7 @@ def nudged(column, rows, index, by):
         (nudged(QPOS, slice(300, None), 7, 0.05), 300),
     ],
 )
+@pytest.mark.sweep
 def test_a_local_fault_is_caught_before_the_grasp_and_a_large_one_after(data, change, step):
     result = first(edited(real(data, CUBE), change))
     assert (result.verdict, result.first_divergence) == ("mismatched", step)
@@ -117,6 +120,7 @@ def test_a_real_robot_is_not_blamed_for_other_servos(data):
     assert "real robot" in result.reason
 
 
+@pytest.mark.slow
 def test_gym_alohas_recording_is_reproduced_with_its_object(handover):
     result = first(handover)
     assert result.verdict == "reproduced"
@@ -204,6 +208,7 @@ def cropped(first_row):
         lambda c: c.update({"observations/qvel": 50 * np.gradient(c[QPOS], axis=0)}),
     ],
 )
+@pytest.mark.sweep
 def test_what_converters_do_to_sound_episodes_is_no_fault(data, source, change):
     result = first(edited(real(data, source), change))
     assert result.verdict in SOUND, result.reason
@@ -211,6 +216,7 @@ def test_what_converters_do_to_sound_episodes_is_no_fault(data, source, change):
 
 @pytest.mark.parametrize("source", STARTS)
 @pytest.mark.parametrize("fault", ["late", "early", "gripper flipped"])
+@pytest.mark.sweep
 def test_faults_that_begin_after_the_grasp_are_caught(data, source, fault):
     def change(columns):
         columns["action"][220:] = FAULTS[fault](columns["action"])[220:]
@@ -230,6 +236,7 @@ def test_a_wrong_first_row_does_not_pass_for_a_fast_start(data):
         assert not mentions(result.assumed, "start in motion")
 
 
+@pytest.mark.slow
 def test_an_objects_quaternion_in_another_order_is_caught(data):
     columns, _ = aloha.record(faults.read(real(data, CUBE))["action"], STARTS[CUBE].values())
     assert first(aloha.write("sound.hdf5", columns, sim=True)).verdict == "reproduced"
@@ -237,6 +244,7 @@ def test_an_objects_quaternion_in_another_order_is_caught(data):
     assert first(aloha.write("xyzw.hdf5", columns, sim=True)).verdict == "mismatched"
 
 
+@pytest.mark.slow
 def test_degrees_in_the_state_too_are_a_mismatch(data):
     path = edited(
         real(data, CUBE), lambda c: c.update({n: FAULTS["degrees"](v) for n, v in c.items()})

@@ -74,7 +74,7 @@ def of_observation(change):
 
 UNEQUAL, NARROW = ("actions but", "empty rows"), (" wide", "cannot reshape")
 COLUMN_DAMAGE = {
-    "no actions": (without_commands, ("has no column 'action",)),
+    "no actions": (without_commands, ("has no column 'action", "has no such column")),
     "few actions": (of_action(lambda values: values[:-4]), UNEQUAL),
     "few observations": (of_observation(lambda values: values[:-4]), UNEQUAL),
     "NaN": (of_action(lambda values: with_value(values, np.nan)), ("NaN or huge at row 5",)),
@@ -94,8 +94,8 @@ def test_a_damaged_episode(data, reader, kind):
 
 
 def test_an_episode_that_is_narrower_than_its_description(data):
-    made = make(data, "lerobot v3", of_observation(lambda values: values[:, :70]))
-    assert "is 70 wide" in reason_of_first(made)
+    made = make(data, "lerobot v3", of_observation(lambda values: values[:, :40]))
+    assert "is 40 wide" in reason_of_first(made)
 
 
 def test_a_table_without_rows(data):

@@ -164,7 +164,7 @@ def test_names_stay_text():
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (None, "not a file"),
+        (None, "is missing"),
         (b"", "is empty"),
         (b"\x89HDF\r\n", "not a report"),
         (b'{"schema": 1, "episodes": [', "not valid JSON"),

@@ -46,6 +46,7 @@ def cluster(folder, *worker_options):
         yield address, scheduler, workers
 
 
+@pytest.mark.slow
 def test_two_workers_of_which_one_is_killed(data, tmp_path_factory, monkeypatch):
     file = many_episodes(data, "a.hdf5", 60, faulty=[3])
     replay.verify(file, out="here")
@@ -76,6 +77,7 @@ def test_two_workers_of_which_one_is_killed(data, tmp_path_factory, monkeypatch)
         assert "has gone" in said and "Traceback" not in said
 
 
+@pytest.mark.slow
 def test_a_scheduler_that_is_not_there(data):
     file = many_episodes(data, "a.hdf5", 1)
     with socket.socket() as ours:

@@ -50,6 +50,7 @@ def assert_undone(path):
     ],
     ids=lambda value: value if isinstance(value, str) else "+".join(f.__name__ for f in value),
 )
+@pytest.mark.sweep
 def test_a_planted_fault_is_named_and_its_convention_passes(data, name, faults):
     path, is_lossy, report = diagnosed(data, name, *faults)
     assert sorted(kinds(report)) == sorted(p.KINDS[fault] for fault in faults)
@@ -64,12 +65,14 @@ def test_a_planted_fault_is_named_and_its_convention_passes(data, name, faults):
 @pytest.mark.parametrize(
     ("name", "fault"), [("lift-ph", p.other_episodes), ("robotwin", p.smooth_noise)]
 )
+@pytest.mark.slow
 def test_foreign_actions_are_unexplained(data, name, fault):
     path, _, report = diagnosed(data, name, fault)
     assert kinds(report) == ["unexplained"]
     assert replay.verify(path, config="out/convention.toml").exit_code == 1
 
 
+@pytest.mark.slow
 def test_drift_gets_no_cause_but_a_reason(data):
     report = replay.diagnose(data / "robosuite/can-mg.hdf5")
     assert (report.causes, report.exit_code) == ([], 0)
@@ -77,6 +80,7 @@ def test_drift_gets_no_cause_but_a_reason(data):
     assert drifts and all("A nudge of 1e-06 rad" in drift.message for drift in drifts)
 
 
+@pytest.mark.slow
 def test_a_drift_against_an_unlogged_object_is_not_put_down_to_chaos(data):
     report = replay.diagnose(data / p.RECORDINGS["aloha-cube"])
     drift = report.episodes[0].drift
@@ -103,6 +107,7 @@ def test_a_fault_of_some_episodes_leaves_the_others_alone(data):
     assert_undone(path)
 
 
+@pytest.mark.slow
 def test_episodes_with_different_faults_each_get_their_own(data):
     def change(columns):
         columns["actions"][:, 0 if len(columns["actions"]) == 58 else 6] *= -1
@@ -114,6 +119,7 @@ def test_episodes_with_different_faults_each_get_their_own(data):
     assert_undone(path)
 
 
+@pytest.mark.slow
 def test_a_large_dataset_is_sampled_and_the_convention_covers_the_rest(data):
     with h5py.File(data / "robosuite/lift-ph.hdf5") as source, h5py.File("a.hdf5", "w") as file:
         file.create_group("data").attrs.update(source["data"].attrs)
@@ -133,6 +139,7 @@ def test_a_large_dataset_is_sampled_and_the_convention_covers_the_rest(data):
     assert checked.counts["reproduced"] == 2
 
 
+@pytest.mark.slow
 def test_stock_robosuites_other_gains_are_measured(stock):
     """The file states the defaults, and was recorded with others."""
     path = copy_hdf5(stock("Lift", controller={"kp": 230, "damping_ratio": 0.8}), "a.hdf5")

@@ -25,6 +25,7 @@ def commands():
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("replay ")]
 
 
+@pytest.mark.slow
 def test_the_demo_and_the_examples_that_use_its_files():
     done = run_replay("demo")
     assert (done.returncode, done.stderr) == (0, "")

@@ -67,6 +67,7 @@ def test_our_model_has_the_urdfs_frames_and_masses(robots):
 
 @needs_sapien
 @pytest.mark.parametrize("name", EMBODIMENTS)
+@pytest.mark.sweep
 def test_sapiens_recordings_are_sound_on_each_embodiment(robots, name):
     rig = recorded(robots / name)
     for layout in ("older", "stock"):
@@ -97,6 +98,7 @@ def test_tool_frames_are_robotwins(robots, name):
 
 @needs_sapien
 @pytest.mark.parametrize("name", EMBODIMENTS)
+@pytest.mark.sweep
 def test_faults_are_caught_on_each_embodiment(robots, name):
     columns = recorded(robots / name).columns()
     verdicts = {
@@ -162,6 +164,7 @@ def test_wrist_cameras_are_a_second_measurement(robots):
 
 
 @pytest.mark.parametrize("name", EMBODIMENTS)
+@pytest.mark.sweep
 def test_each_embodiment_is_drawn_with_or_without_meshes(robots, name):
     setup, simulator = free_play.build(find_environment(robots / name), None)
     home = free_play.home_action(setup.environment)

@@ -27,6 +27,7 @@ def play(wrapper):
 # Joint targets are in radians, which the checker would like normalised.
 @pytest.mark.filterwarnings("error::UserWarning", "ignore:.*symmetric and normalized")
 @pytest.mark.parametrize("name", gymnasium_ids())
+@pytest.mark.sweep
 def test_registered_environments_pass_the_checker(name):
     with gymnasium.make(name, render_mode="rgb_array") as env:
         check_env(env.unwrapped, skip_render_check=name != "replay/Lift-v0")
@@ -127,6 +128,7 @@ def test_misuse_is_named(stock):
         replay.ReplayWrapper(gymnasium.make("CartPole-v1"), episode)
 
 
+@pytest.mark.slow
 def test_a_users_robosuite_environment(stock):
     episode, env = first_episode(stock()), recorder.make("Lift", seed=5)
     wrapper = replay.ReplayWrapper(env, episode)

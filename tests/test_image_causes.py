@@ -75,6 +75,7 @@ def aloha_top(data):
         ((half_turn, red_for_blue), {FLIP: "turned by 180", CHANNELS: "red and blue"}),
     ],
 )
+@pytest.mark.sweep
 def test_each_fault_of_a_real_recording_is_named(data, faults, expected):
     result = check(in_hdf5(data / LIFT, "lift.hdf5", *faults))
     assert_causes(result, expected)
@@ -97,6 +98,7 @@ def record_by(call):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 def test_raw_robosuite_frames_are_upside_down_and_otherwise_sound():
     record_by(
         "record_robosuite('raw.hdf5', 'Lift', ['agentview'], steps=20, seed=7, start='reset')"
@@ -121,7 +123,7 @@ def test_an_unnamed_camera_is_found_among_the_models(data):
     assert not result.causes and not result.unchecked
     assert mentions(result.checked, "camera 'agentview'")
 
-    episode, _ = load(data / SAC)
+    episode = load(data / SAC)
     frames = np.array([episode.image("image", row) for row in range(len(episode.actions))])
     result = check(data / SAC, upside_down, red_for_blue, late(3), image=frames)
     assert_causes(result, {FLIP: "upside down", CHANNELS: "red and blue", LAG: "3 rows late"})
@@ -137,6 +139,7 @@ def test_an_unnamed_camera_is_found_among_the_models(data):
         (1, (mirrored, late(3)), {FLIP: "mirrored", LAG: "3 rows late"}),
     ],
 )
+@pytest.mark.sweep
 def test_robotwin_is_judged_by_its_calibration_but_not_in_colour(data, episode, faults, expected):
     result = check(in_hdf5(data / ROBOTWIN.format(episode), "episode0.hdf5", *faults))
     assert_causes(result, expected)
@@ -153,6 +156,7 @@ def test_robotwin_is_judged_by_its_calibration_but_not_in_colour(data, episode, 
         ((late(3),), {LAG: "3 rows late (60 ms)"}),
     ],
 )
+@pytest.mark.sweep
 def test_aloha_in_lerobot_form(data, aloha_top, faults, expected):
     result = check(data / "lerobot/aloha-v3.0", *faults, top=aloha_top)
     assert_causes(result, expected)
@@ -168,7 +172,7 @@ def test_without_calibration_a_mirror_image_may_be_another_camera(data):
 
 def test_without_a_model_only_a_lag_shows(data):
     folder = data / "lerobot/canonical80-v3.0"
-    episode, frames = load(folder)[0], video(folder)[:143]
+    episode, frames = load(folder), video(folder)[:143]
     sound, lagging, backwards = (
         check_images_without_model(showing(episode, fault, primary=frames))
         for fault in (upside_down, late(5), np.flipud)
@@ -181,7 +185,7 @@ def test_without_a_model_only_a_lag_shows(data):
 
 def test_a_humanoid_without_a_model_is_not_blamed(data):
     folder = data / "lerobot/gr1-v2.0"
-    result = check_images_without_model(showing(load(folder)[0], ego_view=video(folder)))
+    result = check_images_without_model(showing(load(folder), ego_view=video(folder)))
     assert not result.causes and mentions(result.unchecked, "ego_view's")
 
 

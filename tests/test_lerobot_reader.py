@@ -168,6 +168,7 @@ def test_real_videos_and_stored_images_are_read(data, aloha):
     assert np.abs(frame.astype(int) - (200, 30, 30)).max() < 4
 
 
+@pytest.mark.slow
 def test_aloha_gives_the_figures_of_its_act_file_without_torch_or_video(data):
     with patch("imageio_ffmpeg.read_frames", side_effect=AssertionError("a video was decoded")):
         ours = first(data / "lerobot/aloha-v3.0")
@@ -189,6 +190,7 @@ def test_aloha_gives_the_figures_of_its_act_file_without_torch_or_video(data):
         ("droid-v3.0", "0:6 pose of arm_eef", "wrist_image_left is absent"),
     ],
 )
+@pytest.mark.sweep
 def test_robots_without_poses_or_model_are_read_and_never_passed(data, name, understood, absent):
     shown = run_replay("inspect", data / "lerobot" / name, "--write-config", "start.toml")
     assert (shown.returncode, understood in shown.stdout) == (0, True)

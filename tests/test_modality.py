@@ -93,6 +93,7 @@ def test_the_real_episodes_reproduce_by_path_alone(wide):
         in_action(delay),
     ],
 )
+@pytest.mark.sweep
 def test_faults_in_the_real_episodes_are_caught(wide, change):
     assert replay.verify(edited(wide, change)).counts["mismatched"] == 2
 
@@ -131,6 +132,7 @@ ENCODINGS = [
 
 @pytest.mark.filterwarnings("ignore:Gimbal lock")
 @pytest.mark.parametrize(("kind", "encode", "chosen"), ENCODINGS)
+@pytest.mark.sweep
 def test_every_rotation_type_with_defaults_gaps_and_deltas(data, kind, encode, chosen):
     real = faults.read(data / faults.ROBOTWIN / "episode0.hdf5")
     vector, parts, widths = real["joint_action/vector"], [], {}
@@ -204,6 +206,7 @@ def test_robotwin_and_robosuite_in_lerobots_form(data):
         assert first(path).verdict in verdicts
 
 
+@pytest.mark.slow
 def test_the_demo_dataset_has_the_layout_and_everything_moves(mobile, data):
     layout = json.loads((data.parent / "layouts/modality.json").read_text())
     assert json.loads((mobile / "meta/modality.json").read_text()) == layout
@@ -217,6 +220,7 @@ def test_the_demo_dataset_has_the_layout_and_everything_moves(mobile, data):
 
 @pytest.mark.parametrize("where", [in_action, in_state, in_both])
 @pytest.mark.parametrize("fault", [negate_twist, offset_lift, transpose, swap_poses])
+@pytest.mark.sweep
 def test_faults_of_the_mobile_robot_are_caught(mobile, where, fault):
     assert first(edited(mobile, where(fault))).verdict == "mismatched"
 
@@ -284,6 +288,7 @@ def test_a_convention_can_drive_the_arms_by_their_poses(mobile):
     assert first(path, config=by_poses).verdict == "mismatched"
 
 
+@pytest.mark.slow
 def test_without_its_model_the_mobile_robot_is_fitted(mobile):
     result = first(edited(mobile, lambda state, action: None, robot_type="secret"))
     assert (result.verdict, result.simulator) == ("reproduced", "kinematic")

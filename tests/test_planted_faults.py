@@ -58,21 +58,25 @@ def recording(request):
     return request.getfixturevalue("stock")(**options), 47, object_qpos  # 47 is during the carry
 
 
+@pytest.mark.sweep
 def test_the_copy_alone_is_sound(recording):
     assert planted(recording[0]).verdict in ("reproduced", "drifted")
 
 
 @pytest.mark.parametrize("fault", THROUGHOUT)
+@pytest.mark.sweep
 def test_faults_throughout(recording, fault):
     assert planted(recording[0], THROUGHOUT[fault]).verdict == "mismatched"
 
 
+@pytest.mark.sweep
 def test_a_removed_row(recording):
     source, row, _ = recording
     episode = planted(source, row_removed(row))
     assert (episode.verdict, episode.first_divergence) == ("mismatched", row)
 
 
+@pytest.mark.sweep
 def test_a_moved_object(recording):
     source, row, object_qpos = recording
     episode = planted(source, object_moved(row, object_qpos))
@@ -201,6 +205,7 @@ def test_open_loop_alone_catches_faults_before_contact(data, fault):
 
 
 @pytest.mark.parametrize("fault", THROUGHOUT)
+@pytest.mark.slow
 def test_faults_through_stock_robosuite(stock, fault):
     source = stock(steps=20, controller={"kind": "JOINT_POSITION"})
     episode = planted(source, THROUGHOUT[fault])

@@ -42,6 +42,7 @@ def test_lift(data, name, count):
     ("path", "count"),
     [("robosuite/can-mg.hdf5", 2), (ROBOMIMIC_RLDS, 2), ("robosuite/two-arm-handover.hdf5", 7)],
 )
+@pytest.mark.slow
 def test_chaotic_recordings_are_not_blamed(data, path, count):
     report = replay.verify(data / path)
     assert (len(report.episodes), report.exit_code) == (count, 0)
@@ -66,6 +67,7 @@ def test_open_loop_alone_does_not_call_drift_sound(data):
 
 @pytest.mark.parametrize("name", ["lift-ph", "lift-1.4", "can-mg"])
 @pytest.mark.parametrize("dropped", [(), ("obs", "next_obs")])
+@pytest.mark.sweep
 def test_without_a_model(data, name, dropped):
     source = data / "robosuite" / f"{name}.hdf5"
     file = copy_hdf5(source, "a.hdf5", without(*dropped), attributes={"model_file": None})

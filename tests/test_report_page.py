@@ -122,6 +122,7 @@ def plotted(page, kind=TOOL.kind):
     return {trace["name"]: trace for trace in traces}, shapes
 
 
+@pytest.mark.slow
 def test_a_real_fault_is_shown_first_with_its_curves_and_task(data, visit):
     file = copy_hdf5(
         data / "robosuite/lift-ph.hdf5", "a.hdf5", lambda c: len(c["actions"]) == 58 and late(c)
@@ -145,6 +146,7 @@ def test_a_real_fault_is_shown_first_with_its_curves_and_task(data, visit):
         assert (tolerance["y0"], divergence["x0"]) == (bad.tolerances[kind], bad.first_divergence)
 
 
+@pytest.mark.slow
 def test_sorting_filtering_paging_and_opening(visit):
     report = synthetic_report(30, steps=20)
     report.episodes.append(result_of(30, "unreadable"))
@@ -247,6 +249,7 @@ def test_a_page_with_nothing_verified_says_so(visit, verdicts):
     expect(page.locator("h1")).to_have_text("No episode could be verified")
 
 
+@pytest.mark.slow
 def test_a_large_page_thins_its_curves_then_drops_them_and_keeps_peaks(visit, monkeypatch):
     monkeypatch.setattr(page_data, "_DETAILED_EPISODES", 1)
     monkeypatch.setattr(page_data, "_MOST_CURVE_BYTES", 480)

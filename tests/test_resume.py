@@ -39,6 +39,7 @@ def finished(data):
     replay.verify(many_episodes(data, "a.hdf5", 3), out="out")
 
 
+@pytest.mark.slow
 def test_a_killed_run_goes_on_to_the_files_of_an_unbroken_one(data):
     file = many_episodes(data, "a.hdf5", 30, faulty=[1, 25])
     replay.verify(file, out="whole")
@@ -80,6 +81,7 @@ def test_a_changed_scene_is_redone(finished, resumed):
     assert resumed() == 2
 
 
+@pytest.mark.slow
 def test_a_changed_convention_or_option_is_redone(finished, resumed):
     assert resumed(config=convention("[tolerances]\neef_position_mm = 1")) == 0
     assert resumed(config=convention("# A remark.\n[tolerances]\neef_position_mm = 1")) == 3
@@ -128,6 +130,7 @@ def test_a_run_of_a_part_leaves_the_other_results(finished, resumed):
     assert len(JOURNAL.read_text().splitlines()) == 1 + 3
 
 
+@pytest.mark.slow
 def test_a_missing_video_is_drawn_and_one_that_is_there_is_kept(data, resumed):
     file = many_episodes(data, "a.hdf5", 2, faulty=[1])
     replay.verify(file, out="out")
@@ -153,6 +156,7 @@ def test_a_missing_video_is_drawn_and_one_that_is_there_is_kept(data, resumed):
     ],
     ids=["no line end", "cut short", "no verdict", "rubbish", "a later schema", "empty"],
 )
+@pytest.mark.sweep
 def test_damaged_results_are_redone(finished, resumed, damage, kept):
     JOURNAL.write_bytes(damage(JOURNAL.read_bytes()))
     assert resumed() == kept
@@ -171,6 +175,7 @@ def test_two_runs_into_one_folder_keep_their_own_results(finished):
 @pytest.mark.parametrize(
     ("limit_bytes", "unwritten"), [(10_000, "resume.jsonl"), (1_000_000, "report.html")]
 )
+@pytest.mark.slow
 def test_a_full_disk_leaves_only_whole_files(data, resumed, limit_bytes, unwritten):
     replay.verify(many_episodes(data, "a.hdf5", 4))  # so that the caches are written
 

@@ -179,6 +179,7 @@ def as_newest(columns):
     ("layout", "camera"),
     [(as_stock, "front_camera"), (as_older, "head_camera"), (as_newest, "cam_head")],
 )
+@pytest.mark.sweep
 def test_every_layout_gives_the_same_answer(episode, layout, camera):
     path = edited(episode, layout)
     result, original = first(path), first(episode)

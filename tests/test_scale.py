@@ -46,6 +46,7 @@ def planted(fault, options):
     return "script.py"
 
 
+@pytest.mark.slow
 def test_the_files_are_the_same_for_any_number_of_jobs(data):
     Path("tree").mkdir()
     many_episodes(data, "tree/a.hdf5", 5, faulty=[2])
@@ -107,6 +108,7 @@ def test_no_worker_is_started_by_default(data, count, call):
     assert (done.returncode, done.stdout.count("imported")) == (0, 1)
 
 
+@pytest.mark.slow
 def test_a_crash_and_a_hang_cost_one_episode_each_and_resume_tries_them_again(data):
     whole = replay.verify(many_episodes(data, "a.hdf5", 6), out="whole").episodes
     fault = "index == 1 and os.kill(os.getpid(), signal.SIGKILL); time.sleep(600 * (index == 4))"
@@ -143,6 +145,7 @@ def test_workers_that_cannot_start_are_an_error_and_not_lost_episodes(data):
     assert "No worker process starts: it crashed (exit code 7)" in run_python("script.py").stderr
 
 
+@pytest.mark.slow
 def test_a_sample_is_seeded_and_says_what_it_cannot(data):
     file = many_episodes(data, "a.hdf5", 12, faulty=range(0, 12, 2))
     whole = replay.verify(file, out="out", sample=99)

@@ -83,6 +83,7 @@ def test_a_file_with_its_own_xml_needs_neither_robosuite_nor_tfds(data):
     assert heavy_imports(data / "robosuite/lift-ph.hdf5") == []
 
 
+@pytest.mark.slow
 def test_the_stock_scene_is_built_without_libgl_and_then_cached(data, tmp_path):
     Path("broken").mkdir()
     Path("broken/cv2.py").write_text("raise ImportError('libGL.so.1: cannot open')")

@@ -110,6 +110,7 @@ def test_a_faulty_file_fails_with_its_diagnosis_until_its_convention_is_pinned(d
         (faults.flipped_gripper(closed=1, open=-1), "gripper"),
     ],
 )
+@pytest.mark.sweep
 def test_each_fault_is_named_in_7_d(lift, fault, kind):
     said = failure(assert_round_trip, lift(), fault)
     assert "do not survive the function" in said and "is mismatched" in said
@@ -124,6 +125,7 @@ def test_each_fault_is_named_in_7_d(lift, fault, kind):
         (faults.flipped_gripper(closed=0, open=1), "gripper"),
     ],
 )
+@pytest.mark.slow
 def test_faults_are_named_in_14_d(aloha, fault, kind):
     assert failure(assert_replays, aloha(fault)).splitlines()[1].startswith(f"{kind}: ")
 

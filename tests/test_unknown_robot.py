@@ -25,6 +25,7 @@ def states(recording):
     return extracted(recording)
 
 
+@pytest.mark.slow
 def test_the_saved_fit_predicts_unseen_episodes(states):
     done = run_replay("verify", dataset(states[:2], folder="seen"), "--save-env", "fit")
     assert (done.returncode, "saved in fit" in done.stdout) == (0, True)
@@ -76,6 +77,7 @@ def changed(column, own, fault):
         changed("action", slice(None), lambda a: faults.late(faults.late(faults.late(a)))),
     ],
 )
+@pytest.mark.sweep
 def test_a_fault_in_one_episode_is_found_in_that_one(states, change):
     report = replay.verify(dataset(states[:4], change))
     verdicts = [result.verdict for result in report.episodes]
@@ -104,6 +106,7 @@ def test_the_fit_is_drawn_as_a_stick_figure(states):
         (lambda s: np.hstack([s[:, :7], s[::-1, 7:]]), "No chain"),
     ],
 )
+@pytest.mark.slow
 def test_what_cannot_be_fitted_is_not_passed(states, change, words):
     report = replay.verify(dataset([change(s) for s in states[:3]]))
     assert report.counts["unverifiable"] == 3
@@ -131,6 +134,7 @@ def test_joints_alone_can_show_a_fault(data):
         )
 
 
+@pytest.mark.slow
 def test_poses_that_trail_their_targets_are_not_blamed(data):
     path = files.edited(data / "lerobot/canonical80-v3.0", lambda *_: None, robot_type="secret")
     for result in replay.verify(
@@ -183,6 +187,7 @@ def joints_only(states, action, **entry):
         ),
     ],
 )
+@pytest.mark.sweep
 def test_the_state_has_to_be_seen_to_follow(states, action, is_absolute, verdict):
     assert first(joints_only(states, action, absolute=is_absolute)).verdict == verdict
 

@@ -76,6 +76,7 @@ def ghost_overlap(assessment, row):
     return (ghost & robot).sum() / (ghost | robot).sum()
 
 
+@pytest.mark.slow
 def test_the_ghost_covers_the_robot_on_sound_data_and_parts_from_it_under_a_fault(data):
     assert ghost_overlap(lift(data), 40) > 0.9
     assert ghost_overlap(lift(data, scaled(0.6)), 40) < 0.7
@@ -166,6 +167,7 @@ def test_the_cursor_moves_and_the_first_divergence_is_marked(data):
 @pytest.mark.parametrize(
     ("source", "rows", "rate_hz"), [(SAC, 21, 20), ("robosuite/two-arm-handover.hdf5", 6, 20)]
 )
+@pytest.mark.slow
 def test_a_video_has_a_frame_for_each_row_at_true_speed(data, source, rows, rate_hz):
     path = data / source
     if path.is_file():
@@ -261,6 +263,7 @@ def test_an_encoder_that_fails_leaves_no_file(monkeypatch):
     assert list(Path("out").iterdir()) == []
 
 
+@pytest.mark.slow
 def test_only_failed_episodes_are_drawn_and_no_variable_is_needed(data):
     def fault(columns):
         if len(columns["actions"]) == 58:
@@ -275,6 +278,7 @@ def test_only_failed_episodes_are_drawn_and_no_variable_is_needed(data):
     "variables",
     [{"MUJOCO_GL": "no-such-backend"}, {"MUJOCO_GL": "egl", "__EGL_VENDOR_LIBRARY_DIRS": "none"}],
 )
+@pytest.mark.slow
 def test_verdicts_need_no_opengl(data, variables):
     done = run_replay("verify", data / "robosuite/lift-ph.hdf5", "--videos", "all", **variables)
     assert done.returncode == 0
