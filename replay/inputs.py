@@ -18,6 +18,7 @@ from replay.environments.catalog import Environment, find_environment
 from replay.environments.servo_schema import ServoEnvironment
 from replay.episode import Episode
 from replay.errors import ReplayError, Unreadable, Unverifiable, naming
+from replay.model_caches import forget_models
 from replay.poses import Poses
 from replay.readers.base import Record, Source
 from replay.readers.dataset import Entry
@@ -68,6 +69,8 @@ class Reading:
         environment = None if named is None else find_environment(named)
         if assets is not None and not Path(assets).is_dir():
             raise ReplayError(f"The assets folder {assets} does not exist.")
+        if assets is not None or (named is not None and Path(named).exists()):
+            forget_models()
         return cls(changes, environment, None if assets is None else Path(assets).resolve())
 
     def resolved(self, source: Source, record: Record) -> Resolved:

@@ -98,6 +98,15 @@ def test_an_episode_that_is_narrower_than_its_description(data):
     assert "is 40 wide" in reason_of_first(made)
 
 
+def test_a_row_without_its_frame_index(data):
+    made = make(data, "lerobot v2")
+    table = pq.read_table(made.file)
+    frames = pa.array([None if row == 3 else row for row in range(len(table))])
+    table = table.set_column(table.column_names.index("frame_index"), "frame_index", frames)
+    pq.write_table(table, made.file)
+    assert "no frame_index at row 3" in reason_of_first(made)
+
+
 def test_a_table_without_rows(data):
     made = make(data, "lerobot v2", lambda columns, *_: first_rows(0)(columns))
     assert "no rows" in reason_of_first(made)

@@ -119,6 +119,23 @@ def test_renumbering_does_not_hide_a_lost_episode():
     assert (code, "lost: 0:" in said) == (1, True)
 
 
+def test_an_episode_that_another_overwrote_is_lost():
+    before = [episode("0", digest="x"), episode("1", digest="y")]
+    code, said = between(before, [episode("0", digest="x"), episode("1", digest="x")])
+    assert (code, "lost: 1:" in said) == (1, True)
+
+
+@pytest.mark.parametrize(("steps", "kind"), [(10, "worse"), (53, "worse"), (58, "weaker")])
+def test_an_episode_that_was_cut_short(steps, kind):
+    code, said = between([episode("a", steps=59)], [episode("a", steps=steps)])
+    assert (code, f"{kind}: a: had 59 steps, has {steps}" in said) == (int(kind == "worse"), True)
+
+
+def test_a_task_that_is_no_longer_solved_is_weaker():
+    before, after = ([episode("a", "drifted", success={"replayed": own})] for own in (True, False))
+    assert [between(before, own, "--strict")[0] for own in (before, after)] == [0, 1]
+
+
 def test_other_actions_under_the_same_ids_are_paired():
     code, said = between([episode("a", "mismatched", "x")], [episode("a", digest="y")])
     assert (code, "better: a" in said, "with other actions: 1" in said) == (0, True, True)

@@ -8,13 +8,16 @@ import shutil
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pytest
 
 import replay
+from replay.files import package_dir
 from replay.readers.dataset import Dataset
 from replay.running.fingerprint import software
 from replay.running.job import Outcome
 from replay.running.journal import open_journal
+from tests.damaged import edit_json, make
 from tests.helpers import convention, run_replay
 from tests.runs import many_episodes, outputs, started, stored, wait_for_results
 
@@ -193,3 +196,48 @@ def test_a_full_disk_leaves_only_whole_files(data, resumed, limit_bytes, unwritt
     }
     lines = [json.loads(line) for line in JOURNAL.read_text().splitlines()]
     assert resumed() == len(lines) - 1 > 0
+
+
+def test_a_copied_dataset_keeps_its_results(finished, resumed):
+    Path("scratch").mkdir()
+    assert resumed(Path(shutil.copy("a.hdf5", "scratch")).absolute()) == 3
+
+
+def test_a_failed_run_leaves_no_earlier_report_to_pass_for_its_own(finished, resumed):
+    replay.verify("a.hdf5", out="out", junit="out/results.xml", resume=True)
+    with pytest.raises(replay.ReplayError):
+        replay.verify("mistyped.hdf5", out="out", junit="out/results.xml")
+    assert [*Path("out").iterdir()] == [JOURNAL]
+    assert resumed() == 3
+
+
+def test_a_mesh_that_is_edited_between_two_calls_is_loaded_again(data):
+    name = "robosuite/models/assets/grippers/meshes/panda_gripper/hand.stl"
+    (mesh := Path("assets", name)).parent.mkdir(parents=True)
+    stl = bytearray((package_dir("robosuite").parent / name).read_bytes())
+    corners = np.ndarray(((len(stl) - 84) // 50, 9), "<f4", stl, 96, (50, 4))
+    verdicts = []
+    for factor in (1, 3):
+        corners *= factor
+        mesh.write_bytes(stl)
+        report = replay.verify(data / "robosuite/lift-ph.hdf5", assets="assets", episodes="0")
+        verdicts.append(report.episodes[0].verdict)
+    assert verdicts == ["reproduced", "mismatched"]
+
+
+@pytest.mark.slow
+def test_a_run_that_saves_its_fit_can_be_resumed(data):
+    shutil.copytree(data / "lerobot/canonical80-v3.0", "mine", copy_function=shutil.copyfile)
+    edit_json(Path("mine/meta/info.json"), robot_type="mine")
+    options = {"out": "out", "save_env": "fit", "resume": True}
+    assert replay.verify("mine", **options) == replay.verify("mine", **options)
+    Path("fit/env.toml").write_text("# mine")
+    with pytest.raises(replay.ReplayError, match="exists already"):
+        replay.verify("mine", **options)
+
+
+def test_junit_replaces_no_file_of_a_dataset(data):
+    info = make(data, "lerobot v2").folder / "meta/info.json"
+    with pytest.raises(replay.ReplayError, match="a file of it"):
+        replay.verify("dataset", junit=info)
+    assert json.loads(info.read_text())["fps"] == 50

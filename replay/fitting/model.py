@@ -110,12 +110,16 @@ def environment_without_model(joint_counts: Mapping[str, int], rate_hz: float) -
 def save_environment(environment: ServoEnvironment, folder: Path) -> None:
     data = environment.model_dump(exclude_unset=True, exclude={"name"}) | {"model": _MODEL_FILE}
     files = {_MODEL_FILE: environment.model + "\n", "env.toml": _HEADER + tomli_w.dumps(data)}
+    check_unused(folder, files)
     for name, text in files.items():
         with atomic_path(folder / name) as partial:
             partial.write_text(text, encoding="utf-8")
 
 
-def check_unused(folder: Path) -> None:
+def check_unused(folder: Path, texts: Mapping[str, str] | None = None) -> None:
+    """A file that holds its text of `texts` already is no obstacle: a resumed run wrote it."""
     for name in (_MODEL_FILE, "env.toml"):
-        if (folder / name).exists():
-            raise ReplayError(f"{folder / name} exists already. Choose another folder.")
+        file = folder / name
+        is_ours = texts and file.is_file() and file.read_text("utf-8", "replace") == texts[name]
+        if file.exists() and not is_ours:
+            raise ReplayError(f"{file} exists already. Choose another folder.")

@@ -207,7 +207,10 @@ class LeRobotSource:
         rows = np.concatenate([np.arange(*run) for run in runs])
         order = np.arange(len(rows))
         if "frame_index" in stored and stored["frame_index"].shape == (len(rows), 1):
-            order = np.argsort(stored["frame_index"][:, 0], kind="stable")
+            frames = stored["frame_index"][:, 0]
+            for row in np.flatnonzero(frames != frames)[:1]:
+                raise Unreadable(f"{file}: episode {episode} has no frame_index at row {row}.")
+            order = np.argsort(frames, kind="stable")
         times_s = np.arange(len(rows)) / self._info.fps
         if (
             "timestamp" in stored

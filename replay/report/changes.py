@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, ValidationError
 from replay.compare.verdict import Verdict
 from replay.errors import ReplayError
 from replay.files import explain_unopened
-from replay.report.model import WORST_FIRST, Sample
+from replay.report.model import WORST_FIRST, Sample, Success
 from replay.report.writing import REPORT_FILE
 
 Kind = Literal["worse", "lost", "new, not sound", "weaker", "new", "better"]
@@ -20,6 +20,8 @@ REGRESSIONS: tuple[Kind, ...] = ("worse", "lost", "new, not sound")
 # A median has grown if it is this many times what it was, and more than rounding.
 _GROWTH = 10.0
 _NOTICEABLE_SHARE_OF_TOLERANCE = 0.01
+# An episode is cut short if it loses more than both. Undoing a time shift costs a few steps.
+_SPARE_STEPS, _SPARE_SHARE = 3, 0.1
 
 
 class StoredEpisode(BaseModel):
@@ -28,6 +30,8 @@ class StoredEpisode(BaseModel):
     id: str
     verdict: Verdict
     reason: str = ""
+    steps: int = 0
+    success: Success = Success()
     actions_digest: str | None = None
     open_loop: dict[str, float | None] = {}  # medians
     one_step: dict[str, float | None] = {}
@@ -103,7 +107,13 @@ class Comparison:
         own._pair(lambda episode: episode.actions_digest)
         # Once ids are known to have moved, one with other actions is another episode.
         ids_hold = not any(pair.is_renamed for pair in own.pairs)
-        own._pair(lambda e: (e.id,), lambda pair: ids_hold or not pair.has_other_actions)
+        known = {episode.actions_digest for episode in before.episodes}
+
+        def is_the_same(pair: Pair) -> bool:
+            is_copy = pair.after.actions_digest in known  # of another, which took its place
+            return not pair.has_other_actions or (ids_hold and not is_copy)
+
+        own._pair(lambda episode: (episode.id,), is_the_same)
         return own
 
     def _pair(
@@ -129,6 +139,8 @@ class Comparison:
             # Any other verdict counts: a fault that can no longer be verified is not gone.
             if not after.is_sound and after.verdict != before.verdict:
                 yield Change("worse", name, f"{verdicts}. {after.reason}")
+            elif before.steps - after.steps > max(_SPARE_STEPS, _SPARE_SHARE * before.steps):
+                yield Change("worse", name, f"had {before.steps} steps, has {after.steps}")
             elif before.is_sound and (weaknesses := list(_weaknesses(before, after))):
                 yield Change("weaker", name, "; ".join(weaknesses))
             elif _rank(after) > _rank(before):
@@ -157,6 +169,10 @@ def _weaknesses(before: StoredEpisode, after: StoredEpisode) -> Iterator[str]:
     """Of an episode that is sound in both."""
     if _rank(after) < _rank(before):
         yield f"was {before.verdict}, is {after.verdict}"
+    if after.steps < before.steps:
+        yield f"had {before.steps} steps, has {after.steps}"
+    if before.success.replayed and after.success.replayed is False:
+        yield "the replay no longer solves the task"
     if dropped := [kind for kind in before.open_loop if kind not in after.open_loop]:
         yield f"no longer compared: {', '.join(dropped)}"
     if before.one_step and not after.one_step:

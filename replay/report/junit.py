@@ -1,5 +1,6 @@
 """The report as JUnit XML, for CI: a test case an episode."""
 
+import os
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -11,6 +12,13 @@ from replay.report.model import Cause, EpisodeResult, Report
 from replay.report.text import printable
 
 _TAGS = {"mismatched": "failure", "unreadable": "error", "unverifiable": "skipped"}
+
+
+def is_junit(file: Path) -> bool:
+    if not os.access(file, os.R_OK) or not file.is_file():
+        return False
+    with file.open("rb") as opened:
+        return b"<testsuite" in opened.read(100)
 
 
 def write_junit(report: Report, file: Path) -> None:

@@ -54,7 +54,9 @@ class Job:
     def run(self, entry: Entry, kept: str | None = None) -> Outcome | None:
         """Nothing is replayed if the episode still has the fingerprint `kept`."""
         read = self._read(entry)
-        fingerprint = self.settings and digest(self.settings, read)
+        episode, task = read
+        content = replace(episode, file=None) if isinstance(episode, Episode) else episode
+        fingerprint = self.settings and digest(self.settings, content, task)
         if kept is not None and kept == fingerprint:
             return None
         result, assessment = self._assess(entry, read)

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,10 +16,10 @@ from replay.files import check_writable
 from replay.fitting.model import check_unused, save_environment
 from replay.inputs import AnyPath, Reading
 from replay.readers.dataset import Dataset, Entry
-from replay.report.junit import write_junit
+from replay.report.junit import is_junit, write_junit
 from replay.report.model import EpisodeResult, Report
 from replay.report.text import printable
-from replay.report.writing import KEEP_FILE, REPORT_FILE, write_report
+from replay.report.writing import KEEP_FILE, PAGE_FILE, REPORT_FILE, write_report
 from replay.running import sampling
 from replay.running.fingerprint import digest, model_files, software
 from replay.running.job import Job, Outcome, Videos, build_report, check_videos
@@ -70,6 +70,7 @@ class Options:
 @contextmanager
 def verified(path: AnyPath, reading: Reading, options: Options) -> Iterator[Report]:
     """The report's episodes stay in the journal, and can be read until the block ends."""
+    _remove_earlier_outputs(options)
     dataset = Dataset(Path(path))
     entries = selected = dataset.select(options.episodes)
     if options.sample is not None:
@@ -184,12 +185,20 @@ def _answers(plan: Plan, tasks: Iterable[Task], path: Path, options: Options) ->
 
 def _write(report: Report, options: Options, is_partial: bool) -> None:
     if options.out is not None:
-        if is_partial:  # an earlier run's list would pass for this one's
-            (options.out / KEEP_FILE).unlink(missing_ok=True)
+        if is_partial:
             report.notes.append(f"There is no {KEEP_FILE}: a sample cannot say what to keep.")
         write_report(report, options.out / REPORT_FILE, keep_list=not is_partial)
     if options.junit is not None:
         write_junit(report, options.junit)
+
+
+def _remove_earlier_outputs(options: Options) -> None:
+    """If this run fails they would pass for its own. The journal can bring them back."""
+    files = [options.out / n for n in (REPORT_FILE, PAGE_FILE, KEEP_FILE)] if options.out else []
+    files += [options.junit] if options.junit and is_junit(options.junit) else []
+    for file in files:
+        with suppress(OSError):  # `_check_outputs` has better words for it
+            file.unlink()
 
 
 def _check_outputs(options: Options, dataset: Dataset) -> None:
@@ -197,7 +206,7 @@ def _check_outputs(options: Options, dataset: Dataset) -> None:
         check_writable(options.out)
     if options.junit is not None:
         _check_junit(options.junit, dataset)
-    if options.save_env is not None:
+    if options.save_env is not None and not options.resume:
         check_unused(options.save_env)
 
 
@@ -205,8 +214,9 @@ def _check_junit(file: Path, dataset: Dataset) -> None:
     check_writable(file.parent)
     if file.is_dir():
         raise ReplayError(f"Cannot write JUnit XML to {file}: it is a folder. Name a file.")
-    if file.exists() and any(file.samefile(source.path) for source in dataset.sources):
-        raise ReplayError(f"Cannot write JUnit XML to {file}: it is the dataset.")
+    places = (file, *file.absolute().parents, *file.resolve().parents) if file.exists() else ()
+    if any(place.samefile(source.path) for place in places for source in dataset.sources):
+        raise ReplayError(f"Cannot write JUnit XML to {file}: it is the dataset, or a file of it.")
 
 
 def _save_fit(reading: Reading, folder: Path) -> str:

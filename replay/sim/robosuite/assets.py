@@ -3,17 +3,17 @@
 import os
 import posixpath
 from collections.abc import Sequence
-from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
 
 from replay.files import package_dir
+from replay.model_caches import model_cache
 
 # Installed packages whose assets recordings refer to. None of them is imported.
 _PACKAGES = ("robosuite", "robosuite_models", "mimicgen", "mimicgen_envs", "libero", "robocasa")
 
 
-@lru_cache(maxsize=4)
+@model_cache(4)
 def _files_by_name(folder: Path) -> dict[str, list[Path]]:
     files: dict[str, list[Path]] = {}
     for file in sorted(folder.resolve().rglob("*.*")):
@@ -22,7 +22,7 @@ def _files_by_name(folder: Path) -> dict[str, list[Path]]:
     return files
 
 
-@lru_cache(maxsize=4096)
+@model_cache(4096)
 def find_asset(recorded: str, asset_dirs: Sequence[Path]) -> Path | None:
     """The recorder's own path is never opened: only installed packages and `asset_dirs` are."""
     parts = posixpath.normpath(recorded.replace("\\", "/")).split("/")

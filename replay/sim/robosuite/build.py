@@ -2,7 +2,6 @@
 
 import copy
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 
 import mujoco
@@ -11,6 +10,7 @@ import numpy as np
 from replay.episode import RobosuiteSetup
 from replay.errors import Unverifiable
 from replay.limits import check_physics_steps
+from replay.model_caches import model_cache
 from replay.sim.robosuite.base import RobosuiteSimulator
 from replay.sim.robosuite.compiled import CompiledSimulator, NotCompiled
 from replay.sim.robosuite.layout import RobosuiteLayout
@@ -21,7 +21,7 @@ from replay.sim.robosuite.stock_scene import scene_xml
 from replay.sim.specs import compile_spec
 
 
-@lru_cache(maxsize=2)
+@model_cache(2)
 def _physics_model(xml: str, asset_dirs: tuple[Path, ...]) -> mujoco.MjModel:
     return compile_spec(load_spec(xml, asset_dirs, visuals=False))
 

@@ -3,7 +3,6 @@
 import copy
 import math
 import re
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from replay.environments.servo_schema import Placement, ServoEnvironment, Task
 from replay.episode import ServoSetup
 from replay.errors import ReplayError, Unverifiable, choices_hint
 from replay.limits import check_physics_steps
+from replay.model_caches import model_cache
 from replay.sim.servo import looks
 from replay.sim.servo.actuators import add_servos
 from replay.sim.servo.layout import ServoLayout
@@ -50,7 +50,7 @@ def build_scene(setup: ServoSetup, visuals: bool = False) -> Scene:
     return Scene(model, lacks_objects)
 
 
-@lru_cache(maxsize=4)
+@model_cache(4)
 def _compiled(
     source: str,
     modified_ns: int,
