@@ -73,6 +73,13 @@ def test_foreign_actions_are_unexplained(data, name, fault):
 
 
 @pytest.mark.slow
+def test_normalised_targets_are_restored_to_the_last_digits_that_matter(data):
+    path, _, report = diagnosed(data, "aloha-cube", p.normalized, seed=669584926)
+    assert kinds(report) == ["normalized"]
+    assert_undone(path)
+
+
+@pytest.mark.slow
 def test_drift_gets_no_cause_but_a_reason(data):
     report = replay.diagnose(data / "robosuite/can-mg.hdf5")
     assert (report.causes, report.exit_code) == ([], 0)

@@ -107,3 +107,13 @@ def test_old_actions_under_a_newer_version_stamp(data):
     episode = first(copy_hdf5(source, "a.hdf5", without("obs", "next_obs"), attributes=stamp))
     assert episode.verdict == "reproduced"
     assert mentions(episode.assumed, "the actions are those of robosuite 1.2")
+
+
+def test_an_old_recording_whose_first_idle_rows_were_trimmed_is_sound(data):
+    """Its controller still aims at the rotation in which it was built."""
+
+    def trimmed(columns):
+        columns.update({name: values[2:40] for name, values in columns.items()})
+
+    path = copy_hdf5(data / "robosuite/lift-1.4.hdf5", "a.hdf5", trimmed, episodes=["demo_3"])
+    assert replay.verify(path).counts["reproduced"] == 1

@@ -6,7 +6,7 @@ import numpy as np
 
 from replay.conventions.recorder import DEFAULT_RATE_HZ
 from replay.diagnosis.bench import Bench, Case
-from replay.diagnosis.explanation import Explanation, Fault, single
+from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, single
 from replay.diagnosis.local import Remainder, lossy_fault
 from replay.diagnosis.verdict import Verdict, errors_and_motions
 from replay.episode import RobosuiteSetup
@@ -21,6 +21,9 @@ def with_loss(
 ) -> Verdict | None:
     """The steps have to bear out all of an explanation but what it says was lost."""
     for start in _starts(ranked, searched[0]):
+        is_doubtful = start.doubted_kinds or start in _parts(ranked)
+        if is_doubtful and not _helps(searched[0], bench.trial(searched[0].entry, start)):
+            continue
         trials = [bench.trial(case.entry, start) for case in searched]
         remainders = [Remainder(t.assessment) for t in trials if t.assessment and not t.is_sound]
         fault = lossy_fault(remainders) if remainders else None
@@ -32,11 +35,27 @@ def with_loss(
     return None
 
 
+def _helps(declared: Case, corrected: Case) -> bool:
+    """Lost rows mislead a fit, and then no replay passes to show that its fault is needless."""
+    before, after = declared.result.one_step, corrected.result.one_step
+    is_unread = declared.result.verdict != "mismatched" or not before
+    return is_unread or any(after[k].median < before[k].median / 2 for k in after.keys() & before)
+
+
+def _parts(ranked: Sequence[Explanation]) -> list[Explanation]:
+    """What a rough leader says of observations and of grippers, which a loss leaves true."""
+    faults = [fault for own in ranked[:1] if own.is_rough for fault in own.faults]
+    observed = [f for f in faults if f.subject not in (ACTIONS, "") and f.kind != "time_shift"]
+    grippers = [f for f in faults if (f.subject, f.kind) == (ACTIONS, "gripper")]
+    parts = (Explanation(tuple(own)) for own in (observed, grippers))
+    return [own for own in parts if len(own.kinds) == 1]
+
+
 def _starts(ranked: Sequence[Explanation], case: Case) -> list[Explanation]:
     """What may be wrong beside the loss. Lost rows look a little like a shift or a scale."""
     close = [own for own in ranked[:1] if not own.is_rough]
     plain = [own.without("scale", "normalized", "time_shift") for own in ranked[:1]]
-    others = [Explanation(), *(own for own in plain if len(own.kinds) == 1)]
+    others = [*_parts(ranked), Explanation(), *(own for own in plain if len(own.kinds) == 1)]
     setup = case.assessment.replayer.episode.setup if case.assessment else None
     if isinstance(setup, RobosuiteSetup) and setup.rate_hz < DEFAULT_RATE_HZ / 1.4:
         settings = {"recorder": {"rate_hz": DEFAULT_RATE_HZ}}

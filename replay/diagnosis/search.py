@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from replay.diagnosis.bench import Bench, Case
 from replay.diagnosis.candidates import candidates, with_other_dynamics, with_other_joints
+from replay.diagnosis.evidence.servo_polish import polished
 from replay.diagnosis.explanation import Explanation, single
 from replay.diagnosis.incomplete import partly_right, with_loss
 from replay.diagnosis.local import Remainder
@@ -108,7 +109,10 @@ class Search:
             own for own in near if own.kinds == leader.kinds and own.cost < leader.cost + _TIED
         ]
         yield from [leader, *twins[:1]] * is_plain
-        for start in (*[leader] * is_plain, Explanation()):
+        starts = [leader] * is_plain
+        if is_plain and (finer := [*polished(self._bench, self._failing(leader, probes), leader)]):
+            yield from (starts := finer)
+        for start in (*starts, Explanation()):
             if assessment := self._failing(start, probes).assessment:
                 yield from (start + single(fault) for fault in Remainder(assessment).start_faults())
         # Noise can pass for one fault more.

@@ -172,7 +172,9 @@ class _Matcher:
         near = [o for o in (*unmoved[:_FINALISTS], *moved[:_FINALISTS]) if self._ranked[o][0] < bar]
         # Small turns are nearly the same in every encoding, and those can fill all the places.
         plain = [own._replace(form=0) for own in near if self._forms[own.form].is_slight]
-        return list(dict.fromkeys([*near, unmoved[0], *ranked[:2], *plain[:1]]))
+        # A quarter turn looks like two axes swapped and one negated.
+        unswapped = Outline(ranked[0].shift, 0, self._unmoved)
+        return list(dict.fromkeys([*near, unmoved[0], *ranked[:2], *plain[:1], unswapped]))
 
     def _linears(self, outline: Outline, known: Sequence[Linear]) -> Iterator[tuple[Linear, float]]:
         """Each over all places, with its misfit on the arms'."""

@@ -28,7 +28,7 @@ def _place_names(view: View, places: Sequence[int]) -> str:
     names = []
     for block in view.blocks:
         own = [block.places.index(place) for place in places if place in block.places]
-        kind, owner = _BLOCK_NAMES.get(block.kind, block.kind), f"{block.owner}'s " * is_many
+        kind, owner = _BLOCK_NAMES.get(block.kind, block.kind), f"{block.owner} " * is_many
         if len(own) == len(block.places):
             names.append(owner + kind)
         elif block.kind in ("move", "turn", "position"):
@@ -86,6 +86,10 @@ def _size_faults(
         return
     by_factor = {factor: [p for p in places if size[p] == factor] for factor in size[places]}
     units = {p: block.units.get(size[p]) for block in blocks for p in block.places if p in places}
+    moving = [block for block in blocks if np.nan_to_num(view.stored[:, block.places]).any()]
+    used = [place for place in places if any(place in block.places for block in moving)]
+    if used and not offset.any() and all(map(units.get, used)) and not all(units.values()):
+        places, units = used, {p: units[p] for p in used}  # a zero is the same in any unit
     is_whole = len(places) == sum(len(block.places) for block in blocks)
     part = "" if is_whole else f" in their {_place_names(view, places)}"
     kind: Kind

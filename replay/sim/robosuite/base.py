@@ -26,6 +26,8 @@ class HiddenState:
     gripper_commands: tuple[float, ...]  # by arm; -1 is open and 1 closed
     # (arms, 3): from each tool's first rotation to a goal left by actions before the recording.
     goal_turns_rad: Floats | None = None
+    # Or the goal is still the built pose's rotation, as no action has turned the tool since.
+    keeps_built_goal: bool = False
 
 
 class RobosuiteSimulator(Simulator, Protocol):

@@ -197,11 +197,12 @@ class CompiledSimulator(BoundSimulator):
         data.qpos[:] = hidden.built_at_qpos
         self._sense()
         arms["posture_rad"] = arms["q"]
+        built_goals = arms["rotation"].copy()
         data.qpos[:], data.qvel[:] = qpos, qvel
         if not hidden.starts_from_built_pose:
             self._sense()
         arms["is_sensed_already"] = hidden.starts_from_built_pose
-        goals = arms["rotation"]
+        goals = built_goals if hidden.keeps_built_goal else arms["rotation"]
         if hidden.goal_turns_rad is not None:
             from scipy.spatial.transform import Rotation
 

@@ -141,7 +141,10 @@ class _Search:
             replace(self._hidden, built_at_qpos=qpos, starts_from_built_pose=is_cached)
             for qpos, is_cached in self._starts[1:]
         ]
-        self._choose(guesses, Misfit.arms, margin=1)  # all three are common: the best simply wins
+        if not self._hidden.era.composite:  # its first idle rows were trimmed
+            running = replace(self._hidden, built_at_qpos=self._nominal, keeps_built_goal=True)
+            guesses.append(replace(running, starts_from_built_pose=False))
+        self._choose(guesses, Misfit.arms, margin=1)  # all are common: the best simply wins
 
     def _choose_era_and_grippers(self) -> None:
         first = self._hidden
@@ -225,6 +228,7 @@ class _Search:
                 built_at_qpos=qpos,
                 starts_from_built_pose=is_cached,
                 goal_turns_rad=turns,
+                keeps_built_goal=False,
             )
 
         offsets_rad = _solve(lambda x: self._measure(guess(x)).arm_rad.ravel(), bounds)

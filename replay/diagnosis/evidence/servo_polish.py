@@ -1,0 +1,66 @@
+"""The last digits of a fitted scale and offset, from the replay's own one-step errors."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from replay.arrays import Floats
+from replay.compare.channels import Channel
+from replay.compare.contacts import Touch
+from replay.conventions.commands import action_parts
+from replay.conventions.corrections import Rescale
+from replay.diagnosis.bench import Bench, Case
+from replay.diagnosis.explanation import ACTIONS, Explanation, single
+from replay.diagnosis.matching.view import cells_of, names_of
+from replay.sim.servo.replayer import ServoReplayer
+
+_STEPS, _FEWEST_STEPS = 120, 20
+_NEAR_RAD = 2e-3  # a larger miss is another fault
+_NUDGE_RAD = 1e-4
+
+
+def polished(bench: Bench, trial: Case, explanation: Explanation) -> Iterator[Explanation]:
+    """`trial` failed under `explanation`. Solved targets are rough where a motor saturates."""
+    fitted = [own for own in explanation.faults if own.is_fitted and own.subject == ACTIONS]
+    if not fitted or trial.assessment is None or (steps := trial.assessment.steps) is None:
+        return
+    replayer = trial.assessment.replayer
+    if not isinstance(replayer, ServoReplayer) or not steps.fidelity.has_our_dynamics:
+        return
+    setup, layout = replayer.episode.setup, replayer.simulator.layout
+    parts = [part for part in action_parts(setup.environment) if part[0].kind == "joints"]
+    signals = [setup.commands.get(quantity) for quantity, _ in parts]
+    origins = [s.origin for s in signals if s and s.origin and not s.was_delta]
+    if [origin.scale for origin in origins] != [1] * len(layout.arms) or len(parts) > len(origins):
+        return
+    touches = [steps.touch[Channel("eef_position_mm", arm.name)] for arm in layout.arms]
+    rows = np.flatnonzero((np.array(touches) == Touch.FREE).all(axis=0)[1 : _STEPS + 1]) + 1
+    if len(rows) < _FEWEST_STEPS:
+        return
+    actions, anchors = replayer.episode.actions[: rows[-1]], replayer.log.anchors
+    places = np.concatenate([np.arange(own.start, own.stop) for _, own in parts])
+    joints = layout.qpos_of(layout.arm_joints)
+    middle, spread = actions[:, places].mean(axis=0), np.ptp(actions[:, places], axis=0) + 0.01
+
+    def misses_rad(change_rad: Floats) -> Floats:
+        """`change_rad` is by joint: over the targets' range, and then at their middle."""
+        tilt, lift, changed = *change_rad.reshape(2, -1), actions.copy()
+        changed[:, places] += tilt * (actions[:, places] - middle) / spread + lift
+        replayer.reset()
+        bench.steps_spent += len(actions) // 7
+        reached = replayer.simulator.play(changed, anchors).qpos
+        return np.ravel((reached[rows] - anchors.qpos[rows])[:, joints])
+
+    before = misses_rad(np.zeros(2 * len(places)))
+    if not np.abs(before).max() < _NEAR_RAD:
+        return
+    slopes = [misses_rad(own) - before for own in _NUDGE_RAD * np.eye(2 * len(places))]
+    change_rad = _NUDGE_RAD * np.linalg.lstsq(np.transpose(slopes), -before, rcond=1e-4)[0]
+    tilt, lift = change_rad.reshape(2, -1)
+    correction = Rescale(
+        columns=names_of(cell for origin in origins for cell in cells_of(origin)),
+        scale=tuple((1 + tilt / spread).round(9)),
+        offset=tuple((lift - tilt * middle / spread).round(9)),
+    )
+    yield explanation + single(replace(fitted[0], corrections=(correction,)))
