@@ -226,6 +226,7 @@ def test_faults_that_begin_after_the_grasp_are_caught(data, source, fault):
     assert result.first_divergence >= 215
 
 
+@pytest.mark.slow
 def test_a_wrong_first_row_does_not_pass_for_a_fast_start(data):
     def nudged(columns):
         columns[QPOS][0, :6] += 0.04

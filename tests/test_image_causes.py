@@ -108,6 +108,7 @@ def test_raw_robosuite_frames_are_upside_down_and_otherwise_sound():
     assert len(result.checked) == 2
 
 
+@pytest.mark.slow
 def test_a_fresh_act_recording_is_sound(data):
     actions, positions = aloha_recorder.varied(data, aloha_recorder.INSERTION, seed=3)
     np.savez("script", actions=actions[:96:4], positions=positions)
@@ -199,6 +200,7 @@ def test_a_displaced_camera_is_not_taken_for_a_lag(data, aloha_top):
     assert mentions(result.checked, "by 4's orientation")
 
 
+@pytest.mark.slow
 def test_weak_evidence_and_odd_frames_are_unchecked(data, agentview):
     drifting = agentview[np.round(0.85 * np.arange(len(agentview))).astype(int)]
     result = check(

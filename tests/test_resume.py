@@ -220,6 +220,7 @@ def test_a_mesh_that_is_edited_between_two_calls_is_loaded_again(data):
     for factor in (1, 3):
         corners *= factor
         mesh.write_bytes(stl)
+        os.utime(mesh, (factor, factor))  # MuJoCo's own cache goes by whole seconds
         report = replay.verify(data / "robosuite/lift-ph.hdf5", assets="assets", episodes="0")
         verdicts.append(report.episodes[0].verdict)
     assert verdicts == ["reproduced", "mismatched"]

@@ -187,6 +187,7 @@ def test_the_range_of_a_gripper_of_which_only_the_sign_acts(lift):
     assert "range: in place 6, values from -1 to 1 went in, and from -0.5 to 0.5 came out" in said
 
 
+@pytest.mark.slow
 def test_the_range_of_a_gripper_that_is_clipped(aloha):
     said = failure(assert_replays, aloha(faults.scaled(([1] * 6 + [100]) * 2)))
     assert "gripper: " in said

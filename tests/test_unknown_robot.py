@@ -84,6 +84,7 @@ def test_a_fault_in_one_episode_is_found_in_that_one(states, change):
     assert verdicts == ["reproduced", "mismatched", "reproduced", "reproduced"]
 
 
+@pytest.mark.slow
 def test_the_answer_depends_on_neither_selection_nor_workers(states):
     path = dataset(states[:3])
     whole = replay.verify(path, jobs=2).episodes

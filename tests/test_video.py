@@ -82,6 +82,7 @@ def test_the_ghost_covers_the_robot_on_sound_data_and_parts_from_it_under_a_faul
     assert ghost_overlap(lift(data, scaled(0.6)), 40) < 0.7
 
 
+@pytest.mark.slow
 def test_simpler_meshes_and_layers_draw_the_same_picture(data, monkeypatch):
     assessment, images, faces = lift(data), [], []
     for within_m in (layered._MESH_ERROR_M, 0):
