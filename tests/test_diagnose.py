@@ -73,9 +73,17 @@ def test_foreign_actions_are_unexplained(data, name, fault):
 
 
 @pytest.mark.slow
-def test_normalised_targets_are_restored_to_the_last_digits_that_matter(data):
-    path, _, report = diagnosed(data, "aloha-cube", p.normalized, seed=669584926)
-    assert kinds(report) == ["normalized"]
+@pytest.mark.parametrize(
+    ("name", "fault", "seed"),
+    [
+        ("aloha-cube", p.normalized, 669584926),
+        ("aloha-human", p.normalized, 910063174),
+        ("aloha-cube", p.joint_deltas, 581333888),
+    ],
+)
+def test_targets_are_restored_to_the_last_digits_that_matter(data, name, fault, seed):
+    path, _, report = diagnosed(data, name, fault, seed=seed)
+    assert kinds(report) == [p.KINDS[fault]]
     assert_undone(path)
 
 

@@ -58,6 +58,7 @@ def relative_forms(view: View, state: View, was_delta: bool) -> list[Form]:
             lambda shift: view.implied - shifted(start, shift * is_shifted_last),
             faults,
             is_shifted_last=is_shifted_last,
+            is_an_offset=bool((np.nanmax(start, axis=0) == np.nanmin(start, axis=0)).all()),
             covers_grippers=True,
         )
 

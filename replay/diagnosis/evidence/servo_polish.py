@@ -16,7 +16,7 @@ from replay.diagnosis.matching.view import cells_of, names_of
 from replay.sim.servo.replayer import ServoReplayer
 
 _STEPS, _FEWEST_STEPS = 120, 20
-_NEAR_RAD = 2e-3  # a larger miss is another fault
+_NEAR_RAD = 0.02  # a larger miss is another fault
 _NUDGE_RAD = 1e-4
 
 

@@ -212,6 +212,8 @@ class _Matcher:
             if outline.form and not _carries_the_motion(linear(stored), ruler, self._arms):
                 continue
             faults = linear_faults(view, linear, self._blocks) if self._arms else ()
+            if form.is_an_offset and linear.offset.any():
+                continue
             if form.absorbs_offset and faults and (np.abs(linear.scale) == 1).all():
                 faults = tuple(_absorbed(fault, form.faults(self._arms)[0]) for fault in faults)
             options.append((Explanation(faults, misfit), linear))
@@ -220,12 +222,10 @@ class _Matcher:
         for arms, linear in {id(own): own for own in (*options[:_FINALISTS], *plain)}.values():
             misses = ruler.misses(linear(stored))[:, self._arms]
             for own in self._grippers(outline, arms, linear):
-                middle = (
-                    *order,
-                    *arms.faults,
-                    *(form.faults(self._arms) if self._arms else ()),
-                    *own.faults,
-                )
+                steps = [arms.faults, form.faults(self._arms) if self._arms else ()]
+                if form.absorbs_offset and (linear.scale == 1).all():
+                    steps.reverse()  # the offset is that of the sums, and must not be summed
+                middle = (*order, *steps[0], *steps[1], *own.faults)
                 faults = (*middle, *shift) if form.is_shifted_last else (*shift, *middle)
                 explanation = Explanation(faults, arms.misfit + own.misfit + baseline)
                 yield Option(explanation, outline.shift, linear, misses)
@@ -313,4 +313,6 @@ def _plainest(options: list[Option], trifle: float) -> list[Option]:
 
 
 def _absorbed(fault: Fault, into: Fault) -> Fault:
-    return replace(into, corrections=fault.corrections) if fault.kind == "normalized" else fault
+    if fault.kind != "normalized":
+        return fault
+    return replace(into, corrections=fault.corrections, price=into.price + 0.3, is_fitted=True)

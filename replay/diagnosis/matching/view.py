@@ -91,6 +91,7 @@ class Form:
     is_shifted_last: bool = False
     is_slight: bool = False  # close to the declared form, so that both show the same shift
     absorbs_offset: bool = False
+    is_an_offset: bool = False  # the same on every row, so a fitted one needs no help from it
     covers_grippers: bool = False
     size: Floats | float = 1.0  # by place, against the declared numbers: it scales the noise too
 
