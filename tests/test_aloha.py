@@ -97,6 +97,7 @@ def nudged(column, rows, index, by):
     ("change", "step"),
     [
         (nudged("action", 60, 8, 0.01), 61),
+        (nudged("action", 0, 0, 0.05), 1),  # no start in motion may excuse it
         (nudged("action", slice(300, None), 1, 0.5), 301),
         (nudged(QPOS, slice(300, None), 7, 0.05), 300),
     ],

@@ -10,6 +10,7 @@ from replay.compare.bars import BARS
 from replay.compare.channels import Channel, errors_between
 from replay.episode import Episode, ServoSetup
 from replay.sim.kinematics import Kinematics
+from replay.sim.servo.free_play import home_action
 from replay.sim.servo.log import ServoLog
 from replay.sim.servo.pose_control import arms_driven_by_poses, with_solved_joints
 from replay.sim.servo.scene import DEFAULT_ARM_DISTANCE_M
@@ -72,7 +73,7 @@ class Fit:
             self._fit_closed_target()
         if setup.environment.recorded_in == "mujoco":
             self._fit_collisions()
-            if not self.log.anchors.has_qvel.any():
+            if not self.log.anchors.has_qvel.any() and not all(self.is_home):
                 self._fit_start_speed()
 
     def _load(self, episode: Episode[ServoSetup]) -> None:
@@ -80,6 +81,14 @@ class Fit:
         self.simulator = ServoSimulator(episode.setup)
         self.log = ServoLog(episode, self.simulator)
         self._start_qvel = self.log.anchors.qvel[0].copy()
+
+    @property
+    def is_home(self) -> list[bool]:
+        """By measured arm. A simulator starts there to the last digit, and at rest."""
+        environment, log = self.episode.setup.environment, self.log
+        home, own = home_action(environment), environment.action_slices()
+        starts = {arm: log.measurements[Channel("joint_rad", arm)][0] for arm in log.measured_arms}
+        return [np.allclose(q, home[own[arm]][: len(q)], 0, 1e-6) for arm, q in starts.items()]
 
     def reset(self) -> None:
         log = self.log

@@ -93,16 +93,8 @@ class ServoReplayer(Replayer):
         yield from super().one_step_variants()
 
     @property
-    def _is_home(self) -> list[bool]:
-        """By measured arm. A simulator starts there to the last digit, and at rest."""
-        environment, log = self.episode.setup.environment, self.log
-        home, own = home_action(environment), environment.action_slices()
-        starts = {arm: log.measurements[Channel("joint_rad", arm)][0] for arm in log.measured_arms}
-        return [np.allclose(q, home[own[arm]][: len(q)], 0, 1e-6) for arm, q in starts.items()]
-
-    @property
     def _starts_in_motion(self) -> bool:
-        return not all(self._is_home) and not self.log.anchors.has_qvel.any()
+        return not all(self._fit.is_home) and not self.log.anchors.has_qvel.any()
 
     @property
     def _gripper_places(self) -> dict[str, int]:
@@ -131,7 +123,7 @@ class ServoReplayer(Replayer):
         ceiling_m = setup.environment.unlogged_below_m
         ceiling_m = np.inf if ceiling_m is None else ceiling_m
         low = {arm: np.logical_or.accumulate(m[:, 2] < ceiling_m) for arm, m in grasps_m.items()}
-        for arm in () if all(self._is_home) else log.measured_arms:  # cut from a longer episode
+        for arm in () if all(self._fit.is_home) else log.measured_arms:  # cut from a longer episode
             fingers, spec = Channel("gripper_mm", arm), setup.environment.action_slices()[arm]
             if fingers in log.measurements:
                 low[arm] |= (
@@ -289,7 +281,7 @@ class ServoReplayer(Replayer):
     def _is_recognised(self) -> bool:
         """Whether it starts at home, or with a tool position or rotation that is this robot's."""
         log, environment = self.log, self.episode.setup.environment
-        if any(self._is_home):
+        if any(self._fit.is_home):
             return True
         arms = [arm for arm in log.tools if arm not in log.measured_arms]
         arms += log.posed_arms if environment.recorded_in == "mujoco" else []
