@@ -16,9 +16,14 @@ from replay.arrays import Floats
 from replay.compare.channels import errors_between
 from replay.compare.values import openings_out_of_range
 from replay.conventions.commands import AS_TARGET, action_parts
-from replay.conventions.corrections import Reencode, Rescale
+from replay.conventions.corrections import Rescale
 from replay.conventions.flaws import MOST_RADIANS
 from replay.diagnosis.evidence.columns import Columns, Implied
+from replay.diagnosis.evidence.servo_first_row import (
+    other_quaternions,
+    quaternion_order,
+    rough_frame,
+)
 from replay.diagnosis.evidence.servo_forms import accumulated
 from replay.diagnosis.evidence.specimen import Specimen
 from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, best, combined
@@ -38,7 +43,6 @@ _MEASURED = {target: kind for kind, target in AS_TARGET.items()}
 _OTHER_ENGINE_M = 1.5e-3
 _SAME = 1e-4
 _FURTHEST_M = 10.0
-_NEAR_DEG, _FAR_DEG = 1.0, 20.0
 _HELD_STEPS = 150  # before which few episodes have touched anything
 _PLAIN_KINDS = {"units", "axis_sign", "column_order"}
 
@@ -82,11 +86,12 @@ def noise_m(specimen: Specimen) -> float:
 
 def observation_explanations(specimens: Sequence[Specimen]) -> list[Explanation]:
     plain = _implausible(specimens[0])
-    plain += _order_of_first_row(specimens[0].after(plain))
+    plain += quaternion_order(specimens[0].after(plain))
     specimens = [specimen.after(plain) for specimen in specimens]
     if specimens[0].episode.setup.why_no_model:
-        return [plain, *(plain + own for own in _other_quaternions(specimens[0]))]
-    roots = best([Explanation(), *_roots(specimens)], 5)
+        return [plain, *(plain + own for own in other_quaternions(specimens[0]))]
+    frame = rough_frame(specimens[0])
+    roots = best([Explanation(), *_roots([specimen.after(frame) for specimen in specimens])], 5)
     return [plain + own for own in _with_dependents(specimens, roots)]
 
 
@@ -101,11 +106,39 @@ def by_replay(specimens: Sequence[Specimen]) -> list[Explanation]:
 
 
 def _with_dependents(specimens: Sequence[Specimen], roots: list[Explanation]) -> list[Explanation]:
-    options = []
+    options, copies = [], _copies(specimens)
     for root in roots:
         rest = _dependents([specimen.after(root) for specimen in specimens])
-        options += [replace(root, misfit=0) + own for own in rest[:3]]
+        options += [replace(root, misfit=0) + _named_as(root, own, copies) for own in rest[:3]]
     return best(options)
+
+
+def _copies(specimens: Sequence[Specimen]) -> set[str]:
+    """The later columns that hold just what the first does, as a fault's subject names them."""
+    families = [logged_parts(specimen) for specimen in specimens]
+    return {
+        f"'{signal.origin.column}'"
+        for index, family in enumerate(families[0][1:], 1)
+        if not any(
+            _differ(own[index], first_values(specimen))
+            for own, specimen in zip(families, specimens, strict=True)
+        )
+        for signal in family.values()
+        if signal.origin
+    }
+
+
+def _named_as(root: Explanation, rest: Explanation, copies: set[str]) -> Explanation:
+    """A copy has the first column's fault, though its grippers alone look like another."""
+    sized = next((own for own in root.faults if own.kind in ("scale", "normalized")), None)
+
+    def renamed(fault: Fault) -> Fault:
+        is_copy = {*fault.subject.split(", ")} <= copies
+        if sized is None or not is_copy or fault.kind != "gripper" or "gripper" in root.kinds:
+            return fault
+        return replace(sized, subject=fault.subject, corrections=fault.corrections)
+
+    return replace(rest, faults=tuple(map(renamed, rest.faults)))
 
 
 def _implausible(specimen: Specimen) -> Explanation:
@@ -148,42 +181,6 @@ def _starts_near_home(specimen: Specimen) -> bool:
     joints_rad = log.anchors.qpos[:, layout.qpos_of(layout.arm_joints)]
     low, high = model.jnt_range[layout.arm_joints].T
     return bool(((joints_rad > low - 0.1) & (joints_rad < high + 0.1) | (low == high)).all())
-
-
-def _order_of_first_row(specimen: Specimen) -> Explanation:
-    """Before the poses are asked about the joints. Few faults of joints show at the start."""
-
-    def first_miss_deg(own: Specimen) -> float:
-        log = own.log
-        assert isinstance(log, ServoLog)
-        errors = errors_between(log.measurements, log.measure(log.by_joints))
-        return max((errors[pose_channels("eef", arm)[1]][0] for arm in log.posed_arms), default=0)
-
-    if specimen.episode.setup.environment.has_dynamics and first_miss_deg(specimen) > _FAR_DEG:
-        for other in _other_quaternions(specimen, with_commands=False):
-            if first_miss_deg(specimen.after(other)) < _NEAR_DEG:
-                return other
-    return Explanation()
-
-
-def _other_quaternions(specimen: Specimen, with_commands: bool = True) -> Iterator[Explanation]:
-    faults = []
-    episode = specimen.episode
-    for signal in (*episode.signals, *[*episode.setup.commands.values()] * with_commands):
-        if signal.origin and signal.origin.encoding in ("wxyz", "xyzw"):
-            declared = signal.origin.encoding
-            other, names = (
-                "xyzw" if declared == "wxyz" else "wxyz",
-                names_of(cells_of(signal.origin)),
-            )
-            words = (
-                f"quaternions in {other} order, where quaternions in {declared} order are declared"
-            )
-            correction = Reencode(columns=names, stored_as=other, to=declared)
-            subject = f"'{signal.origin.column}'"
-            faults.append(Fault("quaternion_order", subject, words, "reordered", (correction,)))
-    if faults:
-        yield Explanation(tuple(faults))
 
 
 def _roots(specimens: Sequence[Specimen]) -> Iterator[Explanation]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from replay.arrays import Floats
+from replay.compare.values import openings_out_of_range
 from replay.diagnosis.matching.lines import fit_lines
 from replay.diagnosis.matching.view import Gripper, Ruler
 
@@ -73,6 +74,12 @@ def range_misfit(values: Floats, gripper: Gripper) -> float:
     ends = np.array([np.nanmin(values), np.nanmax(values)])
     off = np.minimum(np.abs(ends - low), np.abs(ends - high)) / (high - low)
     return float(np.minimum(off, 1).sum())
+
+
+def excess_misfit(values: Floats, gripper: Gripper) -> float:
+    """An opening far outside its range fails any replay, though no row may imply another."""
+    is_opening = gripper.judge is None
+    return 5.0 * (is_opening and any(openings_out_of_range("", values[np.isfinite(values)])))
 
 
 def flattening_misfit(values: Floats, reading: Reading) -> float:

@@ -278,6 +278,7 @@ class _Matcher:
                 faults = (replace(fault, corrections=(correction,), is_certain=is_certain), *faults)
             spread = 0 if outline.form else 3 * grippers.range_misfit(read, gripper)
             misfit += grippers.flattening_misfit(values, reading)
+            misfit += 0 if outline.form else grippers.excess_misfit(read, gripper)
             yield Explanation(
                 faults,
                 float(misfit) + spread * bool(gripper.judge or reading.follows_arms or scaled),
