@@ -117,11 +117,13 @@ def _runner_up(verdict: Verdict) -> str:
 def causes_of(verdict: Verdict, more: Sequence[Case], sampled: int) -> list[Cause]:
     """`more` are further episodes that pass under it."""
     explanation, causes = verdict.explanation, []
-    count = len(verdict.declared)
     for kind in explanation.kinds:
         faults = [fault for fault in explanation.faults if fault.kind == kind]
         message = claim(faults) + _effect(verdict, faults, len(explanation.kinds) == 1)
-        if count < sampled:
+        is_lost = any(fault.loss for fault in faults)  # in just those that still fail
+        pairs = zip(verdict.declared, verdict.corrected, strict=True)
+        episodes = [old.result.id for old, new in pairs if not (is_lost and new.is_sound)]
+        if (count := len(episodes)) < sampled:
             message += f" It shows in {count} of the {sampled} episodes that were looked at."
         ties = [tie for tie in verdict.ties if Explanation(tuple(faults)).claims - tie.claims]
         for tie in ties:
@@ -134,7 +136,7 @@ def causes_of(verdict: Verdict, more: Sequence[Case], sampled: int) -> list[Caus
             Cause(
                 kind=kind,
                 message=message,
-                episodes=[case.result.id for case in verdict.declared],
+                episodes=episodes,
                 proof=_proof(verdict, more),
                 runner_up=_runner_up(verdict),
                 tied_with=list(dict.fromkeys(tied)),

@@ -4,70 +4,64 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from replay.conventions.recorder import DEFAULT_RATE_HZ
 from replay.diagnosis.bench import Bench, Case
-from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, single
-from replay.diagnosis.local import Remainder, lossy_fault
+from replay.diagnosis.evidence.specimen import Specimen
+from replay.diagnosis.explanation import Explanation, Fault
+from replay.diagnosis.local import Remainder, first_jump, lossy_faults
 from replay.diagnosis.verdict import Verdict, errors_and_motions
-from replay.episode import RobosuiteSetup
 
 _FALLS, _OF_MOTION = 20.0, 0.05  # what a partial explanation has to do to the one-step error
 _KIND_FACTOR = 3.0  # by which one more kind has to lower it
+_KIND_MISFIT = 0.15  # what it has to remove beside a loss
 _MOST_KINDS = 2
 
 
-def with_loss(
-    bench: Bench, ranked: Sequence[Explanation], searched: list[Case], cases: Sequence[Case]
+def with_gaps(
+    bench: Bench, tried: Sequence[Explanation], searched: list[Case], cases: Sequence[Case]
 ) -> Verdict | None:
-    """The steps have to bear out all of an explanation but what it says was lost."""
-    for start in _starts(ranked, searched[0]):
-        is_doubtful = start.doubted_kinds or start in _parts(ranked)
-        if is_doubtful and not _helps(searched[0], bench.trial(searched[0].entry, start)):
-            continue
-        trials = [bench.trial(case.entry, start) for case in searched]
-        remainders = [Remainder(t.assessment) for t in trials if t.assessment and not t.is_sound]
-        fault = lossy_fault(remainders) if remainders else None
-        if fault is None or (start.is_rough and fault.kind != "control_rate"):
-            continue
-        explanation = Explanation((*(own for own in start.faults if own.words), fault))
-        shown = [c for c in cases if c in searched or _shows(bench.trial(c.entry, start), fault)]
-        return Verdict(explanation, shown, [bench.trial(c.entry, start) for c in shown], searched)
-    return None
+    """Some rows or values are lost, and the other steps have to bear out the rest."""
+    probe = min(searched, key=lambda case: case.result.steps)
+    if (start := _nearest(bench, tried, probe)) is None:
+        return None
+    if (assessment := bench.trial(probe.entry, start).assessment) and assessment.steps:
+        start += Explanation(tuple(first_jump(assessment.steps.errors)))
+    trials = [bench.trial(case.entry, start) for case in searched]
+    remainders = [Remainder(t.assessment) for t in trials if t.assessment and not t.is_sound]
+    first_row = Specimen(bench, probe, start).sheet.lost_first
+    if not (faults := tuple(lossy_faults(remainders, first_row))):
+        return None
+    shown = [c for c in cases if c in searched or _shows(bench.trial(c.entry, start), faults)]
+    corrected = [bench.trial(case.entry, start) for case in shown]
+    return Verdict(start + Explanation(faults), shown, corrected, searched)
 
 
-def _helps(declared: Case, corrected: Case) -> bool:
-    """Lost rows mislead a fit, and then no replay passes to show that its fault is needless."""
-    before, after = declared.result.one_step, corrected.result.one_step
-    is_unread = declared.result.verdict != "mismatched" or not before
-    return is_unread or any(after[k].median < before[k].median / 2 for k in after.keys() & before)
+def _nearest(bench: Bench, tried: Sequence[Explanation], probe: Case) -> Explanation | None:
+    """Lost rows mislead a fit, and no replay passes to show that one of its faults is needless."""
+
+    def cost(explanation: Explanation) -> float:
+        assessment = bench.trial(probe.entry, explanation).assessment
+        if assessment is None or assessment.steps is None:
+            return np.inf
+        # What verify finds wrong with the actions' values does not show in the steps.
+        is_sure = explanation.faults and not explanation.is_rough and not explanation.doubted_kinds
+        kinds = len(explanation.kinds) - 2 * bool(is_sure)
+        return Remainder(assessment).misfit + _KIND_MISFIT * kinds
+
+    options = [Explanation(), *(own for own in tried if "start_state" not in own.kinds)]
+    nearest = min(options, key=cost)
+    assessment = bench.trial(probe.entry, nearest).assessment
+    if assessment is None or not Remainder(assessment).mostly_agrees:
+        return None
+    for kind in nearest.kinds if nearest.is_rough else nearest.doubted_kinds:
+        nearest = min(nearest.without(kind), nearest, key=cost)
+    return nearest
 
 
-def _parts(ranked: Sequence[Explanation]) -> list[Explanation]:
-    """What a rough leader says of observations and of grippers, which a loss leaves true."""
-    faults = [fault for own in ranked[:1] if own.is_rough for fault in own.faults]
-    observed = [f for f in faults if f.subject not in (ACTIONS, "") and f.kind != "time_shift"]
-    grippers = [f for f in faults if (f.subject, f.kind) == (ACTIONS, "gripper")]
-    parts = (Explanation(tuple(own)) for own in (observed, grippers))
-    return [own for own in parts if len(own.kinds) == 1]
-
-
-def _starts(ranked: Sequence[Explanation], case: Case) -> list[Explanation]:
-    """What may be wrong beside the loss. Lost rows look a little like a shift or a scale."""
-    close = [own for own in ranked[:1] if not own.is_rough]
-    plain = [own.without("scale", "normalized", "time_shift") for own in ranked[:1]]
-    others = [*_parts(ranked), Explanation(), *(own for own in plain if len(own.kinds) == 1)]
-    setup = case.assessment.replayer.episode.setup if case.assessment else None
-    if isinstance(setup, RobosuiteSetup) and setup.rate_hz < DEFAULT_RATE_HZ / 1.4:
-        settings = {"recorder": {"rate_hz": DEFAULT_RATE_HZ}}
-        others += [own + single(Fault("control_rate", "", "", "", (), settings)) for own in others]
-    return list({repr(own.faults): own for own in (*close, *others)}.values())
-
-
-def _shows(trial: Case, fault: Fault) -> bool:
+def _shows(trial: Case, faults: Sequence[Fault]) -> bool:
     if trial.is_sound or trial.assessment is None:
         return trial.is_sound
-    own = lossy_fault([Remainder(trial.assessment)])
-    return own is not None and own.kind == fault.kind
+    kinds = {fault.kind for fault in faults}
+    return any(own.kind in kinds for own in lossy_faults([Remainder(trial.assessment)]))
 
 
 def partly_right(

@@ -8,19 +8,20 @@ import numpy as np
 
 from replay.arrays import Flags, Floats, Ints
 from replay.assessment import Assessment
-from replay.compare.channels import Channel, motion
+from replay.compare.channels import Channel, Errors, distance, motion
 from replay.compare.contacts import Touch
 from replay.conventions.corrections import SkipStart
 from replay.diagnosis.explanation import ACTIONS, Fault
 from replay.sim.kinematics import Kinematics
-from replay.sim.servo.log import ServoLog
 
 _OTHER_ENGINE_BAR_MM = 2.5
 _START_ROWS = 4
 _WARM_UP_STEPS = 4
 _TRIED_ROWS = 10
 _MOST_SPANNED = 5  # actions between two rows
-_ALONG = 0.95  # a cosine
+_JUMP_MM, _JUMP_FACTOR = 5.0, 5.0
+_FLOORS = {"eef_position_mm": 0.01, "eef_rotation_deg": 0.002, "gripper_mm": 0.05}
+_DUPLICATE_FLOOR_SI = 1e-3
 _BETTER = 0.6
 _MOSTLY = 0.6
 _AT_END_MISSING = 0.4  # the share of the steps at a limit that miss, if it is one
@@ -90,13 +91,21 @@ class Remainder:
         if self.is_off[2 * _START_ROWS :].sum() > 0.05 * len(self.is_off):
             return
         last = np.flatnonzero(self.is_off[: 2 * _START_ROWS]).max(initial=1)  # or an object is off
-        for rows in range(1, min(last + 1, _START_ROWS)):
-            which = "Row 0 is" if rows == 1 else f"Rows 0 to {rows - 1} are"
-            words = (
-                f"The start state is wrong. {which} not where the rest of the episode comes from"
-            )
-            cure = f"when the episode starts at row {rows}"
-            yield Fault("start_state", "", words, cure, (SkipStart(rows=rows),))
+        yield from map(_start_fault, range(1, min(last + 1, _START_ROWS)))
+
+    @property
+    def misfit(self) -> float:
+        """Of the steps, and of the log against itself. A few gaps hardly move it."""
+        steps, replayer = self.assessment.steps, self.assessment.replayer
+        ahead = {s.name for s in replayer.episode.signals if s.origin and s.origin.lead_rows}
+        shares = [
+            distance(own.kind, own.logged, own.implied) / _DUPLICATE_FLOOR_SI
+            for own in replayer.log.duplicates
+            if own.name not in ahead  # which a gap contradicts too
+        ]
+        errors = steps.errors if steps else {}
+        shares += [own / _FLOORS[c.kind] for c, own in errors.items() if c.kind in _FLOORS]
+        return sum(float(np.log1p(np.nan_to_num(own)).mean()) for own in shares)
 
     def _spans(self, row: int) -> Floats:
         """How far from `row` the tools end, after 0, 1, 2 ... actions from the row before."""
@@ -126,21 +135,22 @@ class Remainder:
         rows = rows[:: -(-len(rows) // _TRIED_ROWS) or 1]
         return rows, np.array([self._spans(row) for row in rows]).reshape(-1, _MOST_SPANNED + 1)
 
-    def _clock_steps(self) -> Floats | None:
-        """By row: the actions that the states' clock counts since the row before."""
+    @cached_property
+    def _clock_gaps(self) -> Ints:
+        """The rows to which the states' clock counts more or less than one action."""
         replayer = self.assessment.replayer
         if (states := replayer.episode.states) is None or not np.ptp(states[:, 0]):
-            return None
+            return np.array([], int)
         period_s = replayer.simulator.physics_steps * replayer.simulator.layout.model.opt.timestep
-        return np.r_[1, np.diff(states[:, 0]) / period_s]
+        is_gap = np.abs(np.diff(states[:, 0]) / period_s - 1) > 0.5
+        return np.flatnonzero(is_gap & (is_gap.mean() < 0.5)) + 1
 
     def gap_rows(self) -> Ints:
         """Those before which rows are missing, or that repeat the one before."""
         if not self._tools or not self.mostly_agrees:
             return np.array([], int)
-        clock = self._clock_steps()
-        if clock is not None and 0 < (is_gap := np.abs(clock - 1) > 0.5).mean() < 0.5:
-            return np.flatnonzero(is_gap)
+        if len(self._clock_gaps) or self.is_clipped():  # a clipped action falls short too
+            return self._clock_gaps
         first = self.assessment.result.first_divergence or 0
         if not self.is_off[max(first - _START_ROWS, 0) : first + _START_ROWS].any():
             return np.array([], int)  # it fails for another reason
@@ -150,54 +160,13 @@ class Remainder:
         is_gap = is_repeat | (spans_mm[:, 2:].min(axis=1) < _BETTER * spans_mm[:, 1])
         return rows[is_gap] if len(rows) and is_gap.mean() >= _MOSTLY else rows[:0]
 
-    def _asked_spans(self) -> Floats | None:
-        """By moving row: the actions' worth by which logged targets move, if those are logged."""
-        replayer = self.assessment.replayer
-        log, layout = replayer.log, replayer.simulator.layout
-        if not isinstance(log, ServoLog) or log.measured_arms:
-            return None
-        own = layout.qpos_of(layout.arm_joints)
-        targets, asked = (
-            log.commanded.qpos[:, own],
-            log.asked_by(replayer.episode.actions)[0].qpos[:, own],
-        )
-        made, meant = np.diff(targets, axis=0), asked - targets[:-1]
-        lengths = np.linalg.norm(made, axis=1), np.linalg.norm(meant, axis=1)
-        is_along = np.sum(made * meant, axis=1) > _ALONG * lengths[0] * lengths[1]
-        spans = np.where(is_along, lengths[0] / (lengths[1] + 1e-12), 0)
-        return np.array(spans[lengths[0] > lengths[0].max() / 4])
-
-    def stride(self) -> tuple[int, str] | None:
-        """The actions that every row spans, and what shows it."""
-        if not self._tools or not self.is_off.any():
-            return None
-        if (spans := self._asked_spans()) is not None:
-            count = round(float(np.median(spans)))
-            is_steady = count > 1 and np.mean(np.abs(spans - count) < 0.25 * count) > _MOSTLY
-            return (
-                (count, f"The targets move {count} times as far as an action asks")
-                if is_steady
-                else None
-            )
-        spans_mm = self._tried[1]
-        typical_mm = np.median(spans_mm, axis=0)
-        count = int(typical_mm[1:].argmin()) + 1
-        is_clear = typical_mm[count] < _BETTER * typical_mm[1]
-        speeds_mm = self._motion_mm * np.isfinite(self._over_bars).any(axis=0)
-        is_everywhere = self.is_off[speeds_mm >= speeds_mm.max() / 3].mean() > 0.8
-        if count == 1 or not is_clear or not is_everywhere:
-            return None
-        return count, (
-            f"One-step error falls from {typical_mm[1]:.2g} mm to {typical_mm[count]:.2g} mm when "
-            f"{count} actions are played for each row"
-        )
-
     def is_clipped(self) -> bool:
         """Whether just those steps miss on which some action stands at an end that recurs."""
         if not self._tools or self.is_off.sum() < 2:
             return False
         actions = self.assessment.replayer.episode.actions[: len(self.is_off) - 1]
-        at_end, misses = np.zeros(len(actions), bool), self._misses_at_all[1:]
+        at_end, misses = np.zeros(len(actions), bool), self._misses_at_all[1:].copy()
+        misses[self._clock_gaps[self._clock_gaps <= len(misses)] - 1] = False
         for values in actions.T:
             for is_end in (values == values.min(), values == values.max()):
                 is_rare = is_end.sum() < 0.45 * len(values) and len(np.unique(values)) > 8
@@ -226,30 +195,34 @@ class Remainder:
         return np.any(misses, axis=0) if misses else self.is_off
 
 
-def lossy_fault(remainders: Sequence[Remainder]) -> Fault | None:
-    first = remainders[0]
+def _start_fault(rows: int) -> Fault:
+    which = "Row 0 is" if rows == 1 else f"Rows 0 to {rows - 1} are"
+    words = f"The start state is wrong. {which} not where the rest of the episode comes from"
+    cure = f"when the episode starts at row {rows}"
+    return Fault("start_state", "", words, cure, (SkipStart(rows=rows),))
+
+
+def first_jump(errors: Errors) -> Iterator[Fault]:
+    """For where no replay can pass: the step from row 0 misses far more than those after it."""
+    positions = [own for channel, own in errors.items() if channel.kind.endswith("position_mm")]
+    later_mm = [np.quantile(own[3:15], 0.75) for own in positions if len(own) > 5]
+    if later_mm and max(own[1] for own in positions) > _JUMP_MM + _JUMP_FACTOR * max(later_mm):
+        yield _start_fault(1)
+
+
+def lossy_faults(remainders: Sequence[Remainder], first_row: int = 0) -> Iterator[Fault]:
+    """`first_row` is the stored row with which their episodes start."""
     if sum(own.is_clipped() for own in remainders) > len(remainders) / 2:
         words = "clipped: only steps on which a value stands at its limit miss the log"
         loss = "Convert the source again without clipping. The clipped values are lost."
-        return Fault("normalized", ACTIONS, words, "", loss=loss)
+        yield Fault("normalized", ACTIONS, words, "", loss=loss)
     gaps = [(own, rows) for own in remainders if len(rows := own.gap_rows())]
-    if len(gaps) >= len(remainders) / 2:
+    if gaps and len(gaps) >= len(remainders) / 2:
         own, rows = gaps[0]
-        listed = ", ".join(map(str, rows[:5])) + ", ..." * (len(rows) > 5)
+        listed = ", ".join(map(str, first_row + rows[:5])) + ", ..." * (len(rows) > 5)
         words = (
             f"Rows are missing or repeated, as before row{'s' * (len(rows) > 1)} {listed} of "
             f"{own.assessment.result.id}. The steps between agree with the log"
         )
-        return Fault(
-            "dropped_steps", "", words, "", loss=f"Convert the source again. Or else: {_KEEP}."
-        )
-    if stride := first.stride():
-        count, evidence = stride
-        rate_hz = first.assessment.replayer.episode.setup.rate_hz
-        words = (
-            f"Only one row in {count} was kept, so the data is at {rate_hz / count:.3g} Hz and its "
-            f"actions are for {rate_hz:.3g}. {evidence}"
-        )
-        loss = "Convert the source again at its own rate. The actions between the rows are lost."
-        return Fault("control_rate", "", words, "", loss=loss, also_fits=("dropped_steps",))
-    return None
+        loss = f"Convert the source again. Or else: {_KEEP}."
+        yield Fault("dropped_steps", "", words, "", loss=loss)

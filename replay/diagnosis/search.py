@@ -1,13 +1,15 @@
 """From mismatched episodes to explanations that a replay bears out."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from replay.diagnosis.bench import Bench, Case
 from replay.diagnosis.candidates import candidates, with_other_dynamics, with_other_joints
 from replay.diagnosis.evidence.servo_polish import polished
 from replay.diagnosis.explanation import Explanation, single
-from replay.diagnosis.incomplete import partly_right, with_loss
+from replay.diagnosis.incomplete import partly_right, with_gaps
 from replay.diagnosis.local import Remainder
+from replay.diagnosis.strides import with_stride
 from replay.diagnosis.verdict import Verdict
 
 _SEARCHED = 3  # episodes at a time
@@ -47,8 +49,14 @@ class Search:
     def _anew(self, alike: list[Case]) -> Verdict | None:
         bench, searched, self._tried = self._bench, alike[:_SEARCHED], []
         ranked = candidates(bench, searched)
-        verdict = self._proven(ranked, searched, alike) or with_loss(bench, ranked, searched, alike)
+        # Rows that are far apart leave every fit rough, and make every replay of it dear.
+        is_rough = not ranked or ranked[0].is_rough
+        verdict = with_stride(bench, ranked, searched, alike) if is_rough else None
+        verdict = verdict or self._proven(ranked, searched, alike)
         tried = list(self._tried)
+        verdict = verdict or with_gaps(bench, tried, searched, alike)
+        if not verdict and not is_rough:
+            verdict = with_stride(bench, ranked, searched, alike)
         for other, seen in () if verdict else self._second_looks(ranked, searched):
             if verdict := self._proven(other, seen, alike):
                 return verdict
@@ -71,6 +79,14 @@ class Search:
         """The same fault may show more of itself in an episode that it nearly explains."""
         if not all(case.is_sound for case in verdict.corrected):
             return None
+        gapped = with_gaps(self._bench, [verdict.explanation], list(left[:_SEARCHED]), left)
+        if gapped and gapped.explanation.claims > verdict.explanation.claims:
+            return replace(
+                gapped,
+                declared=verdict.declared + gapped.declared,
+                corrected=verdict.corrected + gapped.corrected,
+                searched=verdict.searched,
+            )
         searched = [left[0], *verdict.searched[: _SEARCHED - 1]]
         hints = [self._trial(left[0], verdict.explanation), *searched[1:]]
         wider = self._proven(candidates(self._bench, hints), searched, [*verdict.declared, *left])
@@ -112,16 +128,23 @@ class Search:
         starts = [leader] * is_plain
         if is_plain and (finer := [*polished(self._bench, self._failing(leader, probes), leader)]):
             yield from (starts := finer)
-        for start in (*starts, Explanation()):
-            if assessment := self._failing(start, probes).assessment:
-                yield from (start + single(fault) for fault in Remainder(assessment).start_faults())
+        yield from self._from_later_rows([*starts, Explanation()], probes)
         # Noise can pass for one fault more.
         bare = [own.without_fitted_numbers() for own in ranked[:_TRIED]]
         fewer = [bare[0], *(leader.without(kind) for kind in leader.doubted_kinds)]
         fewer += [own for own in map(Explanation.from_observed_tools, bare) if own not in bare][:1]
         for own in (*[own for own in fewer if 0 < len(own.kinds) < _MOST_KINDS], *near):
-            yield from [own] * (not self._is_spent)
+            if not self._is_spent:
+                yield own
+                yield from self._from_later_rows([own], probes)
         yield from with_other_dynamics(self._bench, probes[0], ranked)
+
+    def _from_later_rows(
+        self, explanations: Sequence[Explanation], probes: Sequence[Case]
+    ) -> Iterator[Explanation]:
+        for own in explanations:
+            if assessment := self._failing(own, probes).assessment:
+                yield from (own + single(fault) for fault in Remainder(assessment).start_faults())
 
     def _failing(self, explanation: Explanation, probes: Sequence[Case]) -> Case:
         trials = (self._trial(case, explanation) for case in probes)

@@ -8,6 +8,7 @@ from scipy.optimize import least_squares
 from replay.arrays import Floats
 from replay.conventions.corrections import Rescale
 from replay.conventions.recorder import DEFAULT_RATE_HZ
+from replay.diagnosis.evidence.between_rows import period_by_speeds_s
 from replay.diagnosis.evidence.osc_probe import EXACT_M, OscProbe
 from replay.diagnosis.explanation import Explanation, Fault, rate_fault
 from replay.diagnosis.matching.lines import rounded
@@ -103,13 +104,7 @@ class Dynamics:
             self._probe.forget(self._steps)
 
     def _count_by_motion(self) -> int:
-        anchors, layout = self._probe.log.anchors, self._probe.layout
-        moved = np.diff(anchors.qpos[:, layout.qpos_of(layout.arm_joints)], axis=0)
-        speeds = anchors.qvel[:, layout.dofs_of(layout.arm_joints)]
-        mean = (speeds[1:] + speeds[:-1]) / 2
-        periods_s = np.sum(moved * mean, axis=1) / (np.sum(mean**2, axis=1) + 1e-12)
-        sizes = np.linalg.norm(mean, axis=1)
-        count = np.median(periods_s[sizes >= sizes.max() / 3]) / self._timestep_s
+        count = (period_by_speeds_s(self._probe.log) or 0) / self._timestep_s
         return int(np.clip(round(count), 2, _MOST_PHYSICS_STEPS))
 
     def _downhill(self, count: int) -> int:

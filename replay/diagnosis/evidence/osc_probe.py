@@ -148,6 +148,8 @@ class OscProbe:
         return np.nan_to_num(np.stack(misses, axis=3)).swapaxes(0, 1)
 
     def _misses(self, commands: Floats, steps: Ints) -> Floats:
+        if not len(steps):  # the windows may all lie in other episodes
+            return self._solver.left[:, steps]
         misses_m = np.array(self._weights)[:, steps + 1] @ self._joint_misses(commands, steps)
         return misses_m.reshape(*misses_m.shape[:2], -1)
 

@@ -49,11 +49,16 @@ def shifted(values: Floats, steps: int) -> Floats:
     return np.roll(values, -steps, axis=0)
 
 
+def shift_words(steps: int) -> str:
+    return (
+        f"{_IN_WORDS[abs(steps)]} step{'s' * (abs(steps) > 1)} {'late' if steps > 0 else 'early'}"
+    )
+
+
 def shift_faults(subject: str, cells: Iterable[Cell], steps: int) -> tuple[Fault, ...]:
     if not steps:
         return ()
-    count = f"{_IN_WORDS[abs(steps)]} step{'s' * (abs(steps) > 1)}"
-    words = f"{count} {'late' if steps > 0 else 'early'}"
+    words = shift_words(steps)
     if subject == ACTIONS:
         row = f"t{1 - steps:+d}".removesuffix("+0")
         words += f": action[t] produced observation[{row}]"

@@ -147,7 +147,10 @@ def _frame_faults(view: View, linear: Linear, move: Floats, price: float) -> Ite
             place for block in view.blocks if block.kind == "position" for place in block.places
         ]
         corrections.append(rescale(view, points, np.ones(len(points)), move[points].round(7)))
-        said.append(f"with its origin at ({', '.join(f'{m:.3f}' for m in move[points])}) m")
+        origins = (", ".join(f"{m:.3f}" for m in own) for own in move[points].reshape(-1, 3))
+        said.append(
+            f"with its origin at {_listed([f'({own})' for own in dict.fromkeys(origins)])} m"
+        )
     if corrections:
         words = f"in another frame, {_listed(list(dict.fromkeys(said)))}"
         cure = "brought into the declared frame"

@@ -93,8 +93,12 @@ class ServoReplayer(Replayer):
         yield from super().one_step_variants()
 
     @property
+    def starts_at_home(self) -> bool:
+        return all(self._fit.is_home)
+
+    @property
     def _starts_in_motion(self) -> bool:
-        return not all(self._fit.is_home) and not self.log.anchors.has_qvel.any()
+        return not self.starts_at_home and not self.log.anchors.has_qvel.any()
 
     @property
     def _gripper_places(self) -> dict[str, int]:
@@ -123,7 +127,7 @@ class ServoReplayer(Replayer):
         ceiling_m = setup.environment.unlogged_below_m
         ceiling_m = np.inf if ceiling_m is None else ceiling_m
         low = {arm: np.logical_or.accumulate(m[:, 2] < ceiling_m) for arm, m in grasps_m.items()}
-        for arm in () if all(self._fit.is_home) else log.measured_arms:  # cut from a longer episode
+        for arm in () if self.starts_at_home else log.measured_arms:  # cut from a longer episode
             fingers, spec = Channel("gripper_mm", arm), setup.environment.action_slices()[arm]
             if fingers in log.measurements:
                 low[arm] |= (

@@ -1,0 +1,137 @@
+"""How well a log agrees with its actions if each row spans several, of which one is stored."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from replay.arrays import Floats
+from replay.compare.channels import Errors, errors_between, motion
+from replay.compare.consistency import Duplicate
+from replay.diagnosis.bench import Bench
+from replay.sim.kinematics import Kinematics
+from replay.sim.log import Log
+from replay.sim.replayer import Replayer
+from replay.sim.servo.log import ServoLog
+
+_ROWS, _MOST_IDLE_ROWS = 40, 30
+_MM_PER_UNIT = {"eef_position_mm": 1.0, "eef_rotation_deg": 2.0}  # a degree moves a gripper 2 mm
+_TOOL_FLOOR_MM, _FINGER_FLOOR_MM = 0.02, 0.3
+_FINGER_WEIGHT = 0.5
+_SHIFT_REMOVES = 0.7  # of a column's miss
+
+
+class Timing(NamedTuple):
+    stride: int  # the actions from one row to the next
+    late: int = 0  # the recorder's steps by which the stored action is older than its row
+    is_held: bool = False  # else the lost actions lie between the stored ones
+
+
+class Miss(NamedTuple):
+    tool_mm: float  # on a typical row that moves
+    fingers_mm: float
+
+    @property
+    def cost(self) -> float:
+        return float(np.log(self.tool_mm) + _FINGER_WEIGHT * np.log(self.fingers_mm))
+
+
+def period_by_speeds_s(log: Log) -> float | None:
+    """Distance over speed, which is good to about a tenth. None where no speeds are logged."""
+    anchors, layout = log.anchors, log.states.layout
+    dofs = layout.dofs_of(layout.arm_joints)
+    if not anchors.has_qvel[dofs].all():
+        return None
+    moved = np.diff(anchors.qpos[:, layout.qpos_of(layout.arm_joints)], axis=0)
+    mean = (anchors.qvel[1:, dofs] + anchors.qvel[:-1, dofs]) / 2
+    periods_s = np.sum(moved * mean, axis=1) / (np.sum(mean**2, axis=1) + 1e-12)
+    sizes = np.linalg.norm(mean, axis=1)
+    return float(np.median(periods_s[sizes >= sizes.max() / 3]))
+
+
+def _at(values: Floats, rows: Floats) -> Floats:
+    every = np.arange(len(values))
+    return np.column_stack([np.interp(rows, every, own) for own in values.T])
+
+
+class BetweenRows:
+    """On the first rows that move. It takes any actions for the replayer's log."""
+
+    def __init__(self, bench: Bench, replayer: Replayer) -> None:
+        self._bench, self._replayer, log = bench, replayer, replayer.log
+        self.has_only_targets = isinstance(log, ServoLog) and not log.measured_arms
+        self._tools = [channel for channel in log.measurements if channel.kind in _MM_PER_UNIT]
+        moved_mm = sum(
+            (_MM_PER_UNIT[c.kind] * motion(c, log.measurements[c]) for c in self._tools),
+            np.zeros(log.rows),
+        )
+        is_moving = moved_mm > np.quantile(moved_mm, 0.9) / 5
+        is_moving[:2] = False
+        self._rows = min(min(int(is_moving.argmax()), _MOST_IDLE_ROWS) + _ROWS, log.rows - 1)
+        self._rows = log.rows - 1 if self.has_only_targets else self._rows  # which costs nothing
+        self._is_moving = is_moving[: self._rows + 1]
+        self.motion_mm = self._typical(moved_mm[: self._rows + 1])
+
+    def _typical(self, by_row_mm: Floats) -> float:
+        moving = np.nan_to_num(by_row_mm[self._is_moving], nan=1e3)
+        return float(np.exp(np.log(moving + _TOOL_FLOOR_MM).mean())) if len(moving) else np.nan
+
+    def miss(self, actions: Floats, timing: Timing) -> Miss:
+        log = self._replayer.log
+        if isinstance(log, ServoLog) and self.has_only_targets:
+            return self._of_targets(log, actions, timing)
+        errors = self.errors(actions, timing)
+        fingers_mm = [own[2:] for channel, own in errors.items() if channel.kind == "gripper_mm"]
+        return Miss(
+            self._typical(np.sum([_MM_PER_UNIT[c.kind] * errors[c] for c in self._tools], axis=0)),
+            _FINGER_FLOOR_MM + sum(float(np.nanmean(own)) for own in fingers_mm),
+        )
+
+    def errors(self, actions: Floats, timing: Timing) -> Errors:
+        log = self._replayer.log
+        logged = {channel: own[: self._rows + 1] for channel, own in log.measurements.items()}
+        return errors_between(logged, log.measure(self._played(actions, timing)))
+
+    def _played(self, actions: Floats, timing: Timing) -> Kinematics:
+        simulator, anchors = self._replayer.simulator, self._replayer.log.anchors
+        shares = (np.arange(timing.stride) * (not timing.is_held) + timing.late) / timing.stride
+        between = _at(actions, (np.arange(self._rows)[:, None] + shares).ravel())
+        self._replayer.reset()
+        self._bench.steps_spent += len(between) // 4
+        qpos, qvel = anchors.qpos[: self._rows + 1].copy(), anchors.qvel[: self._rows + 1].copy()
+        for row, own in enumerate(np.split(between, self._rows)):
+            start = anchors._replace(qpos=anchors.qpos[row, None], qvel=anchors.qvel[row, None])
+            run = simulator.play(own, start)
+            qpos[row + 1], qvel[row + 1] = run.qpos[-1], run.qvel[-1]
+        return Kinematics(simulator.layout, qpos, qvel)
+
+    def _of_targets(self, log: ServoLog, actions: Floats, timing: Timing) -> Miss:
+        """An action is the target of the recorder's next step, on the way to the next row's."""
+        targets = _at(log.commands, np.arange(self._rows) + 1 / timing.stride)
+        asked, implied = (
+            log.at_rest_on(np.vstack([own[:1], own[: self._rows]]), slice(None))
+            for own in (actions, targets)
+        )
+        errors = errors_between(log.measure(asked), log.measure(implied))
+        layout = log.states.layout
+        fingers = layout.qpos_of(np.concatenate([arm.fingers for arm in layout.arms]))
+        return Miss(
+            self._typical(np.sum([_MM_PER_UNIT[c.kind] * errors[c] for c in self._tools], axis=0)),
+            _FINGER_FLOOR_MM
+            + 1000
+            * float(np.abs(asked.qpos - implied.qpos)[:, fingers].sum())
+            / max(self._rows * len(fingers), 1),
+        )
+
+
+def late_columns(duplicates: list[Duplicate], count: int) -> Iterator[tuple[str, int]]:
+    """Positions that lie on the path of their second source, some of the recorder's steps back."""
+    for own in (own for own in duplicates if own.kind == "position"):
+        rows = np.arange(len(own.implied))
+        misses_m = {
+            late: np.nanmean(np.abs(own.logged - _at(own.implied, rows - late / count)))
+            for late in range(1 - count, count)
+        }
+        late = min(misses_m, key=misses_m.__getitem__)
+        if misses_m[late] < (1 - _SHIFT_REMOVES) * misses_m[0]:
+            yield own.name, late

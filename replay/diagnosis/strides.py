@@ -1,0 +1,236 @@
+"""Recordings of which one row in several was kept, and what else may be wrong with them.
+
+No replay of such a file passes. So explanations are compared by how near the log they come when
+the lost actions are filled in from their neighbours.
+"""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import product, starmap
+from typing import NamedTuple
+
+import numpy as np
+
+from replay.arrays import Floats
+from replay.compare.channels import Channel
+from replay.conventions.recorder import DEFAULT_RATE_HZ
+from replay.diagnosis.bench import Bench, Case
+from replay.diagnosis.evidence.between_rows import (
+    BetweenRows,
+    Miss,
+    Timing,
+    late_columns,
+    period_by_speeds_s,
+)
+from replay.diagnosis.evidence.specimen import Specimen
+from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, single
+from replay.diagnosis.local import first_jump
+from replay.diagnosis.matching.view import shift_words
+from replay.diagnosis.verdict import Verdict
+from replay.episode import RobosuiteSetup
+from replay.errors import Unreadable, Unverifiable
+from replay.sim.replayer import Replayer
+from replay.sim.servo.replayer import ServoReplayer
+
+_STRIDES = (2, 3, 4, 5)
+_MOST_LATE = 3
+_SPARSE = 1.4  # times robosuite's usual period
+_MOST_OPTIONS = 6
+_KIND_COST, _PRICE_COST = 0.25, 0.03  # in the logarithm of the miss
+_BETTER = 0.6  # than one action a row
+_OF_MOTION, _HOPELESS = 0.5, 2.0
+_OF_MOTION_WITH_SPEEDS = 0.95  # they tell the stride, however wildly the actions jump
+_HELD_BETTER = 0.7
+_RESTING_M = 0.02
+_LOSS = "Convert the source again at its own rate. The actions between the rows are lost."
+
+
+Option = tuple[Explanation, list[Floats]]  # with the actions that it gives, by episode
+
+
+class Guess(NamedTuple):
+    explanation: Explanation
+    actions: list[Floats]  # by episode
+    timing: Timing
+    miss: Miss
+
+    @property
+    def cost(self) -> float:
+        own = replace(self.explanation, misfit=0)
+        kinds = len(own.kinds) + bool(self.timing.late)
+        return self.miss.cost + _KIND_COST * kinds + _PRICE_COST * own.cost
+
+
+def with_stride(
+    bench: Bench, ranked: Sequence[Explanation], searched: list[Case], cases: Sequence[Case]
+) -> Verdict | None:
+    for base in _bases(bench, searched[0], ranked):
+        if not (replayers := _replayers(bench, searched, base)):
+            continue
+        first = next(iter(replayers.values()))
+        if not (strides := _strides(first)):
+            return None
+        rows = [BetweenRows(bench, replayer) for replayer in replayers.values()]
+        options = _action_options([Specimen(bench, case, base) for case in replayers], ranked)
+        guess = _best_guess(rows, options, strides)
+        if (evidence := _evidence(rows, guess, has_speeds=strides != _STRIDES)) is None:
+            continue
+        start = base + guess.explanation
+        # A script may leap from home at once, which no neighbouring action shows.
+        is_home = isinstance(first, ServoReplayer) and first.starts_at_home
+        is_home &= not rows[0].has_only_targets
+        faults = [
+            *(() if is_home else first_jump(rows[0].errors(guess.actions[0], guess.timing))),
+            *(own for own in start.faults if own.words),
+            *_shifts(first, guess.timing),
+            _stride_fault(first, guess.timing.stride, evidence),
+        ]
+        shown = [c for c in cases if c in searched or _shows(bench, c, start, guess.timing)]
+        corrected = [bench.trial(case.entry, start) for case in shown]
+        return Verdict(Explanation(tuple(faults)), shown, corrected, searched)
+    return None
+
+
+def _replayers(bench: Bench, searched: list[Case], base: Explanation) -> dict[Case, Replayer]:
+    """Where a robot has two arms, one may rest for a whole episode."""
+    replayers = {}
+    for case in searched[:2]:
+        assessment = bench.trial(case.entry, base).assessment
+        if assessment is None or assessment.steps is None:
+            break
+        replayers[case] = assessment.replayer
+        if not any(map(_rests, assessment.run.logged.items())):
+            break
+    return replayers
+
+
+def _rests(logged: tuple[Channel, Floats]) -> bool:
+    channel, values = logged
+    return channel.kind == "eef_position_mm" and np.ptp(values, axis=0).max() < _RESTING_M
+
+
+def _bases(bench: Bench, probe: Case, ranked: Sequence[Explanation]) -> list[Explanation]:
+    """What has to be right before actions can be compared: observations, widths and the mode."""
+    specimen, leader = Specimen(bench, probe, Explanation()), [*ranked, Explanation()][0]
+    is_read = probe.assessment is not None
+    faults = [
+        fault
+        for fault in leader.without("control_rate", "controller_gains").faults
+        if (fault.subject == ACTIONS and (fault.settings or not is_read) and fault.is_certain)
+        or (fault.subject not in (ACTIONS, ""))
+    ]
+    base = Explanation(tuple(faults))
+    with suppress(Unreadable, Unverifiable):
+        episode = specimen.after(base).episode
+        ahead = {f"'{s.origin.column}'" for s in episode.signals if s.origin and s.origin.lead_rows}
+        base = Explanation(tuple(fault for fault in faults if fault.subject not in ahead))
+        setup, rate = episode.setup, Explanation()
+        if isinstance(setup, RobosuiteSetup) and setup.rate_hz < DEFAULT_RATE_HZ / _SPARSE:
+            settings = {"recorder": {"rate_hz": DEFAULT_RATE_HZ}}  # the states' clock was believed
+            rate = single(Fault("control_rate", "", "", "", (), settings))
+        return [base + rate, *[rate] * bool(base.doubted_kinds)]
+    return []
+
+
+def _strides(replayer: Replayer) -> Sequence[int]:
+    if (period_s := period_by_speeds_s(replayer.log)) is None:
+        return _STRIDES
+    stride = round(period_s * replayer.episode.setup.rate_hz)
+    return [stride] if stride > 1 else []
+
+
+def _action_options(specimens: Sequence[Specimen], ranked: Sequence[Explanation]) -> list[Option]:
+    """Each kind that a rough fit proposed, alone. Lost rows add a shift or a scale to any fit."""
+    done, parts = specimens[0].corrected_by.faults, [Explanation()]
+    for explanation in ranked:
+        faults = [
+            fault
+            for fault in explanation.without("time_shift").faults
+            if fault.subject == ACTIONS and not fault.settings and fault not in done
+        ]
+        kinds = dict.fromkeys(fault.kind for fault in faults)
+        parts += [Explanation(tuple(f for f in faults if f.kind == kind)) for kind in kinds]
+    options: dict[bytes, Option] = {}
+    for part in parts:
+        with suppress(Unreadable, Unverifiable):
+            actions = [specimen.after(part).episode.actions for specimen in specimens]
+            if actions[0].shape == specimens[0].episode.actions.shape:
+                options.setdefault(np.vstack(actions).tobytes(), (part, actions))
+    return list(options.values())[: _MOST_OPTIONS + 1]
+
+
+def _miss(rows: Sequence[BetweenRows], actions: Sequence[Floats], timing: Timing) -> Miss:
+    misses = [own.miss(values, timing) for own, values in zip(rows, actions, strict=True)]
+    return Miss(*np.mean(misses, axis=0))
+
+
+def _best_guess(
+    rows: Sequence[BetweenRows], options: Sequence[Option], strides: Sequence[int]
+) -> Guess:
+    """The first option changes nothing, and only that may also be shifted."""
+    guesses: dict[tuple[int, Timing], Guess] = {}
+
+    def best_of(indices: Iterable[int], timings: Iterable[Timing]) -> tuple[int, Timing]:
+        for index, timing in set(product(indices, timings)) - {*guesses}:
+            miss = _miss(rows, options[index][1], timing)
+            guesses[index, timing] = Guess(*options[index], timing, miss)
+        return min(sorted(guesses), key=lambda key: guesses[key].cost)
+
+    every = range(len(options))
+    key = best_of(every, [Timing(strides[0])])
+    if guesses[key].miss.tool_mm < _HOPELESS * rows[0].motion_mm:
+        key = best_of([0, key[0]], map(Timing, strides))
+        if not rows[0].has_only_targets:  # where a shift and another stride are the same thing
+            lates = range(-_MOST_LATE, _MOST_LATE + 1)
+            key = best_of([0], starmap(Timing, product(strides[:2], lates)))
+        key = best_of(every, [key[1]._replace(late=0)])
+    return guesses[key]
+
+
+def _evidence(rows: Sequence[BetweenRows], guess: Guess, has_speeds: bool) -> str | None:
+    miss_mm, stride = guess.miss.tool_mm, guess.timing.stride
+    share = _OF_MOTION_WITH_SPEEDS if has_speeds else _OF_MOTION
+    if not miss_mm < share * np.mean([own.motion_mm for own in rows]):
+        return None
+    held = guess.timing._replace(is_held=True)
+    if _miss(rows, guess.actions, held).tool_mm < _HELD_BETTER * miss_mm:
+        return None  # the recorder ran more slowly, and no action was lost
+    if miss_mm < _BETTER * (plain_mm := _miss(rows, guess.actions, Timing(1)).tool_mm):
+        return (
+            f"A row's error falls from {plain_mm:.2g} mm to {miss_mm:.2g} mm when it is taken to "
+            f"span {stride} actions"
+        )
+    return f"At the logged speeds, a row's motion takes {stride} actions" if has_speeds else None
+
+
+def _shifts(replayer: Replayer, timing: Timing) -> list[Fault]:
+    """In the recorder's steps, which no correction of these rows can undo."""
+    signals = {signal.name: signal.origin for signal in replayer.episode.signals}
+    lates = {ACTIONS: timing.late}
+    for name, late in late_columns(replayer.log.duplicates, timing.stride):
+        if (origin := signals.get(name)) and not origin.lead_rows:
+            lates[f"'{origin.column}'"] = late
+    return [
+        Fault("time_shift", subject, f"{shift_words(late)} at the recorder's rate", "", loss=_LOSS)
+        for subject, late in lates.items()
+        if late
+    ]
+
+
+def _stride_fault(replayer: Replayer, stride: int, evidence: str) -> Fault:
+    rate_hz = replayer.episode.setup.rate_hz
+    words = (
+        f"Only one row in {stride} was kept, so the data is at {rate_hz / stride:.3g} Hz and its "
+        f"actions are for {rate_hz:.3g}. {evidence}"
+    )
+    return Fault("control_rate", "", words, "", loss=_LOSS, also_fits=("dropped_steps",))
+
+
+def _shows(bench: Bench, case: Case, start: Explanation, timing: Timing) -> bool:
+    if (assessment := bench.trial(case.entry, start).assessment) is None:
+        return False
+    if (strides := _strides(assessment.replayer)) != _STRIDES:
+        return timing.stride in strides
+    rows, actions = BetweenRows(bench, assessment.replayer), assessment.replayer.episode.actions
+    return rows.miss(actions, timing).tool_mm < _BETTER * rows.miss(actions, Timing(1)).tool_mm
