@@ -20,7 +20,7 @@ from replay.diagnosis.matching.turns import encoding_words
 from replay.episode import RobosuiteSetup
 from replay.errors import Unreadable, Unverifiable, WrongWidth
 
-_TRIED_ROOTS = 3
+_TRIED_ROOTS, _NEAR_COST = 3, 20.0
 _MATCHING_STEPS = 600  # what the fits cost, in steps of a verification
 _MOST_WIDTHS = 12
 
@@ -63,7 +63,7 @@ def with_other_joints(bench: Bench, cases: Sequence[Case]) -> list[Explanation]:
 
 def _with_actions(specimens: Sequence[Specimen], roots: list[Explanation]) -> list[Explanation]:
     options: list[Explanation] = []
-    for root in roots[:_TRIED_ROOTS]:
+    for root in (own for own in roots[:_TRIED_ROOTS] if own.cost < roots[0].cost + _NEAR_COST):
         with suppress(Unreadable, Unverifiable):
             actions = servo_actions.action_explanations([own.after(root) for own in specimens])
             options += [root + own for own in actions]

@@ -83,8 +83,10 @@ class Explanation:
         return [kind for kind in self.kinds if kind not in certain]
 
     def without_fitted_numbers(self) -> "Explanation":
-        """Which noise may have led astray."""
-        return replace(self, faults=tuple(own for own in self.faults if not own.is_fitted))
+        """Which noise may have led astray: those of the actions, where these have any."""
+        fitted = [own for own in self.faults if own.is_fitted]
+        doubted = [own for own in fitted if own.subject == ACTIONS] or fitted
+        return replace(self, faults=tuple(own for own in self.faults if own not in doubted))
 
     @property
     def claims(self) -> set[tuple[Kind, str]]:

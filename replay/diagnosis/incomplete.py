@@ -81,6 +81,10 @@ def partly_right(
     return None
 
 
+def comes_nearer(before: Case, after: Case) -> bool:
+    return _KIND_FACTOR * _error_share(after) < _error_share(before)
+
+
 def _is_borne_out(declared: Case, corrected: Case) -> bool:
     after = _error_share(corrected)
     return after < _OF_MOTION and _FALLS * after < _error_share(declared)

@@ -14,7 +14,7 @@ from replay.conventions.corrections import SkipStart
 from replay.diagnosis.explanation import ACTIONS, Fault
 from replay.sim.kinematics import Kinematics
 
-_OTHER_ENGINE_BAR_MM = 2.5
+_OTHER_ENGINE_BAR_MM, _OF_MOTION = 2.5, 0.35  # a lost row leaves half of the motion
 _START_ROWS = 4
 _WARM_UP_STEPS = 4
 _TRIED_ROWS = 10
@@ -54,7 +54,7 @@ class Remainder:
                     np.where(is_free | (errors > 3 * bar.rough_contact), errors / bars, np.nan)
                 )
             elif channel.kind == "eef_position_mm":
-                rows.append(errors / _OTHER_ENGINE_BAR_MM)
+                rows.append(errors / np.maximum(_OTHER_ENGINE_BAR_MM, _OF_MOTION * self._motion_mm))
         return np.array(rows)
 
     @cached_property
@@ -158,7 +158,7 @@ class Remainder:
         qpos = self.assessment.replayer.log.anchors.qpos
         is_repeat = (qpos[rows] == qpos[rows - 1]).all(axis=1) & (self._motion_mm[rows - 1] > 0)
         is_gap = is_repeat | (spans_mm[:, 2:].min(axis=1) < _BETTER * spans_mm[:, 1])
-        return rows[is_gap] if len(rows) and is_gap.mean() >= _MOSTLY else rows[:0]
+        return rows[is_gap & (spans_mm[is_gap, 1].sum() >= _MOSTLY * spans_mm[:, 1].sum())]
 
     def is_clipped(self) -> bool:
         """Whether just those steps miss on which some action stands at an end that recurs."""

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 from replay.diagnosis.bench import Bench, Case
 from replay.diagnosis.candidates import candidates, with_other_dynamics, with_other_joints
-from replay.diagnosis.evidence.servo_polish import polished
+from replay.diagnosis.evidence import osc_polish, servo_polish
 from replay.diagnosis.explanation import Explanation, single
-from replay.diagnosis.incomplete import partly_right, with_gaps
+from replay.diagnosis.incomplete import comes_nearer, partly_right, with_gaps
 from replay.diagnosis.local import Remainder
 from replay.diagnosis.strides import with_stride
 from replay.diagnosis.verdict import Verdict
 
 _SEARCHED = 3  # episodes at a time
 _TRIED = 4  # explanations of one search
-_ROUNDS = 3
+_ROUNDS, _POLISHES = 3, 2
 _WORTH_A_TRY = 6.0  # in cost, above the cheapest
 _MOST_KINDS = 3  # with more, a fit has found noise
 _TIED = 1.0  # in cost
@@ -24,6 +24,7 @@ class Search:
     def __init__(self, bench: Bench, most_steps: int) -> None:
         self._bench, self._most_steps = bench, most_steps
         self._tried: list[Explanation] = []
+        self._search_steps = 0  # of the last search
 
     def run(self, failing: Sequence[Case]) -> tuple[list[Verdict], list[Case]]:
         """And the episodes that nothing explains."""
@@ -46,9 +47,16 @@ class Search:
     def _is_spent(self) -> bool:
         return self._bench.steps_spent > self._most_steps
 
+    @property
+    def _has_time(self) -> bool:
+        """For one more search."""
+        return self._bench.steps_spent + self._search_steps / 2 < self._most_steps
+
     def _anew(self, alike: list[Case]) -> Verdict | None:
         bench, searched, self._tried = self._bench, alike[:_SEARCHED], []
+        before = bench.steps_spent
         ranked = candidates(bench, searched)
+        self._search_steps = bench.steps_spent - before
         # Rows that are far apart leave every fit rough, and make every replay of it dear.
         is_rough = not ranked or ranked[0].is_rough
         verdict = with_stride(bench, ranked, searched, alike) if is_rough else None
@@ -68,11 +76,11 @@ class Search:
         """Other candidates, with the episodes that they come from, while there is time."""
         if ranked and not self._is_spent:
             yield with_other_joints(self._bench, searched), searched
-        if ranked and ranked[0].faults and not ranked[0].is_rough and not self._is_spent:
+        if ranked and ranked[0].faults and not ranked[0].is_rough and self._has_time:
             # The rows on which it still fails may show what it lacks.
             hints = [self._trial(case, ranked[0]) for case in searched]
             yield candidates(self._bench, hints), searched
-        if ranked and len(searched) > 1 and not self._is_spent:  # each may have a fault of its own
+        if ranked and len(searched) > 1 and self._has_time:  # each may have a fault of its own
             yield candidates(self._bench, searched[:1]), searched[:1]
 
     def _widened(self, verdict: Verdict, left: Sequence[Case]) -> Verdict | None:
@@ -126,8 +134,13 @@ class Search:
         ]
         yield from [leader, *twins[:1]] * is_plain
         starts = [leader] * is_plain
-        if is_plain and (finer := [*polished(self._bench, self._failing(leader, probes), leader)]):
+        for _ in range(_POLISHES if is_plain else 0):  # hidden state is fitted anew after each
+            failing = self._bench, self._failing(starts[0], probes), starts[0]
+            if not (finer := [*servo_polish.polished(*failing), *osc_polish.polished(*failing)]):
+                break
             yield from (starts := finer)
+            if not comes_nearer(failing[1], self._trial(failing[1], starts[0])):
+                break
         yield from self._from_later_rows([*starts, Explanation()], probes)
         # Noise can pass for one fault more.
         bare = [own.without_fitted_numbers() for own in ranked[:_TRIED]]
@@ -178,9 +191,10 @@ class Search:
 
 
 def _is_worth_a_try(own: Explanation, leader: Explanation) -> bool:
-    is_padded = own.claims > leader.claims and own.misfit > leader.misfit - 0.1
+    is_padded = own.claims > leader.claims and own.misfit > leader.misfit - 0.05
     is_idle = is_padded and "gripper" not in {*own.kinds} - {*leader.kinds}  # which fits hardly see
-    return own.cost < leader.cost + _WORTH_A_TRY and len(own.kinds) <= _MOST_KINDS and not is_idle
+    is_near = own.cost < leader.cost + _WORTH_A_TRY * (1 + (leader.is_rough > own.is_rough))
+    return is_near and len(own.kinds) <= _MOST_KINDS and not is_idle
 
 
 def _layout(case: Case) -> object:

@@ -36,17 +36,20 @@ class Miss(NamedTuple):
         return float(np.log(self.tool_mm) + _FINGER_WEIGHT * np.log(self.fingers_mm))
 
 
-def period_by_speeds_s(log: Log) -> float | None:
-    """Distance over speed, which is good to about a tenth. None where no speeds are logged."""
+def periods_by_speeds_s(log: Log) -> Floats:
+    """By step: distance over speed, good to about a tenth. NaN where it is slow, or not logged."""
     anchors, layout = log.anchors, log.states.layout
     dofs = layout.dofs_of(layout.arm_joints)
-    if not anchors.has_qvel[dofs].all():
-        return None
     moved = np.diff(anchors.qpos[:, layout.qpos_of(layout.arm_joints)], axis=0)
     mean = (anchors.qvel[1:, dofs] + anchors.qvel[:-1, dofs]) / 2
     periods_s = np.sum(moved * mean, axis=1) / (np.sum(mean**2, axis=1) + 1e-12)
     sizes = np.linalg.norm(mean, axis=1)
-    return float(np.median(periods_s[sizes >= sizes.max() / 3]))
+    return np.where((sizes >= sizes.max() / 3) & anchors.has_qvel[dofs].all(), periods_s, np.nan)
+
+
+def period_by_speeds_s(log: Log) -> float | None:
+    periods_s = periods_by_speeds_s(log)
+    return float(np.nanmedian(periods_s)) if np.isfinite(periods_s).any() else None
 
 
 def _at(values: Floats, rows: Floats) -> Floats:

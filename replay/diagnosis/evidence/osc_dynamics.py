@@ -12,10 +12,10 @@ from replay.diagnosis.evidence.between_rows import period_by_speeds_s
 from replay.diagnosis.evidence.osc_probe import EXACT_M, OscProbe
 from replay.diagnosis.explanation import Explanation, Fault, rate_fault
 from replay.diagnosis.matching.lines import rounded
-from replay.sim.robosuite.compiled import CompiledSimulator
+from replay.sim.robosuite.compiled import CompiledSimulator, OscConfig
 
 _STEPS = 8
-_BETTER_RATE, _BETTER_GAINS = 3.0, 20.0  # times
+_BETTER_RATE, _BETTER_GAINS, _USUAL = 3.0, 20.0, 10.0  # times
 _SAME_GAIN, _ROUND_GAIN = 0.004, 2e-3
 _SLIGHT = 0.025
 _SPARSE = 1.4  # times the usual period
@@ -28,10 +28,9 @@ class Dynamics:
 
     def __init__(self, probes: Sequence[OscProbe]) -> None:
         probe = self._probe = probes[0]
-        assert probe.declared is not None
+        assert isinstance(probe.simulator, CompiledSimulator)
         self._probes, self._episode = probes, probe.specimen.episode
-        kp = probe.declared["kp"]
-        self._declared = kp, probe.declared["kd"] / np.maximum(2 * np.sqrt(kp), 1e-9)
+        self._declared = probe.simulator.gains
         self._declared_count = self._count = probe.simulator.physics_steps
         self._factors = np.ones(2)
         self.spans_actions = False  # rows are far apart, and no one action leads to the next
@@ -54,7 +53,7 @@ class Dynamics:
         """By what a later fit has found."""
         total = self._factors * factors
         is_slight = np.abs(total - 1) < _SLIGHT  # that fit cannot tell this from its noise
-        self._factors = self._plain(np.where(is_slight, 1, total))
+        self._factors = round_factors(np.where(is_slight, 1, total), self._declared)
         self._set(self._count, self._factors)
 
     def _set(self, count: int, factors: Floats) -> None:
@@ -97,11 +96,20 @@ class Dynamics:
         misfit = self._misfit(self._count, self._factors)
         self.spans_actions = misfit > 1 and self._count > _SPARSE * usual
         if misfit > 1 and not self.spans_actions:
-            factors = self._fit_gains()
-            factors = np.where(np.abs(factors - 1) < _SLIGHT, 1, factors)
-            if self._misfit(self._count, factors) < misfit / _BETTER_GAINS:
-                self._factors = factors
+            self._factors = self._better_gains(misfit)
             self._probe.forget(self._steps)
+
+    def _better_gains(self, misfit: float) -> Floats:
+        """Metadata is often copied from another run, whose gains this one did not have."""
+        usual = OscConfig(type="OSC_POSE")
+        declared = np.array([own.flat[0] for own in self._declared])
+        factors = np.array([usual.kp, usual.damping_ratio]) / np.maximum(declared, 1e-9)
+        if not np.allclose(factors, 1) and self._misfit(self._count, factors) < misfit / _USUAL:
+            return factors
+        factors = self._fit_gains()
+        factors = np.where(np.abs(factors - 1) < _SLIGHT, 1, factors)
+        is_better = self._misfit(self._count, factors) < misfit / _BETTER_GAINS
+        return factors if is_better else np.ones(2)
 
     def _count_by_motion(self) -> int:
         count = (period_by_speeds_s(self._probe.log) or 0) / self._timestep_s
@@ -128,23 +136,10 @@ class Dynamics:
             ftol=1e-2,
             max_nfev=8,
         )
-        return self._plain(np.exp(fitted.x - 1))
-
-    def _plain(self, factors: Floats) -> Floats:
-        """The declared gains, or round ones, where the estimate is near enough."""
-        plain = []
-        for factor, declared in zip(factors, (own.flat[0] for own in self._declared), strict=True):
-            near = [rounded(factor * declared, digits) / declared for digits in (2, 3)]
-            near = [
-                o
-                for o, w in zip(near, (1, 0.3), strict=True)
-                if abs(o / factor - 1) < w * _ROUND_GAIN
-            ]
-            plain.append(1.0 if abs(factor - 1) < _SAME_GAIN else next(iter(near), factor))
-        return np.array(plain)
+        return round_factors(np.exp(fitted.x - 1), self._declared)
 
     def explanation(self) -> Explanation:
-        return Explanation((*self._rate_faults(), *self._gain_faults()))
+        return Explanation((*self._rate_faults(), *gain_faults(self._factors, self._declared)))
 
     def _rate_faults(self) -> list[Fault]:
         period_s, clock = self._count * self._timestep_s, None
@@ -161,17 +156,26 @@ class Dynamics:
             rate_fault(rate_hz, 1 / self._clock_s if clock else self._episode.setup.rate_hz, clock)
         ]
 
-    def _gain_faults(self) -> list[Fault]:
-        said, settings = [], {}
-        for name, factor, new, old in zip(
-            _GAINS, self._factors, self.gains, self._declared, strict=True
-        ):
-            if factor != 1:
-                said.append(f"{name} is {new.flat[0]:.4g} and not {old.flat[0]:.4g}")
-                values = tuple(rounded(value, 6) for value in new[0])
-                settings[name] = values[0] if len(set(values)) == 1 else values
-        words = f"The controller's {', and its '.join(said)}"
-        fault = Fault(
-            "controller_gains", "", words, "with those gains", (), {"controller": settings}
-        )
-        return [fault] * bool(said)
+
+def round_factors(factors: Floats, declared: Sequence[Floats]) -> Floats:
+    """Those for the declared gains, or for round ones, where the estimate is near enough."""
+    plain = []
+    for factor, gain in zip(factors, (own.flat[0] for own in declared), strict=True):
+        near = [rounded(factor * gain, digits) / gain for digits in (2, 3)]
+        near = [
+            o for o, w in zip(near, (1, 0.3), strict=True) if abs(o / factor - 1) < w * _ROUND_GAIN
+        ]
+        plain.append(1.0 if abs(factor - 1) < _SAME_GAIN else next(iter(near), factor))
+    return np.array(plain)
+
+
+def gain_faults(factors: Floats, declared: Sequence[Floats]) -> list[Fault]:
+    said, settings = [], {}
+    for name, factor, old in zip(_GAINS, factors, declared, strict=True):
+        if factor != 1:
+            said.append(f"{name} is {factor * old.flat[0]:.4g} and not {old.flat[0]:.4g}")
+            values = tuple(rounded(value, 6) for value in factor * old[0])
+            settings[name] = values[0] if len(set(values)) == 1 else values
+    words = f"The controller's {', and its '.join(said)}"
+    fault = Fault("controller_gains", "", words, "with those gains", (), {"controller": settings})
+    return [fault] * bool(said)

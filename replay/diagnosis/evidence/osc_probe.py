@@ -8,6 +8,7 @@ import mujoco
 import numpy as np
 
 from replay.arrays import Flags, Floats, Ints
+from replay.diagnosis.evidence.between_rows import period_by_speeds_s, periods_by_speeds_s
 from replay.diagnosis.evidence.inverse_dynamics import StepSolver
 from replay.diagnosis.evidence.map_fit import Fitted, MapFit
 from replay.diagnosis.evidence.specimen import Specimen
@@ -27,6 +28,7 @@ _UNIT = np.repeat([0.05, 0.5], 3)  # the metres and radians of a large action
 _NOT_ZERO = 1e-12  # a rotation of exactly zero would keep the goal of another step
 _TIMES_TYPICAL = 30.0
 _CLEARLY_BETTER = 3.0
+_GAP_PERIODS = 1.5
 _POSTURE_STEPS, _TRIED_STEPS = 4, 10
 
 
@@ -201,6 +203,8 @@ class OscProbe:
         joints_rad = self.log.anchors.qpos[:, self.layout.qpos_of(self.layout.arm_joints)]
         steps = self.steps[self.steps > 0]
         speeds = np.abs(joints_rad[steps + 1] - joints_rad[steps]).sum(axis=1) * self.is_free[steps]
+        if period_s := period_by_speeds_s(self.log):  # a step over a lost row only looks fast
+            speeds[periods_by_speeds_s(self.log)[steps] > _GAP_PERIODS * period_s] = 0
         return np.sort(steps[np.argsort(-speeds)[: 2 * count : 2]])
 
     def choose(self, is_chosen: Flags) -> None:

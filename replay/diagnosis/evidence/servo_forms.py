@@ -70,10 +70,13 @@ def relative_forms(view: View, state: View, was_delta: bool) -> list[Form]:
         ]
     deltas = "deltas from the state, where targets are declared", "added to the state"
     from_start = "changes from the first state, where targets are declared", "added to that state"
+    first = _first_rows(state.stored)
+    joints = [place for block in view.blocks if block.kind != "gripper" for place in block.places]
+    is_away_from_zero = bool(np.nanmax(np.abs(first[:, joints]), initial=0) > view.floor.min())
     return [
         form("add_state", *deltas, state.stored),
         form("add_state", *deltas, state.stored, is_shifted_last=True),
-        form("add_first_state", *from_start, _first_rows(state.stored)),
+        *[form("add_first_state", *from_start, first)] * is_away_from_zero,
         accumulated(view, state),
         accumulated(view, None),
     ]

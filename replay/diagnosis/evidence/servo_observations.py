@@ -106,11 +106,19 @@ def by_replay(specimens: Sequence[Specimen]) -> list[Explanation]:
 
 
 def _with_dependents(specimens: Sequence[Specimen], roots: list[Explanation]) -> list[Explanation]:
-    options, copies = [], _copies(specimens)
-    for root in roots:
+    options, copies = list[Explanation](), _copies(specimens)
+    for root in sorted(roots, key=lambda own: not own.faults):
+        if not root.faults and any(map(_settles_it, options)):
+            break
         rest = _dependents([specimen.after(root) for specimen in specimens])
         options += [replace(root, misfit=0) + _named_as(root, own, copies) for own in rest[:3]]
     return best(options)
+
+
+def _settles_it(explanation: Explanation) -> bool:
+    """One fault of the joints that leaves the poses right. Either may be the shifted one."""
+    is_whole = not explanation.misfit and not explanation.is_rough
+    return is_whole and len(explanation.kinds) == 1 and explanation.kinds != ["time_shift"]
 
 
 def _copies(specimens: Sequence[Specimen]) -> set[str]:

@@ -15,12 +15,14 @@ from replay.diagnosis.matching.view import Block, Ruler
 _ITERATIONS = 7
 _SMALLEST_DEG = 0.05
 _NOT_SHARED_PRICE = 0.7
+_HALF_TURN_PRICE = 0.2  # where it only negates two values, those are the plainer words
 _QUARTER_TURNS = quaternions.from_xyzw(Rotation.create_group("O").as_quat())
 
 
 def plainer_turns(wxyz: Floats) -> Iterator[tuple[Floats, float]]:
     """The nearest of quarter turns, of turns about one axis, and itself, each with its price."""
-    yield _QUARTER_TURNS[np.abs(_QUARTER_TURNS @ wxyz).argmax()], 0.0
+    quarter = _QUARTER_TURNS[np.abs(_QUARTER_TURNS @ wxyz).argmax()]
+    yield quarter, _HALF_TURN_PRICE * (np.abs(quarter[1:]).max() > 0.99)
     vector_deg = turn_deg(wxyz)
     about_one = vector_deg * (np.abs(vector_deg) == np.abs(vector_deg).max())
     for own_deg, price in ((about_one.round(), 0.3), (about_one, 0.5), (vector_deg, 1.2)):
@@ -32,7 +34,7 @@ def turn_deg(wxyz: Floats) -> Floats:
 
 
 def is_a_turn(wxyz: Floats) -> bool:
-    return bool(np.linalg.norm(turn_deg(wxyz)) > _SMALLEST_DEG)
+    return bool(np.degrees(2 * np.linalg.norm(wxyz[1:])) > _SMALLEST_DEG)
 
 
 def in_words(wxyz: Floats) -> str:
@@ -78,7 +80,7 @@ def _fit_turn(x: Floats, y: Floats, floor: float) -> Floats:
         left, _, right = np.linalg.svd(moments + (1e-9 * np.abs(moments).max() + 1e-30) * np.eye(3))
         matrix = left @ np.diag([1, 1, np.linalg.det(left @ right)]) @ right
         misses = np.linalg.norm(x @ matrix.T - y, axis=1)
-        spread = max(2 * np.sqrt(np.average(misses**2, weights=weights)), floor)
+        spread = max(2 * np.sqrt(misses**2 @ weights / weights.sum()), floor)
         weights = 1 / (1 + (misses / spread) ** 2) ** 2
     return quaternions.from_matrix(matrix[None])[0]
 
@@ -110,6 +112,20 @@ def turnings(
         signs = np.where(np.arange(len(scale)) == block.places[axis], -1, 1)
         flipped = replace(scaled, scale=signs * scale, price=scaled.price + 0.1)
         yield from _turned(stored, ruler, spatial, flipped, True)
+
+
+def as_quarter_turn(
+    order: Sequence[int], linear: Linear, blocks: Sequence[Block]
+) -> Iterator[Linear]:
+    """Two axes swapped and one negated, as a turn. A fit can miss it where moves are clipped."""
+    vectors = [block.places for block in blocks if block.kind in ("move", "turn")]
+    for places in vectors[:1]:
+        swaps = np.equal.outer([order[place] for place in places], places)
+        matrix = swaps * np.sign(linear.scale[places])[:, None]
+        if np.linalg.det(matrix) > 0 and not swaps.diagonal().all() and not linear.offset.any():
+            wxyz = quaternions.from_matrix(matrix[None])[0]
+            turns = {tuple(own): wxyz for own in vectors}
+            yield Linear(np.abs(linear.scale), linear.offset, turns)
 
 
 def _turned(

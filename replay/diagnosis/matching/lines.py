@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -33,8 +34,13 @@ class Linear:
     def __call__(self, values: Floats) -> Floats:
         values = values * self.scale + self.offset
         for places, wxyz in self.turns.items():
-            values[:, places] = quaternions.rotate(wxyz, values[:, places])
+            values[:, places] = values[:, places] @ _turned_axes(tuple(wxyz))
         return values + self.move
+
+
+@lru_cache(256)
+def _turned_axes(wxyz: tuple[float, ...]) -> Floats:
+    return quaternions.rotate(np.array(wxyz), np.eye(3))
 
 
 def fit_lines(
@@ -142,7 +148,11 @@ def offsets(stored: Floats, ruler: Ruler, every_row: Floats, scaled: Linear) -> 
 
 def median_of(values: Floats) -> Floats:
     """By column, of what is known; 0 where nothing is."""
-    return np.array([np.median(c[np.isfinite(c)]) if np.isfinite(c).any() else 0 for c in values.T])
+    ordered, counts = np.sort(values, axis=0), np.isfinite(values).sum(axis=0)  # NaN comes last
+    if not len(values):
+        return np.zeros(values.shape[1])
+    middle = np.take_along_axis(ordered, np.array([(counts - 1) // 2, counts // 2]), axis=0)
+    return np.where(counts > 0, middle.mean(axis=0), 0)
 
 
 def _keeping_zeros(linear: Linear, every_row: Floats, floor: Floats) -> Linear:

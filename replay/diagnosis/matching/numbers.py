@@ -9,7 +9,7 @@ import numpy as np
 from replay.arrays import Floats
 from replay.diagnosis.explanation import Explanation, Fault, best, combined
 from replay.diagnosis.matching import grippers
-from replay.diagnosis.matching.frames import turnings
+from replay.diagnosis.matching.frames import as_quarter_turn, turnings
 from replay.diagnosis.matching.lines import Linear, fit_lines, median_of, offsets, scalings
 from replay.diagnosis.matching.orders import Order, likely_orders, likeness, usual_orders
 from replay.diagnosis.matching.view import Form, Ruler, View, shift_faults, shifted
@@ -65,7 +65,12 @@ class _Matcher:
         if not len(self._rows):
             return Match([Explanation()], 0, None)
         self._noise = self._least_noise()
-        options = [own for outline in self._finalists() for own in self._options(outline, known)]
+        options: list[Option] = []
+        for outline in self._finalists():
+            options += (own := list(self._options(outline, known)))
+            for option in own[:1]:
+                for turn in as_quarter_turn(outline.order, option.linear, self._blocks):
+                    options += self._options(outline._replace(order=self._unmoved), [turn])
         if not options:
             misfit = self._plain.total(self._view.stored[self._rows])
             return Match([Explanation(misfit=misfit, is_rough=True)], 0, None)
@@ -170,11 +175,7 @@ class _Matcher:
         unmoved = [outline for outline in ranked if outline.order == self._unmoved]
         moved = [outline for outline in ranked if outline.order != self._unmoved]
         near = [o for o in (*unmoved[:_FINALISTS], *moved[:_FINALISTS]) if self._ranked[o][0] < bar]
-        # Small turns are nearly the same in every encoding, and those can fill all the places.
-        plain = [own._replace(form=0) for own in near if self._forms[own.form].is_slight]
-        # A quarter turn looks like two axes swapped and one negated.
-        unswapped = Outline(ranked[0].shift, 0, self._unmoved)
-        return list(dict.fromkeys([*near, unmoved[0], *ranked[:2], *plain[:1], unswapped]))
+        return list(dict.fromkeys([*near, unmoved[0], *ranked[:2]]))
 
     def _linears(self, outline: Outline, known: Sequence[Linear]) -> Iterator[tuple[Linear, float]]:
         """Each over all places, with its misfit on the arms'."""

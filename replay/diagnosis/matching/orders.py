@@ -7,9 +7,11 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from replay.arrays import Floats
+from replay.diagnosis.matching.lines import median_of
 from replay.diagnosis.matching.view import Block, Ruler
 
 Order = tuple[int, ...]  # place `i` takes the stored place `order[i]`
+_VALUE_ROWS = 100
 _STAYING = 0.02  # a place that fits anywhere stays where it is
 
 
@@ -43,20 +45,25 @@ def usual_orders(blocks: Sequence[Block]) -> dict[Order, str]:
 
 def pairing_costs(stored: Floats, ruler: Ruler) -> tuple[Floats, Floats]:
     """By stored place and implied place: how unlike they rise and fall, and how unlike they are."""
-    # Indexed by row, stored place and implied place.
-    known = np.isfinite(stored)[:, :, None] & np.isfinite(ruler.implied)[:, None, :]
-    x, y = np.where(known, stored[:, :, None], 0), np.where(known, ruler.implied[:, None, :], 0)
-    count = np.maximum(known.sum(axis=0), 1)
-    dx, dy = (known * (own - own.sum(axis=0) / count) for own in (x, y))
-    variances = (dx**2).sum(axis=0), (dy**2).sum(axis=0)
+    has_x, has_y = (np.isfinite(own).astype(float) for own in (stored, ruler.implied))
+    x, y = (np.nan_to_num(own - median_of(own)) for own in (stored, ruler.implied))
+    # Sums over the rows that both of a pair have.
+    count = np.maximum(has_x.T @ has_y, 1)
+    sum_x, sum_y = x.T @ has_y, has_x.T @ y
+    variances = (x**2).T @ has_y - sum_x**2 / count, has_x.T @ y**2 - sum_y**2 / count
     is_still = variances[0] < 1e-18, variances[1] < count * (3 * ruler.floor) ** 2
-    shared = (dx * dy).sum(axis=0) ** 2 / (variances[0] * variances[1] + 1e-300)
+    covariance = x.T @ y - sum_x * sum_y / count
+    shared = covariance**2 / (np.abs(variances[0] * variances[1]) + 1e-300)
     by_shape = np.where(
-        is_still[0] | is_still[1], -1.0 * (is_still[0] & is_still[1]), np.log(1.0001 - shared)
+        is_still[0] | is_still[1],
+        -1.0 * (is_still[0] & is_still[1]),
+        np.log(1.0001 - np.minimum(shared, 1)),
     )
-    misses = (np.abs(x) - np.abs(y)) / ruler.floor
-    by_value = np.log1p(np.abs(misses)).sum(axis=0) / count
-
+    every = slice(None, None, len(stored) // _VALUE_ROWS + 1)
+    misses = (np.abs(stored[every, :, None]) - np.abs(ruler.implied[every, None])) / ruler.floor
+    by_value = np.nansum(np.log1p(np.abs(misses)), axis=0) / np.maximum(
+        has_x[every].T @ has_y[every], 1
+    )
     return by_shape, by_value
 
 
@@ -73,10 +80,10 @@ def likeness(stored: Floats, ruler: Ruler) -> tuple[float, float, float]:
     """Three quick measures, low for the right shift: by shape, by value, and by any linear map."""
     by_shape, by_value = (float(costs.min(axis=0).sum()) for costs in pairing_costs(stored, ruler))
     by_map = 0.0
-    for implied, floor in zip(ruler.implied.T, ruler.floor, strict=True):
-        rows = np.isfinite(implied) & np.isfinite(stored).all(axis=1)
-        if rows.any():
-            design = np.column_stack([stored[rows], np.ones(rows.sum())])
-            misses = design @ np.linalg.lstsq(design, implied[rows], rcond=None)[0] - implied[rows]
-            by_map += np.log(np.abs(misses).mean() + floor)
+    is_known = np.isfinite(ruler.implied) & np.isfinite(stored).all(axis=1, keepdims=True)
+    for rows in {own.tobytes(): own for own in is_known.T if own.any()}.values():
+        places = (is_known == rows[:, None]).all(axis=0)  # most are known on the same rows
+        design, implied = np.c_[stored[rows], np.ones(rows.sum())], ruler.implied[rows][:, places]
+        misses = design @ np.linalg.lstsq(design, implied, rcond=None)[0] - implied
+        by_map += np.log(np.abs(misses).mean(axis=0) + ruler.floor[places]).sum()
     return by_shape, by_value, by_map

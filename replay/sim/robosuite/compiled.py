@@ -157,6 +157,12 @@ class CompiledSimulator(BoundSimulator):
         record["finger_middle"][:count] = (high + low) / 2
         record["finger_closing_travel"][:count] = (high - low) / 2 * gripper.closing_direction
 
+    @property
+    def gains(self) -> tuple[Floats, Floats]:
+        """kp and the damping ratio, by arm and axis."""
+        kp = self._arms["kp"].copy()
+        return kp, self._arms["kd"] / np.maximum(2 * np.sqrt(kp), 1e-9)
+
     def set_gains(self, kp: Floats, damping_ratio: Floats) -> None:
         _set_gains(self._arms, kp, damping_ratio)
 

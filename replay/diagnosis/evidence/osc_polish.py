@@ -1,0 +1,154 @@
+"""The last digits of fitted gains, turns and scales, from the replay's own one-step errors.
+
+Commands are solved without the controller's hidden goal, and roughly where a motor saturates.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from replay import quaternions
+from replay.arrays import Floats
+from replay.compare.channels import Channel, motion
+from replay.compare.contacts import Touch
+from replay.conventions.corrections import AnyCorrection, Rescale, Turn
+from replay.diagnosis.bench import Bench, Case
+from replay.diagnosis.evidence.osc_dynamics import gain_faults, round_factors
+from replay.diagnosis.evidence.specimen import Specimen
+from replay.diagnosis.explanation import ACTIONS, Explanation, Fault
+from replay.sim.kinematics import Kinematics
+from replay.sim.robosuite.compiled import CompiledSimulator
+
+_STEPS, _FEWEST_STEPS = 100, 12
+_NEAR_SHARE = 0.2  # of a step's motion. A larger miss is another fault.
+_NUDGE, _LARGEST_CHANGE = 1e-3, 0.2
+_METRES_PER_RAD = 0.1
+_ARM_WIDTH = 7
+
+
+class Knob(NamedTuple):
+    """A small change of a fault's numbers, which are all 0 as it stands."""
+
+    fault: Fault
+    size: int
+    changed: Callable[[Floats, Floats], Floats]  # the actions
+    corrections: Callable[[Floats], tuple[AnyCorrection, ...]]
+
+
+def polished(bench: Bench, trial: Case, explanation: Explanation) -> Iterator[Explanation]:
+    """`trial` failed under `explanation`."""
+    if trial.assessment is None or (steps := trial.assessment.steps) is None:
+        return
+    replayer = trial.assessment.replayer
+    simulator, log, actions = replayer.simulator, replayer.log, replayer.episode.actions
+    if not isinstance(simulator, CompiledSimulator):
+        return
+    column = Specimen(bench, trial, explanation).convention.columns.actions
+    knobs = list(_knobs(explanation, column, actions, len(simulator.layout.arms)))
+    declared = _declared_gains(bench, trial) if "controller_gains" in explanation.kinds else None
+    tools = [Channel("eef_position_mm", arm.name) for arm in simulator.layout.arms]
+    is_free = np.all([steps.touch[tool] == Touch.FREE for tool in tools], axis=0)
+    moved_mm = np.sum([motion(tool, steps.logged[tool]) for tool in tools], axis=0)
+    rows = np.flatnonzero(is_free & (moved_mm > moved_mm.max() / 20))
+    rows = rows[(rows > 1) & (rows < rows.min(initial=log.rows) + _STEPS)]
+    if not (knobs or declared) or len(rows) < _FEWEST_STEPS:
+        return
+    shares = np.sum([steps.errors[tool] for tool in tools], axis=0)[rows] / moved_mm[rows]
+    if not np.median(shares) < _NEAR_SHARE:
+        return
+    gains, ends = simulator.gains, np.cumsum([knob.size for knob in knobs], dtype=int)
+
+    def misses_m(change: Floats) -> Floats:
+        *parts, logs = np.split(change, ends)
+        changed = actions[: rows[-1]]
+        for knob, own in zip(knobs, parts, strict=True):
+            changed = knob.changed(changed, own)
+        kp_factor, damping_factor = np.exp(logs) if declared else (1, 1)
+        simulator.set_gains(kp_factor * gains[0], damping_factor * gains[1])
+        replayer.reset()
+        bench.steps_spent += len(changed) // 3
+        run = simulator.play(changed, log.anchors)
+        simulator.set_gains(*gains)
+        reached = log.measure(Kinematics(simulator.layout, run.qpos, run.qvel))
+        misses = [reached[tool][rows] - steps.logged[tool][rows] for tool in tools]
+        for turn in (tool._replace(kind="eef_rotation_deg") for tool in tools):
+            turn_rad = quaternions.turn_between_rad(steps.logged[turn][rows], reached[turn][rows])
+            misses.append(_METRES_PER_RAD * turn_rad)
+        return np.nan_to_num(misses).ravel()
+
+    change = _fitted(misses_m, sum(knob.size for knob in knobs) + 2 * bool(declared))
+    *parts, logs = np.split(change, ends)
+    pairs = zip(knobs, parts, strict=True)
+    faults = [replace(knob.fault, corrections=knob.corrections(own)) for knob, own in pairs]
+    if declared:
+        factors = np.exp(logs) * [
+            new.flat[0] / old.flat[0] for new, old in zip(gains, declared, strict=True)
+        ]
+        faults += gain_faults(round_factors(factors, declared), declared)
+    yield explanation.without("controller_gains") + Explanation(tuple(faults))
+
+
+def _declared_gains(bench: Bench, trial: Case) -> tuple[Floats, Floats] | None:
+    assessment = bench.trial(trial.entry, Explanation()).assessment
+    simulator = assessment.replayer.simulator if assessment else None
+    return simulator.gains if isinstance(simulator, CompiledSimulator) else None
+
+
+def _fitted(misses: Callable[[Floats], Floats], count: int) -> Floats:
+    """One Gauss-Newton step, in which the rows that miss for another reason count little."""
+    before = misses(np.zeros(count))
+    slopes = np.transpose([misses(own) - before for own in _NUDGE * np.eye(count)]) / _NUDGE
+    typical = np.median(np.abs(before)) + 1e-12
+    fit = least_squares(
+        lambda change: np.r_[(slopes @ change + before) / typical, change],
+        np.zeros(count),
+        lambda _: np.vstack([slopes / typical, np.eye(count)]),
+        loss="cauchy",
+        f_scale=0.3,
+    )
+    return np.array(np.clip(fit.x, -_LARGEST_CHANGE, _LARGEST_CHANGE))
+
+
+def _knobs(explanation: Explanation, column: str, actions: Floats, arms: int) -> Iterator[Knob]:
+    if actions.shape[1] != _ARM_WIDTH * arms or "absolute_vs_delta" in explanation.kinds:
+        return
+    firsts = [_ARM_WIDTH * arm + own for arm in range(arms) for own in (0, 3)]
+    names = tuple(f"{column}[{first}:{first + 3}]" for first in firsts)
+    places = np.add.outer(firsts, range(3)).ravel()
+    # Up to robosuite 1.4, a rotation of exactly zero keeps the last goal, and has to stay zero.
+    may_lift = (actions[:, places] == 0).mean(axis=0) < 0.1
+
+    def lines(kind: str, change: Floats) -> tuple[Floats, Floats]:
+        if kind == "scale":
+            return 1 + np.tile(change.repeat(3), arms), np.zeros(len(places))
+        return 1 + change[: len(places)], may_lift * change[len(places) :]
+
+    def line_knob(fault: Fault) -> Knob:
+        def changed(values: Floats, change: Floats) -> Floats:
+            (scale, offset), values = lines(fault.kind, change), values.copy()
+            values[:, places] = scale * values[:, places] + offset
+            return values
+
+        def corrections(change: Floats) -> tuple[AnyCorrection, ...]:
+            scale, offset = (tuple(own.round(9)) for own in lines(fault.kind, change))
+            return (Rescale(columns=names, scale=scale, offset=offset),)
+
+        return Knob(fault, 2 if fault.kind == "scale" else 2 * len(places), changed, corrections)
+
+    def turned(values: Floats, turn_rad: Floats) -> Floats:
+        values, wxyz = values.copy(), quaternions.from_rotation_vector(turn_rad)
+        for first in firsts:
+            values[:, first : first + 3] = quaternions.rotate(wxyz, values[:, first : first + 3])
+        return values
+
+    def turn(turn_rad: Floats) -> tuple[AnyCorrection, ...]:
+        return (Turn(columns=names, by_deg=tuple(np.degrees(turn_rad).round(6))),)
+
+    fitted = {
+        f.kind: f for f in reversed(explanation.faults) if f.is_fitted and f.subject == ACTIONS
+    }
+    for fault in fitted.values():
+        yield Knob(fault, 3, turned, turn) if fault.kind == "frame" else line_knob(fault)
