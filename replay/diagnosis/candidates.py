@@ -15,9 +15,9 @@ from replay.diagnosis.evidence import (
 )
 from replay.diagnosis.evidence.servo_dynamics import dynamics_explanations
 from replay.diagnosis.evidence.specimen import Specimen
-from replay.diagnosis.explanation import Explanation, Fault, best, single
+from replay.diagnosis.explanation import Explanation, Fault, best, rate_fault, single
 from replay.diagnosis.matching.turns import encoding_words
-from replay.episode import RobosuiteSetup
+from replay.episode import RobosuiteSetup, ServoSetup
 from replay.errors import Unreadable, Unverifiable, WrongWidth
 
 _TRIED_ROOTS, _NEAR_COST = 3, 20.0
@@ -25,14 +25,25 @@ _MATCHING_STEPS = 600  # what the fits cost, in steps of a verification
 _MOST_WIDTHS = 12
 
 
-def candidates(bench: Bench, cases: Sequence[Case]) -> list[Explanation]:
+def usual_rate(bench: Bench, case: Case) -> Explanation:
+    """The robot's own, if another is stated. Solved joint targets absorb a wrong rate."""
+    specimen = Specimen(bench, case, Explanation())
+    with suppress(Unreadable, Unverifiable):
+        setup = specimen.episode.setup
+        if isinstance(setup, ServoSetup) and servo_observations.is_exact(specimen):
+            usual_hz = setup.environment.rate_hz
+            return Explanation((rate_fault(usual_hz, setup.rate_hz),) * (usual_hz != setup.rate_hz))
+    return Explanation()
+
+
+def candidates(bench: Bench, cases: Sequence[Case], start: Explanation) -> list[Explanation]:
     """The cheapest first. An episode that cannot be read under any of them has none."""
-    specimens = [Specimen(bench, case, Explanation()) for case in cases]
+    specimens = [Specimen(bench, case, start) for case in cases]
     bench.steps_spent += _MATCHING_STEPS
     with suppress(Unreadable, Unverifiable):
         widths = _widths(specimens)
         own = _candidates([specimen.after(widths) for specimen in specimens])
-        return [widths + explanation for explanation in own]
+        return [start + widths + explanation for explanation in own]
     return []
 
 

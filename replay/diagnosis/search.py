@@ -4,7 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from replay.diagnosis.bench import Bench, Case
-from replay.diagnosis.candidates import candidates, with_other_dynamics, with_other_joints
+from replay.diagnosis.candidates import (
+    candidates,
+    usual_rate,
+    with_other_dynamics,
+    with_other_joints,
+)
 from replay.diagnosis.evidence import osc_polish, servo_polish
 from replay.diagnosis.explanation import Explanation, single
 from replay.diagnosis.incomplete import comes_nearer, partly_right, with_gaps
@@ -24,6 +29,7 @@ class Search:
     def __init__(self, bench: Bench, most_steps: int) -> None:
         self._bench, self._most_steps = bench, most_steps
         self._tried: list[Explanation] = []
+        self._start = Explanation()  # that every candidate begins with
         self._search_steps = 0  # of the last search
 
     def run(self, failing: Sequence[Case]) -> tuple[list[Verdict], list[Case]]:
@@ -55,18 +61,20 @@ class Search:
     def _anew(self, alike: list[Case]) -> Verdict | None:
         bench, searched, self._tried = self._bench, alike[:_SEARCHED], []
         before = bench.steps_spent
-        ranked = candidates(bench, searched)
+        self._start = usual_rate(bench, searched[0])
+        ranked = candidates(bench, searched, self._start)
         self._search_steps = bench.steps_spent - before
         # Rows that are far apart leave every fit rough, and make every replay of it dear.
         is_rough = not ranked or ranked[0].is_rough
         verdict = with_stride(bench, ranked, searched, alike) if is_rough else None
         verdict = verdict or self._proven(ranked, searched, alike)
-        tried = list(self._tried)
-        verdict = verdict or with_gaps(bench, tried, searched, alike)
+        verdict = verdict or with_gaps(bench, self._tried, searched, alike)
         if not verdict and not is_rough:
             verdict = with_stride(bench, ranked, searched, alike)
+        tried = list(self._tried)
         for other, seen in () if verdict else self._second_looks(ranked, searched):
-            if verdict := self._proven(other, seen, alike):
+            verdict = self._proven(other, seen, alike)
+            if verdict := verdict or with_gaps(bench, self._tried, searched, alike):
                 return verdict
         return verdict or partly_right(bench, tried, searched)
 
@@ -74,14 +82,17 @@ class Search:
         self, ranked: list[Explanation], searched: list[Case]
     ) -> Iterator[tuple[list[Explanation], list[Case]]]:
         """Other candidates, with the episodes that they come from, while there is time."""
+        if self._start.faults:
+            self._start = Explanation()
+            yield (ranked := candidates(self._bench, searched, self._start)), searched
         if ranked and not self._is_spent:
             yield with_other_joints(self._bench, searched), searched
         if ranked and ranked[0].faults and not ranked[0].is_rough and self._has_time:
             # The rows on which it still fails may show what it lacks.
             hints = [self._trial(case, ranked[0]) for case in searched]
-            yield candidates(self._bench, hints), searched
+            yield candidates(self._bench, hints, self._start), searched
         if ranked and len(searched) > 1 and self._has_time:  # each may have a fault of its own
-            yield candidates(self._bench, searched[:1]), searched[:1]
+            yield candidates(self._bench, searched[:1], self._start), searched[:1]
 
     def _widened(self, verdict: Verdict, left: Sequence[Case]) -> Verdict | None:
         """The same fault may show more of itself in an episode that it nearly explains."""
@@ -97,7 +108,8 @@ class Search:
             )
         searched = [left[0], *verdict.searched[: _SEARCHED - 1]]
         hints = [self._trial(left[0], verdict.explanation), *searched[1:]]
-        wider = self._proven(candidates(self._bench, hints), searched, [*verdict.declared, *left])
+        ranked = candidates(self._bench, hints, self._start)
+        wider = self._proven(ranked, searched, [*verdict.declared, *left])
         return wider if wider and {*verdict.declared, left[0]} <= {*wider.declared} else None
 
     def _trial(self, case: Case, explanation: Explanation) -> Case:

@@ -28,14 +28,14 @@ from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, single
 from replay.diagnosis.local import first_jump
 from replay.diagnosis.matching.view import shift_words
 from replay.diagnosis.verdict import Verdict
-from replay.episode import RobosuiteSetup
+from replay.episode import ServoSetup
 from replay.errors import Unreadable, Unverifiable
 from replay.sim.replayer import Replayer
 from replay.sim.servo.replayer import ServoReplayer
 
 _STRIDES = (2, 3, 4, 5)
 _MOST_LATE = 3
-_SPARSE = 1.4  # times robosuite's usual period
+_SPARSE = 1.4  # times the usual period
 _MOST_OPTIONS = 6
 _KIND_COST, _PRICE_COST = 0.25, 0.03  # in the logarithm of the miss
 _BETTER = 0.6  # than one action a row
@@ -126,8 +126,9 @@ def _bases(bench: Bench, probe: Case, ranked: Sequence[Explanation]) -> list[Exp
         ahead = {f"'{s.origin.column}'" for s in episode.signals if s.origin and s.origin.lead_rows}
         base = Explanation(tuple(fault for fault in faults if fault.subject not in ahead))
         setup, rate = episode.setup, Explanation()
-        if isinstance(setup, RobosuiteSetup) and setup.rate_hz < DEFAULT_RATE_HZ / _SPARSE:
-            settings = {"recorder": {"rate_hz": DEFAULT_RATE_HZ}}  # the states' clock was believed
+        usual_hz = setup.environment.rate_hz if isinstance(setup, ServoSetup) else DEFAULT_RATE_HZ
+        if setup.rate_hz < usual_hz / _SPARSE:  # that of the rows, and not of the recorder
+            settings = {"recorder": {"rate_hz": usual_hz}}
             rate = single(Fault("control_rate", "", "", "", (), settings))
         return [base + rate, *[rate] * bool(base.doubted_kinds)]
     return []
