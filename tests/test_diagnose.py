@@ -79,11 +79,32 @@ def test_foreign_actions_are_unexplained(data, name, fault):
         ("aloha-cube", p.normalized, 669584926),
         ("aloha-human", p.normalized, 910063174),
         ("aloha-cube", p.joint_deltas, 581333888),
+        ("rlds-can-mg", p.action_frame, 7817980),
     ],
 )
-def test_targets_are_restored_to_the_last_digits_that_matter(data, name, fault, seed):
+def test_actions_are_restored_to_the_last_digits_that_matter(data, name, fault, seed):
     path, _, report = diagnosed(data, name, fault, seed=seed)
     assert kinds(report) == [p.KINDS[fault]]
+    assert_undone(path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "faults", "seed"),
+    [
+        ("robotwin-stock", [p.gripper, p.axis_sign], 1631921820),
+        ("robotwin-stock", [p.axis_sign, p.observation_units], 262580377),
+        ("robotwin-stock", [p.quaternion_order, p.normalized], 583406683),
+        ("robotwin-stock", [p.observation_frame, p.scaled], 2),
+        ("robotwin-stock", [p.scaled], 1846839518),  # and not `gripper` in the copies
+        ("rlds-human", [p.action_frame, p.scaled], 1959040566),  # a quarter turn
+        ("rlds-human", [p.absolute_poses, p.observation_frame], 1429342714),
+        ("lerobot-aloha", [p.actions_shifted, p.rate_misstated], 1664841251),
+    ],
+)
+def test_a_fault_does_not_pass_for_another(data, name, faults, seed):
+    path, _, report = diagnosed(data, name, *faults, seed=seed)
+    assert sorted(kinds(report)) == sorted(p.KINDS[fault] for fault in faults)
     assert_undone(path)
 
 

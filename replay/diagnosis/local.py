@@ -13,6 +13,7 @@ from replay.compare.contacts import Touch
 from replay.conventions.corrections import SkipStart
 from replay.diagnosis.explanation import ACTIONS, Fault
 from replay.sim.kinematics import Kinematics
+from replay.sim.servo.log import ServoLog
 
 _OTHER_ENGINE_BAR_MM, _OF_MOTION = 2.5, 0.35  # a lost row leaves half of the motion
 _START_ROWS = 4
@@ -158,7 +159,17 @@ class Remainder:
         qpos = self.assessment.replayer.log.anchors.qpos
         is_repeat = (qpos[rows] == qpos[rows - 1]).all(axis=1) & (self._motion_mm[rows - 1] > 0)
         is_gap = is_repeat | (spans_mm[:, 2:].min(axis=1) < _BETTER * spans_mm[:, 1])
+        is_gap &= self._leaves_its_action[rows] | is_repeat
         return rows[is_gap & (spans_mm[is_gap, 1].sum() >= _MOSTLY * spans_mm[:, 1].sum())]
+
+    @property
+    def _leaves_its_action(self) -> Flags:
+        """By row. Where targets are logged too, a gap parts them from the action before."""
+        log, actions = self.assessment.replayer.log, self.assessment.replayer.episode.actions
+        is_apart = np.zeros(log.rows, bool)
+        if isinstance(log, ServoLog):
+            is_apart[1:] = (np.abs(log.commands[1:] - actions[: log.rows - 1]) > 1e-5).any(axis=1)
+        return is_apart | ~is_apart.any()
 
     def is_clipped(self) -> bool:
         """Whether just those steps miss on which some action stands at an end that recurs."""

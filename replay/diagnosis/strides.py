@@ -38,9 +38,10 @@ _MOST_LATE = 3
 _SPARSE = 1.4  # times the usual period
 _MOST_OPTIONS = 6
 _KIND_COST, _PRICE_COST = 0.25, 0.03  # in the logarithm of the miss
-_BETTER = 0.6  # than one action a row
-_OF_MOTION, _HOPELESS = 0.5, 2.0
-_OF_MOTION_WITH_SPEEDS = 0.95  # they tell the stride, however wildly the actions jump
+# What a row may miss by, without logged speeds and with them, which tell the stride.
+_BETTER = 0.6, 0.85  # of its miss under one action
+_OF_MOTION, _HOPELESS = (0.5, 0.65), 2.0
+_JUMPING = 0.95  # of its miss under the stored action, held
 _HELD_BETTER = 0.7
 _RESTING_M = 0.02
 _LOSS = "Convert the source again at its own rate. The actions between the rows are lost."
@@ -191,18 +192,23 @@ def _best_guess(
 
 def _evidence(rows: Sequence[BetweenRows], guess: Guess, has_speeds: bool) -> str | None:
     miss_mm, stride = guess.miss.tool_mm, guess.timing.stride
-    share = _OF_MOTION_WITH_SPEEDS if has_speeds else _OF_MOTION
-    if not miss_mm < share * np.mean([own.motion_mm for own in rows]):
+    share = miss_mm / np.mean([own.motion_mm for own in rows])
+    if not share < 1:
         return None
-    held = guess.timing._replace(is_held=True)
-    if _miss(rows, guess.actions, held).tool_mm < _HELD_BETTER * miss_mm:
+    held_mm = _miss(rows, guess.actions, guess.timing._replace(is_held=True)).tool_mm
+    if held_mm < _HELD_BETTER * miss_mm:
         return None  # the recorder ran more slowly, and no action was lost
-    if miss_mm < _BETTER * (plain_mm := _miss(rows, guess.actions, Timing(1)).tool_mm):
+    plain_mm = _miss(rows, guess.actions, Timing(1)).tool_mm
+    if share < _OF_MOTION[has_speeds] and miss_mm < _BETTER[has_speeds] * plain_mm:
         return (
             f"A row's error falls from {plain_mm:.2g} mm to {miss_mm:.2g} mm when it is taken to "
             f"span {stride} actions"
         )
-    return f"At the logged speeds, a row's motion takes {stride} actions" if has_speeds else None
+    # A policy's actions jump, so that its neighbours say little of one that is lost.
+    is_alone = not guess.explanation.faults and not guess.timing.late
+    if has_speeds and is_alone and miss_mm < _JUMPING * held_mm:
+        return f"At the logged speeds, a row's motion takes {stride} actions"
+    return None
 
 
 def _shifts(replayer: Replayer, timing: Timing) -> list[Fault]:
@@ -234,4 +240,4 @@ def _shows(bench: Bench, case: Case, start: Explanation, timing: Timing) -> bool
     if (strides := _strides(assessment.replayer)) != _STRIDES:
         return timing.stride in strides
     rows, actions = BetweenRows(bench, assessment.replayer), assessment.replayer.episode.actions
-    return rows.miss(actions, timing).tool_mm < _BETTER * rows.miss(actions, Timing(1)).tool_mm
+    return rows.miss(actions, timing).tool_mm < _BETTER[0] * rows.miss(actions, Timing(1)).tool_mm

@@ -1,0 +1,90 @@
+"""Where rows were lost no replay can pass, and the loss and a second fault are still named."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import replay
+from tests import planting as p
+from tests.faults import copy_hdf5
+
+
+def causes_of(log, data):
+    return {cause.kind: cause for cause in replay.diagnose(p.save(log, data, Path("a"))).causes}
+
+
+def late(log, steps):
+    log.change_actions(lambda actions, _: np.vstack([actions[:1]] * steps + [actions[:-steps]]))
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("name", "faults", "seed"),
+    [
+        ("robotwin", [p.axis_sign, p.subsampled], 3),  # of an arm that rests in the first episode
+        ("aloha-cube", [p.subsampled], 8),  # whose script leaps at once
+        ("lift-1.4", [p.subsampled], 3),  # of which one episode gets no window
+        ("can-mg", [p.subsampled], 2),  # whose actions jump
+        ("lerobot-aloha", [p.action_units, p.subsampled], 1950359932),
+        ("aloha-human", [p.start_state, p.subsampled], 623559576),
+        ("lift-ph", [p.observations_shifted, p.subsampled], 3),
+        ("lift-mh", [p.gains_misstated, p.rows_dropped], 2108828614),
+        ("can-mg", [p.clipped, p.rows_dropped], 1812582469),
+        ("aloha-human", [p.start_state, p.rows_dropped], 370579747),
+        ("canonical80", [p.scaled, p.rows_dropped], 1528245894),
+    ],
+    ids=lambda own: "+".join(f.__name__ for f in own) if isinstance(own, list) else str(own),
+)
+def test_a_loss_and_a_second_fault_are_named_and_nothing_else(data, name, faults, seed):
+    path, _ = p.plant(data, name, faults, seed, Path("faulty"))
+    causes = replay.diagnose(path, out="out").causes
+    assert sorted(cause.kind for cause in causes) == sorted(p.KINDS[fault] for fault in faults)
+    assert "Convert the source again" in causes[-1].remedy
+    assert replay.verify(path, config="out/convention.toml").exit_code == 1
+
+
+@pytest.mark.slow
+def test_a_shift_by_less_than_a_row_is_measured_in_the_recorders_steps(data):
+    log = p.load(data, "aloha-cube")
+    late(log, 1)
+    log.change_columns("", lambda values: values[::3])
+    causes = causes_of(log, data)
+    assert list(causes) == ["time_shift", "control_rate"]
+    assert causes["time_shift"].message == "Actions are one step late at the recorder's rate."
+    assert "Only one row in 3 was kept" in causes["control_rate"].message
+
+
+@pytest.mark.slow
+def test_thinned_rows_are_named_where_their_rate_is_stated_truly(data):
+    log = p.load(data, "lerobot-aloha")
+    log.change_columns("", lambda values: values[::2])
+    log.metadata["rate_hz"] = 25
+    (cause,) = causes_of(log, data).values()
+    assert "in 2 was kept, so the data is at 25 Hz and its actions are for 50" in cause.message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("change", "kind"),
+    [(lambda a: a * [1, -1, 1, 1, 1, 1, 1], "axis_sign"), (lambda a: a[::-1], "unexplained")],
+)
+def test_a_recorder_that_ran_slowly_is_not_said_to_have_lost_rows(stock, change, kind):
+    source = stock("Lift", control_freq=10)
+    path = copy_hdf5(source, "a.hdf5", lambda c: c.update(actions=change(c["actions"])))
+    assert [cause.kind for cause in replay.diagnose(path).causes] == [kind]
+
+
+def test_a_gap_is_named_by_its_stored_row_and_only_in_the_episode_that_has_it(data):
+    log = p.load(data, "robotwin")
+    log.change_actions(lambda actions, _: actions * np.where(np.arange(14) % 7 == 1, -1, 1))
+    columns = log.episodes[1]
+    row = int(np.abs(np.diff(columns["action"][:, :6], axis=0)).max(axis=1).argmax())
+    columns.update({name: np.delete(values, row, axis=0) for name, values in columns.items()})
+    causes = replay.diagnose(p.save(log, data, Path("a"))).causes
+    assert [(cause.kind, sorted(cause.episodes)) for cause in causes] == [
+        ("axis_sign", ["episode0", "episode1"]),
+        ("dropped_steps", ["episode1"]),
+    ]
+    assert re.search(rf"before row {row} of episode1", causes[1].message)
