@@ -206,3 +206,11 @@ def test_the_command_speaks_plainly_and_its_advice_works(data):
     assert "# Actions are one step late" in Path("out/convention.toml").read_text()
     assert len(list(Path("out/videos").glob("*.mp4"))) == 1
     assert_undone(path)
+
+
+def test_no_cause_is_fitted_to_a_few_steps(data):
+    log = p.load(data, "lift-ph")
+    log.change_columns("", lambda values: values[:3])
+    log.change_actions(lambda actions, _: 0.3 - actions[::-1])
+    (cause,) = replay.diagnose(p.save(log, data, Path("a"))).causes
+    assert cause.kind == "unexplained" and "too few steps" in cause.message

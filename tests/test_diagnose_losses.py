@@ -88,3 +88,25 @@ def test_a_gap_is_named_by_its_stored_row_and_only_in_the_episode_that_has_it(da
         ("dropped_steps", ["episode1"]),
     ]
     assert re.search(rf"before row {row} of episode1", causes[1].message)
+
+
+@pytest.mark.slow
+def test_a_gap_after_the_first_row_is_no_wrong_start(data):
+    log = p.load(data, "lift-ph")
+    log.change_columns("", lambda values: np.delete(values, [1, 2, 3, 25], axis=0))
+    (cause,) = causes_of(log, data).values()
+    assert "before rows 1, 22 of" in cause.message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kept", "words"),
+    [(np.arange(0, 140, 3), "one row in 3"), (np.delete(np.arange(140), [30, 31]), "are missing")],
+)
+def test_episodes_that_lost_rows_in_different_ways_each_get_their_own_cause(data, kept, words):
+    log = p.load(data, "robotwin")
+    for columns, rows in zip(log.episodes, (slice(None, None, 2), kept), strict=True):
+        columns.update({name: values[rows] for name, values in columns.items()})
+    causes = replay.diagnose(p.save(log, data, Path("a"))).causes
+    by_episodes = {tuple(cause.episodes): cause.message for cause in causes}
+    assert "one row in 2" in by_episodes["episode0",] and words in by_episodes["episode1",]

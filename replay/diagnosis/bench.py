@@ -13,6 +13,7 @@ from replay.report.model import EpisodeResult
 from replay.running.job import Job
 
 LONGEST_ROWS = 800
+FEWEST_ROWS = 10  # in a search. On fewer, some fit passes whatever the actions are.
 # What an episode costs before its first step. Hidden state takes long to fit to wrong actions.
 _OVERHEAD_STEPS = {False: 30, True: 130}
 

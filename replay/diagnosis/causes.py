@@ -7,7 +7,7 @@ import numpy as np
 from replay.arrays import Floats
 from replay.compare.bars import BARS
 from replay.compare.channels import Channel
-from replay.diagnosis.bench import Case
+from replay.diagnosis.bench import FEWEST_ROWS, Case
 from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, Kind
 from replay.diagnosis.verdict import Verdict, errors_and_motions
 from replay.report.model import Cause
@@ -22,6 +22,7 @@ _FIGURES = {
 }
 _FALLS = 1.5  # times, for a figure to be worth telling
 _MOST_SUBJECTS = 3
+_NONE_EXPLAINS = "No convention that was tried explains"
 
 
 def claim(faults: Sequence[Fault]) -> str:
@@ -148,10 +149,12 @@ def causes_of(verdict: Verdict, more: Sequence[Case], sampled: int) -> list[Caus
 
 def unexplained(cases: Sequence[Case], is_rest: bool = False) -> Cause:
     first, count = cases[0].result, len(cases)
+    is_short = sum(case.result.steps for case in cases) < FEWEST_ROWS
+    said = "There are too few steps to explain" if is_short else _NONE_EXPLAINS
     return Cause(
         kind="unexplained",
         message=(
-            f"No convention that was tried explains {'what is then left in ' * is_rest}{count} "
+            f"{said} {'what is then left in ' * is_rest}{count} "
             f"episode{'s' * (count > 1)}. In {first.id}: {first.reason}"
         ),
         episodes=[case.result.id for case in cases],

@@ -95,6 +95,9 @@ class Explanation:
     def without(self, *kinds: Kind) -> "Explanation":
         return replace(self, faults=tuple(own for own in self.faults if own.kind not in kinds))
 
+    def without_losses(self) -> "Explanation":
+        return replace(self, faults=tuple(own for own in self.faults if not own.loss))
+
     def as_uncertain(self) -> "Explanation":
         return replace(self, faults=tuple(replace(f, is_certain=False) for f in self.faults))
 

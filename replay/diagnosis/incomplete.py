@@ -7,7 +7,7 @@ import numpy as np
 from replay.diagnosis.bench import Bench, Case
 from replay.diagnosis.evidence.specimen import Specimen
 from replay.diagnosis.explanation import Explanation, Fault
-from replay.diagnosis.local import Remainder, first_jump, lossy_faults
+from replay.diagnosis.local import Remainder, lossy_faults
 from replay.diagnosis.verdict import Verdict, errors_and_motions
 
 _FALLS, _OF_MOTION = 20.0, 0.05  # what a partial explanation has to do to the one-step error
@@ -23,14 +23,14 @@ def with_gaps(
     probe = min(searched, key=lambda case: case.result.steps)
     if (start := _nearest(bench, tried, probe)) is None:
         return None
-    if (assessment := bench.trial(probe.entry, start).assessment) and assessment.steps:
-        start += Explanation(tuple(first_jump(assessment.steps.errors)))
+    if assessment := bench.trial(probe.entry, start).assessment:
+        start += Explanation(Remainder(assessment).wrong_start())
     trials = [bench.trial(case.entry, start) for case in searched]
     remainders = [Remainder(t.assessment) for t in trials if t.assessment and not t.is_sound]
     first_row = Specimen(bench, probe, start).sheet.lost_first
     if not (faults := tuple(lossy_faults(remainders, first_row))):
         return None
-    shown = [c for c in cases if c in searched or _shows(bench.trial(c.entry, start), faults)]
+    shown = [c for c in cases if _shows(bench.trial(c.entry, start), faults, c in searched)]
     corrected = [bench.trial(case.entry, start) for case in shown]
     return Verdict(start + Explanation(faults), shown, corrected, searched)
 
@@ -57,11 +57,13 @@ def _nearest(bench: Bench, tried: Sequence[Explanation], probe: Case) -> Explana
     return nearest
 
 
-def _shows(trial: Case, faults: Sequence[Fault]) -> bool:
+def _shows(trial: Case, faults: Sequence[Fault], is_searched: bool) -> bool:
     if trial.is_sound or trial.assessment is None:
         return trial.is_sound
-    kinds = {fault.kind for fault in faults}
-    return any(own.kind in kinds for own in lossy_faults([Remainder(trial.assessment)]))
+    kinds, remainder = {fault.kind for fault in faults}, Remainder(trial.assessment)
+    if is_searched and remainder.mostly_agrees:
+        return True
+    return any(own.kind in kinds for own in lossy_faults([remainder]))
 
 
 def partly_right(

@@ -14,6 +14,7 @@ from replay.conventions.corrections import SkipStart
 from replay.diagnosis.explanation import ACTIONS, Fault
 from replay.sim.kinematics import Kinematics
 from replay.sim.servo.log import ServoLog
+from replay.sim.servo.replayer import ServoReplayer
 
 _OTHER_ENGINE_BAR_MM, _OF_MOTION = 2.5, 0.35  # a lost row leaves half of the motion
 _START_ROWS = 4
@@ -60,7 +61,7 @@ class Remainder:
 
     @cached_property
     def is_off(self) -> Flags:
-        is_off = (self._over_bars > 1).any(axis=0)
+        is_off = (self._over_bars > 1).any(axis=0) | self._leaves_its_action
         is_off[0] = False
         return is_off
 
@@ -93,6 +94,15 @@ class Remainder:
             return
         last = np.flatnonzero(self.is_off[: 2 * _START_ROWS]).max(initial=1)  # or an object is off
         yield from map(_start_fault, range(1, min(last + 1, _START_ROWS)))
+
+    def wrong_start(self) -> tuple[Fault, ...]:
+        """Unless rows are missing after the first. Servos make up for either alike."""
+        replayer, steps = self.assessment.replayer, self.assessment.steps
+        if not (jump := tuple(first_jump(steps.errors if steps else {}))):
+            return ()
+        if isinstance(replayer, ServoReplayer) and replayer.log.measured_arms:
+            return () if replayer.starts_at_home else jump
+        return () if 1 in self.gap_rows() else jump
 
     @property
     def misfit(self) -> float:
@@ -159,17 +169,18 @@ class Remainder:
         qpos = self.assessment.replayer.log.anchors.qpos
         is_repeat = (qpos[rows] == qpos[rows - 1]).all(axis=1) & (self._motion_mm[rows - 1] > 0)
         is_gap = is_repeat | (spans_mm[:, 2:].min(axis=1) < _BETTER * spans_mm[:, 1])
-        is_gap &= self._leaves_its_action[rows] | is_repeat
+        if self._leaves_its_action.any():
+            is_gap &= self._leaves_its_action[rows] | is_repeat
         return rows[is_gap & (spans_mm[is_gap, 1].sum() >= _MOSTLY * spans_mm[:, 1].sum())]
 
-    @property
+    @cached_property
     def _leaves_its_action(self) -> Flags:
         """By row. Where targets are logged too, a gap parts them from the action before."""
         log, actions = self.assessment.replayer.log, self.assessment.replayer.episode.actions
         is_apart = np.zeros(log.rows, bool)
         if isinstance(log, ServoLog):
-            is_apart[1:] = (np.abs(log.commands[1:] - actions[: log.rows - 1]) > 1e-5).any(axis=1)
-        return is_apart | ~is_apart.any()
+            is_apart[1:] = (np.abs(log.commands[1:] - actions[: log.rows - 1]) > 2e-3).any(axis=1)
+        return is_apart
 
     def is_clipped(self) -> bool:
         """Whether just those steps miss on which some action stands at an end that recurs."""

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from replay.diagnosis.bench import Bench, Case
+from replay.conventions.sheet import Sheet
+from replay.diagnosis.bench import FEWEST_ROWS, Bench, Case
 from replay.diagnosis.candidates import (
     candidates,
     usual_rate,
@@ -60,6 +61,8 @@ class Search:
 
     def _anew(self, alike: list[Case]) -> Verdict | None:
         bench, searched, self._tried = self._bench, alike[:_SEARCHED], []
+        if sum(Sheet(c.entry.source.read(c.entry.index)).rows for c in searched) < FEWEST_ROWS:
+            return None
         before = bench.steps_spent
         self._start = usual_rate(bench, searched[0])
         ranked = candidates(bench, searched, self._start)
@@ -99,12 +102,12 @@ class Search:
         if not all(case.is_sound for case in verdict.corrected):
             return None
         gapped = with_gaps(self._bench, [verdict.explanation], list(left[:_SEARCHED]), left)
-        if gapped and gapped.explanation.claims > verdict.explanation.claims:
+        if gapped and verdict.explanation.faults == gapped.explanation.without_losses().faults:
             return replace(
-                gapped,
+                verdict,
+                explanation=gapped.explanation,
                 declared=verdict.declared + gapped.declared,
                 corrected=verdict.corrected + gapped.corrected,
-                searched=verdict.searched,
             )
         searched = [left[0], *verdict.searched[: _SEARCHED - 1]]
         hints = [self._trial(left[0], verdict.explanation), *searched[1:]]

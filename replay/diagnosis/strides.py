@@ -74,6 +74,8 @@ def with_stride(
             return None
         rows = [BetweenRows(bench, replayer) for replayer in replayers.values()]
         options = _action_options([Specimen(bench, case, base) for case in replayers], ranked)
+        if not np.array_equal(options[0][1][0], first.episode.actions):  # joints solved from poses
+            options = [(Explanation(), [own.episode.actions for own in replayers.values()])]
         guess = _best_guess(rows, options, strides)
         if (evidence := _evidence(rows, guess, has_speeds=strides != _STRIDES)) is None:
             continue
@@ -87,7 +89,8 @@ def with_stride(
             *_shifts(first, guess.timing),
             _stride_fault(first, guess.timing.stride, evidence),
         ]
-        shown = [c for c in cases if c in searched or _shows(bench, c, start, guess.timing)]
+        if not (shown := [case for case in cases if _shows(bench, case, start, guess.timing)]):
+            continue
         corrected = [bench.trial(case.entry, start) for case in shown]
         return Verdict(Explanation(tuple(faults)), shown, corrected, searched)
     return None
@@ -240,4 +243,5 @@ def _shows(bench: Bench, case: Case, start: Explanation, timing: Timing) -> bool
     if (strides := _strides(assessment.replayer)) != _STRIDES:
         return timing.stride in strides
     rows, actions = BetweenRows(bench, assessment.replayer), assessment.replayer.episode.actions
-    return rows.miss(actions, timing).tool_mm < _BETTER[0] * rows.miss(actions, Timing(1)).tool_mm
+    others = (timing._replace(stride=own) for own in {1, *strides[:3]} - {timing.stride})
+    return rows.miss(actions, timing).tool_mm < min(rows.miss(actions, t).tool_mm for t in others)

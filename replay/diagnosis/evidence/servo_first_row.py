@@ -68,10 +68,12 @@ def _changes(specimen: Specimen, expected: Poses) -> Iterator[tuple[AnyCorrectio
     """Other units, and then what one arm suggests and only another can bear out."""
     log, logged = _log(specimen), _logged(specimen)
     origins = {s.quantity: s.origin for s in reversed(specimen.episode.signals) if s.origin}
-    pairs = [
-        [origins[q.model_copy(update={"in_frame": None})] for q in log.tools[arm].quantities()]
+    stored = [
+        [origins.get(q.model_copy(update={"in_frame": None})) for q in log.tools[arm].quantities()]
         for arm in log.posed_arms
     ]
+    if not (pairs := [(position, turn) for position, turn in stored if position and turn]):
+        return
     positions = tuple(name for position, _ in pairs for name in _names(position))
     for factor in LENGTH_UNITS:
         yield (Rescale(columns=positions, scale=factor),)

@@ -13,7 +13,7 @@ from replay.diagnosis.matching.view import Block, Ruler
 _ITERATIONS = 9
 _FLAT_FLOORS, _FLAT_PRICE = 10.0, 20.0
 _BOUND_WEIGHT = 1e-9
-_SAME_SCALE = 0.002
+_SAME_SCALE, _SAME_UNIT = 0.002, 0.02
 _FLIP_PRICE, _VALUE_PRICE, _ROUND_PRICE, _UNIT_PRICE = 0.3, 0.6, 0.3, 0.1
 
 
@@ -117,6 +117,11 @@ def scalings(stored: Floats, ruler: Ruler, blocks: Sequence[Block]) -> Iterator[
         for places in groups:
             flattening = _FLAT_PRICE * is_flat[:, places].all(axis=1) * (values != 1)
             choices[-1][places] = (misfits[:, places].sum(axis=1) + price_of + flattening).argmin()
+    # Where most places are about one unit apart, what is left between them is noise.
+    for unit in np.flatnonzero(price_of == _UNIT_PRICE):
+        for chosen in choices:
+            is_near = np.abs(values[chosen] / values[unit] - 1) < _SAME_UNIT
+            chosen[is_near & (is_near.mean() > 0.5)] = unit
     for rank, chosen in enumerate(choices):
         signs = np.where(is_flipped[chosen, np.arange(width)], -1, 1)
         price = price_of[np.unique(chosen)].sum() + 0.2 * max(rank - 1, 0)
