@@ -214,3 +214,9 @@ def test_no_cause_is_fitted_to_a_few_steps(data):
     log.change_actions(lambda actions, _: 0.3 - actions[::-1])
     (cause,) = replay.diagnose(p.save(log, data, Path("a"))).causes
     assert cause.kind == "unexplained" and "too few steps" in cause.message
+
+
+@pytest.mark.slow
+def test_a_fault_of_the_observations_is_named_though_the_actions_are_foreign(data):
+    _, _, report = diagnosed(data, "lift-ph", p.quaternion_order, p.other_episodes)
+    assert kinds(report) == ["quaternion_order", "unexplained"]

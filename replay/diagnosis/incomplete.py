@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from replay.compare.consistency import contradiction
 from replay.diagnosis.bench import Bench, Case
 from replay.diagnosis.evidence.specimen import Specimen
-from replay.diagnosis.explanation import Explanation, Fault
+from replay.diagnosis.explanation import ACTIONS, Explanation, Fault
 from replay.diagnosis.local import Remainder, lossy_faults
 from replay.diagnosis.verdict import Verdict, errors_and_motions
 
@@ -69,7 +70,10 @@ def _shows(trial: Case, faults: Sequence[Fault], is_searched: bool) -> bool:
 def partly_right(
     bench: Bench, tried: Sequence[Explanation], searched: list[Case]
 ) -> Verdict | None:
-    """Of those that were replayed, the one that leaves next to nothing of the error."""
+    """Of those that were replayed, the one that leaves next to nothing of the error.
+
+    Or else what makes the log agree with itself, which needs no action.
+    """
     probe = min(searched, key=lambda case: case.result.steps)
     options = [own for own in tried if 0 < len(own.kinds) <= _MOST_KINDS]
     left = [
@@ -80,7 +84,17 @@ def partly_right(
         trials = [bench.trial(case.entry, options[index]) for case in searched]
         if all(map(_is_borne_out, searched, trials)):
             return Verdict(options[index], searched, trials, searched, is_partial=True)
+    for own in tried[:1] if all(map(_contradicts_itself, searched)) else ():
+        observed = Explanation(tuple(f for f in own.faults if f.subject not in (ACTIONS, "")))
+        trials = [bench.trial(case.entry, observed) for case in searched]
+        if len(observed.kinds) == 1 and not any(map(_contradicts_itself, trials)):
+            return Verdict(observed, searched, trials, searched, is_partial=True)
     return None
+
+
+def _contradicts_itself(case: Case) -> bool:
+    duplicates = case.assessment.replayer.log.duplicates if case.assessment else None
+    return duplicates is None or any(contradiction(own, "") for own in duplicates)
 
 
 def comes_nearer(before: Case, after: Case) -> bool:

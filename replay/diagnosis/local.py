@@ -17,6 +17,7 @@ from replay.sim.servo.log import ServoLog
 from replay.sim.servo.replayer import ServoReplayer
 
 _OTHER_ENGINE_BAR_MM, _OF_MOTION = 2.5, 0.35  # a lost row leaves half of the motion
+_APART_RAD = 2e-3
 _START_ROWS = 4
 _WARM_UP_STEPS = 4
 _TRIED_ROWS = 10
@@ -179,10 +180,11 @@ class Remainder:
         log, actions = self.assessment.replayer.log, self.assessment.replayer.episode.actions
         is_apart = np.zeros(log.rows, bool)
         if isinstance(log, ServoLog):
-            is_apart[1:] = (np.abs(log.commands[1:] - actions[: log.rows - 1]) > 2e-3).any(axis=1)
+            apart_rad = np.abs(log.commands[1:] - actions[: log.rows - 1])
+            is_apart[1:] = apart_rad.max(axis=1) > _APART_RAD
         return is_apart
 
-    def is_clipped(self) -> bool:
+    def is_clipped(self, slack: float = 1) -> bool:
         """Whether just those steps miss on which some action stands at an end that recurs."""
         if not self._tools or self.is_off.sum() < 2:
             return False
@@ -199,9 +201,9 @@ class Remainder:
         rest = self._is_telling[1:] & ~near_end
         return bool(
             rest.sum() >= 8
-            and misses[rest].mean() < 0.05
+            and misses[rest].mean() < 0.05 * slack
             and (misses & at_end).sum() >= 3
-            and near_end[misses].mean() > 0.9
+            and near_end[misses].mean() > 1 - 0.1 * slack
         )
 
     @cached_property
@@ -234,7 +236,8 @@ def first_jump(errors: Errors) -> Iterator[Fault]:
 
 def lossy_faults(remainders: Sequence[Remainder], first_row: int = 0) -> Iterator[Fault]:
     """`first_row` is the stored row with which their episodes start."""
-    if sum(own.is_clipped() for own in remainders) > len(remainders) / 2:
+    is_clear = any(own.is_clipped() for own in remainders)
+    if is_clear and sum(own.is_clipped(slack=3) for own in remainders) > len(remainders) / 2:
         words = "clipped: only steps on which a value stands at its limit miss the log"
         loss = "Convert the source again without clipping. The clipped values are lost."
         yield Fault("normalized", ACTIONS, words, "", loss=loss)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from replay.conventions.sheet import Sheet
 from replay.diagnosis.bench import FEWEST_ROWS, Bench, Case
@@ -149,13 +150,8 @@ class Search:
         ]
         yield from [leader, *twins[:1]] * is_plain
         starts = [leader] * is_plain
-        for _ in range(_POLISHES if is_plain else 0):  # hidden state is fitted anew after each
-            failing = self._bench, self._failing(starts[0], probes), starts[0]
-            if not (finer := [*servo_polish.polished(*failing), *osc_polish.polished(*failing)]):
-                break
-            yield from (starts := finer)
-            if not comes_nearer(failing[1], self._trial(failing[1], starts[0])):
-                break
+        for finer in self._polished(leader, probes) if is_plain else ():
+            yield from (starts := [finer])
         yield from self._from_later_rows([*starts, Explanation()], probes)
         # Noise can pass for one fault more.
         bare = [own.without_fitted_numbers() for own in ranked[:_TRIED]]
@@ -165,7 +161,22 @@ class Search:
             if not self._is_spent:
                 yield own
                 yield from self._from_later_rows([own], probes)
+                trials = (self._trial(probes[0], each) for each in (leader, own))
+                if own in near and comes_nearer(*trials):
+                    yield from self._polished(own, probes)
         yield from with_other_dynamics(self._bench, probes[0], ranked)
+
+    def _polished(self, start: Explanation, probes: Sequence[Case]) -> Iterator[Explanation]:
+        """Again while it helps, since hidden state is fitted anew each time."""
+        for _ in range(_POLISHES):
+            trial = self._failing(start, probes)
+            failing = self._bench, trial, start
+            polishes = servo_polish.polished(*failing), osc_polish.polished(*failing)
+            if (finer := next(chain(*polishes), None)) is None:
+                return
+            yield (start := finer)
+            if not comes_nearer(trial, self._trial(trial, finer)):
+                return
 
     def _from_later_rows(
         self, explanations: Sequence[Explanation], probes: Sequence[Case]
