@@ -99,6 +99,8 @@ def test_actions_are_restored_to_the_last_digits_that_matter(data, name, fault, 
         ("robotwin-stock", [p.scaled], 1846839518),  # and not `gripper` in the copies
         ("rlds-human", [p.action_frame, p.scaled], 1959040566),  # a quarter turn
         ("rlds-human", [p.absolute_poses, p.observation_frame], 1429342714),
+        ("rlds-sac", [p.action_frame], 953986068),  # along the hand's axes, as observed
+        ("canonical80", [p.gripper], 1497302911),  # of the actions, and not of the state
         ("lerobot-aloha", [p.actions_shifted, p.rate_misstated], 1664841251),
     ],
 )

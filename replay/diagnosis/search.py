@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, product
 
 from replay.conventions.sheet import Sheet
 from replay.diagnosis.bench import FEWEST_ROWS, Bench, Case
@@ -125,14 +125,16 @@ class Search:
         if not ranked:
             return None
         probes = sorted(searched, key=lambda case: case.result.steps)
+        first = len(self._tried)
         for winner in self._tries(ranked, probes):
             self._tried.append(winner)
             if self._passes(winner, probes):
                 break
-        else:  # the first may hold for some
-            winner = ranked[0]
-            if not any(self._passes(winner, [probe]) for probe in probes):
+        else:  # one may hold for some
+            pairs = chain(product(ranked[:1], probes), product(self._tried[first:], probes[:1]))
+            if (some := next((own for own, c in pairs if self._passes(own, [c])), None)) is None:
                 return None
+            winner = some
         winner = self._pruned(winner, [case for case in probes if self._passes(winner, [case])])
         explained = [case for case in cases if self._passes(winner, [case])]
         verdict = Verdict(winner, explained, [self._trial(c, winner) for c in explained], searched)
@@ -157,12 +159,13 @@ class Search:
         bare = [own.without_fitted_numbers() for own in ranked[:_TRIED]]
         fewer = [bare[0], *(leader.without(kind) for kind in leader.doubted_kinds)]
         fewer += [own for own in map(Explanation.from_observed_tools, bare) if own not in bare][:1]
-        for own in (*[own for own in fewer if 0 < len(own.kinds) < _MOST_KINDS], *near):
+        observed = [own for own in [leader.from_observed_tools()] if own != leader]
+        for own in (*[own for own in fewer if 0 < len(own.kinds) < _MOST_KINDS], *observed, *near):
             if not self._is_spent:
                 yield own
                 yield from self._from_later_rows([own], probes)
                 trials = (self._trial(probes[0], each) for each in (leader, own))
-                if own in near and comes_nearer(*trials):
+                if own in observed or (own in near and comes_nearer(*trials)):
                     yield from self._polished(own, probes)
         yield from with_other_dynamics(self._bench, probes[0], ranked)
 

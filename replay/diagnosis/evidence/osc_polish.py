@@ -22,7 +22,7 @@ from replay.diagnosis.explanation import ACTIONS, Explanation, Fault
 from replay.sim.kinematics import Kinematics
 from replay.sim.robosuite.compiled import CompiledSimulator
 
-_STEPS, _FEWEST_STEPS = 100, 12
+_STEPS, _FEWEST_STEPS = 100, 6
 _NEAR_SHARE = 0.2  # of a step's motion. A larger miss is another fault.
 _NUDGE, _LARGEST_CHANGE = 1e-3, 0.2
 _METRES_PER_RAD = 0.1

@@ -108,7 +108,7 @@ def by_replay(specimens: Sequence[Specimen]) -> list[Explanation]:
 def _with_dependents(specimens: Sequence[Specimen], roots: list[Explanation]) -> list[Explanation]:
     options, copies = list[Explanation](), _copies(specimens)
     for root in sorted(roots, key=lambda own: not own.faults):
-        if not root.faults and any(map(_settles_it, options)):
+        if not root.faults and any(map(_settles_it, options)) and _poses_are_off(specimens):
             break
         rest = _dependents([specimen.after(root) for specimen in specimens])
         options += [replace(root, misfit=0) + _named_as(root, own, copies) for own in rest[:3]]
