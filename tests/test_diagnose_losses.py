@@ -26,6 +26,7 @@ def late(log, steps):
         ("robotwin", [p.axis_sign, p.subsampled], 3),  # of an arm that rests in the first episode
         ("aloha-cube", [p.subsampled], 8),  # whose script leaps at once
         ("lift-1.4", [p.subsampled], 3),  # of which one episode gets no window
+        ("lift-mh", [p.subsampled], 1089114248),  # whose rough fit proposes absolute poses
         ("can-mg", [p.subsampled], 2),  # whose actions jump
         ("lerobot-aloha", [p.action_units, p.subsampled], 1950359932),
         ("aloha-human", [p.start_state, p.subsampled], 623559576),

@@ -134,7 +134,7 @@ def _bases(bench: Bench, probe: Case, ranked: Sequence[Explanation]) -> list[Exp
         if setup.rate_hz < usual_hz / _SPARSE:  # that of the rows, and not of the recorder
             settings = {"recorder": {"rate_hz": usual_hz}}
             rate = single(Fault("control_rate", "", "", "", (), settings))
-        return [base + rate, *[rate] * bool(base.doubted_kinds)]
+        return [base + rate, *[rate] * bool(base.faults)]
     return []
 
 
