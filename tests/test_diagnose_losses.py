@@ -25,7 +25,6 @@ def late(log, steps):
     [
         ("robotwin", [p.axis_sign, p.subsampled], 3),  # of an arm that rests in the first episode
         ("aloha-cube", [p.subsampled], 8),  # whose script leaps at once
-        ("lift-1.4", [p.subsampled], 3),  # of which one episode gets no window
         ("lift-mh", [p.subsampled], 1089114248),  # whose rough fit proposes absolute poses
         ("can-mg", [p.subsampled], 2),  # whose actions jump
         ("lerobot-aloha", [p.action_units, p.subsampled], 1950359932),
@@ -44,6 +43,17 @@ def test_a_loss_and_a_second_fault_are_named_and_nothing_else(data, name, faults
     assert sorted(cause.kind for cause in causes) == sorted(p.KINDS[fault] for fault in faults)
     assert "Convert the source again" in causes[-1].remedy
     assert replay.verify(path, config="out/convention.toml").exit_code == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("stride", "keeps_clock"), [(3, True), (2, False)])
+def test_the_rows_lost_of_a_keyboard_demonstration_are_counted(data, stride, keeps_clock):
+    log = p.load(data, "lift-1.4")
+    log.change_columns("", lambda values: values[::stride])
+    for columns in [] if keeps_clock else log.episodes:
+        columns["states"][:, 0] /= stride
+    (cause,) = causes_of(log, data).values()
+    assert f"Only one row in {stride} was kept" in cause.message and len(cause.episodes) == 3
 
 
 @pytest.mark.slow

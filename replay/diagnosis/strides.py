@@ -21,7 +21,7 @@ from replay.diagnosis.evidence.between_rows import (
     Miss,
     Timing,
     late_columns,
-    period_by_speeds_s,
+    period_by_path_s,
 )
 from replay.diagnosis.evidence.specimen import Specimen
 from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, single
@@ -37,7 +37,8 @@ _STRIDES = (2, 3, 4, 5)
 _MOST_LATE = 3
 _SPARSE = 1.4  # times the usual period
 _MOST_OPTIONS = 6
-_KIND_COST, _PRICE_COST = 0.25, 0.03  # in the logarithm of the miss
+_KIND_COST, _KEYED_KIND_COST, _PRICE_COST = 0.25, 1.5, 0.03  # in the logarithm of the miss
+_KEYED = 0.25  # distinct actions, as a share of all
 # What a row may miss by, without logged speeds and with them, which tell the stride.
 _BETTER = 0.6, 0.85  # of its miss under one action
 _OF_MOTION, _HOPELESS = (0.5, 0.65), 2.0
@@ -55,12 +56,13 @@ class Guess(NamedTuple):
     actions: list[Floats]  # by episode
     timing: Timing
     miss: Miss
+    kind_cost: float
 
     @property
     def cost(self) -> float:
         own = replace(self.explanation, misfit=0)
         kinds = len(own.kinds) + bool(self.timing.late)
-        return self.miss.cost + _KIND_COST * kinds + _PRICE_COST * own.cost
+        return self.miss.cost + self.kind_cost * kinds + _PRICE_COST * own.cost
 
 
 def with_stride(
@@ -83,8 +85,9 @@ def with_stride(
         # A script may leap from home at once, which no neighbouring action shows.
         is_home = isinstance(first, ServoReplayer) and first.starts_at_home
         is_home &= not rows[0].has_only_targets
+        is_unknown = is_home or guess.timing.late  # a shift loses the first actions
         faults = [
-            *(() if is_home else first_jump(rows[0].errors(guess.actions[0], guess.timing))),
+            *(() if is_unknown else first_jump(rows[0].errors(guess.actions[0], guess.timing))),
             *(own for own in start.faults if own.words),
             *_shifts(first, guess.timing),
             _stride_fault(first, guess.timing.stride, evidence),
@@ -139,8 +142,11 @@ def _bases(bench: Bench, probe: Case, ranked: Sequence[Explanation]) -> list[Exp
 
 
 def _strides(replayer: Replayer) -> Sequence[int]:
-    if (period_s := period_by_speeds_s(replayer.log)) is None:
+    if not (period_s := period_by_path_s(replayer.log)):
         return _STRIDES
+    if (states := replayer.episode.states) is not None:
+        clock_s = float(np.median(np.diff(states[:, 0])))  # exact, unless a converter rewrote it
+        period_s = clock_s if 1 / _SPARSE < clock_s / period_s < _SPARSE else period_s
     stride = round(period_s * replayer.episode.setup.rate_hz)
     return [stride] if stride > 1 else []
 
@@ -170,16 +176,22 @@ def _miss(rows: Sequence[BetweenRows], actions: Sequence[Floats], timing: Timing
     return Miss(*np.mean(misses, axis=0))
 
 
+def _is_keyed(actions: Floats) -> bool:
+    """Neighbours say nothing of a lost key press, so a wrong guess may come nearer by luck."""
+    return len(np.unique(actions, axis=0)) < _KEYED * len(actions)
+
+
 def _best_guess(
     rows: Sequence[BetweenRows], options: Sequence[Option], strides: Sequence[int]
 ) -> Guess:
     """The first option changes nothing, and only that may also be shifted."""
     guesses: dict[tuple[int, Timing], Guess] = {}
+    kind_cost = _KEYED_KIND_COST if _is_keyed(options[0][1][0]) else _KIND_COST
 
     def best_of(indices: Iterable[int], timings: Iterable[Timing]) -> tuple[int, Timing]:
         for index, timing in set(product(indices, timings)) - {*guesses}:
             miss = _miss(rows, options[index][1], timing)
-            guesses[index, timing] = Guess(*options[index], timing, miss)
+            guesses[index, timing] = Guess(*options[index], timing, miss, kind_cost)
         return min(sorted(guesses), key=lambda key: guesses[key].cost)
 
     every = range(len(options))
@@ -199,7 +211,7 @@ def _evidence(rows: Sequence[BetweenRows], guess: Guess, has_speeds: bool) -> st
     if not share < 1:
         return None
     held_mm = _miss(rows, guess.actions, guess.timing._replace(is_held=True)).tool_mm
-    if held_mm < _HELD_BETTER * miss_mm:
+    if held_mm < _HELD_BETTER * miss_mm and not (has_speeds and _is_keyed(guess.actions[0])):
         return None  # the recorder ran more slowly, and no action was lost
     plain_mm = _miss(rows, guess.actions, Timing(1)).tool_mm
     if share < _OF_MOTION[has_speeds] and miss_mm < _BETTER[has_speeds] * plain_mm:
