@@ -27,6 +27,7 @@ Kind = Literal[
     "start_state",
 ]
 ACTIONS = "Actions"
+_CAN_BE_SLIGHT: tuple[Kind, ...] = ("rotation_encoding", "frame", "normalized", "scale")
 _KEPT = 6
 _REPEAT_SHARE = 0.3
 
@@ -81,6 +82,12 @@ class Explanation:
     def doubted_kinds(self) -> list[Kind]:
         certain = {fault.kind for fault in self.faults if fault.is_certain}
         return [kind for kind in self.kinds if kind not in certain]
+
+    @property
+    def slight_kinds(self) -> list[Kind]:
+        """Of the actions, that can be too small to tell from the bias of a fit."""
+        others = {fault.kind for fault in self.faults if fault.subject != ACTIONS}
+        return [kind for kind in _CAN_BE_SLIGHT if kind in {*self.kinds} - others]
 
     def without_fitted_numbers(self) -> "Explanation":
         """Which noise may have led astray: those of the actions, where these have any."""

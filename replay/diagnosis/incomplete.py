@@ -7,13 +7,14 @@ import numpy as np
 from replay.compare.consistency import contradiction
 from replay.diagnosis.bench import Bench, Case
 from replay.diagnosis.evidence.specimen import Specimen
-from replay.diagnosis.explanation import ACTIONS, Explanation, Fault
+from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, Kind
 from replay.diagnosis.local import Remainder, lossy_faults
 from replay.diagnosis.verdict import Verdict, errors_and_motions
 
 _FALLS, _OF_MOTION = 20.0, 0.05  # what a partial explanation has to do to the one-step error
 _KIND_FACTOR = 3.0  # by which one more kind has to lower it
 _KIND_MISFIT = 0.15  # what it has to remove beside a loss
+_NO_MISFIT = 0.01
 _MOST_KINDS = 2
 
 
@@ -55,7 +56,19 @@ def _nearest(bench: Bench, tried: Sequence[Explanation], probe: Case) -> Explana
         return None
     for kind in nearest.kinds if nearest.is_rough else nearest.doubted_kinds:
         nearest = min(nearest.without(kind), nearest, key=cost)
+    for kind in nearest.slight_kinds:
+        nearest = nearest.without(kind) if is_needless(bench, nearest, kind, probe) else nearest
     return nearest
+
+
+def is_needless(bench: Bench, explanation: Explanation, kind: Kind, probe: Case) -> bool:
+    """The steps come as near the log without it, and verify has no more to say of the values."""
+    held, bare = (bench.trial(probe.entry, own) for own in (explanation, explanation.without(kind)))
+    if not all(own.assessment and own.assessment.steps for own in (held, bare)):
+        return False
+    assert held.assessment and bare.assessment
+    is_as_near = Remainder(bare.assessment).misfit < Remainder(held.assessment).misfit + _NO_MISFIT
+    return is_as_near and len(bare.result.warnings) <= len(held.result.warnings)
 
 
 def _shows(trial: Case, faults: Sequence[Fault], is_searched: bool) -> bool:

@@ -23,6 +23,7 @@ _WARM_UP_STEPS = 4
 _TRIED_ROWS = 10
 _MOST_SPANNED = 5  # actions between two rows
 _JUMP_MM, _JUMP_FACTOR = 5.0, 5.0
+_POSITIONS = ("eef_position_mm", "camera_position_mm", "object_position_mm")
 _FLOORS = {"eef_position_mm": 0.01, "eef_rotation_deg": 0.002, "gripper_mm": 0.05}
 _DUPLICATE_FLOOR_SI = 1e-3
 _BETTER = 0.6
@@ -226,11 +227,12 @@ def _start_fault(rows: int) -> Fault:
     return Fault("start_state", "", words, cure, (SkipStart(rows=rows),))
 
 
-def first_jump(errors: Errors) -> Iterator[Fault]:
+def first_jump(errors: Errors, slack_mm: float = 0) -> Iterator[Fault]:
     """For where no replay can pass: the step from row 0 misses far more than those after it."""
-    positions = [own for channel, own in errors.items() if channel.kind.endswith("position_mm")]
+    positions = [own for channel, own in errors.items() if channel.kind in _POSITIONS]
     later_mm = [np.quantile(own[3:15], 0.75) for own in positions if len(own) > 5]
-    if later_mm and max(own[1] for own in positions) > _JUMP_MM + _JUMP_FACTOR * max(later_mm):
+    bar_mm = _JUMP_MM + slack_mm + _JUMP_FACTOR * max(later_mm, default=np.inf)
+    if any(own[1] > bar_mm for own in positions):
         yield _start_fault(1)
 
 

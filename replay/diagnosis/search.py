@@ -14,7 +14,7 @@ from replay.diagnosis.candidates import (
 )
 from replay.diagnosis.evidence import osc_polish, servo_polish
 from replay.diagnosis.explanation import Explanation, single
-from replay.diagnosis.incomplete import comes_nearer, partly_right, with_gaps
+from replay.diagnosis.incomplete import comes_nearer, is_needless, partly_right, with_gaps
 from replay.diagnosis.local import Remainder
 from replay.diagnosis.strides import with_stride
 from replay.diagnosis.verdict import Verdict
@@ -198,9 +198,13 @@ class Search:
         )
 
     def _pruned(self, winner: Explanation, probes: Sequence[Case]) -> Explanation:
-        """No fault that rests on noisy evidence is named, unless the replay needs it."""
+        """No fault is named that rests on noisy evidence, or that brings the replay no nearer."""
         for kind in sorted(winner.doubted_kinds, key=lambda kind: kind != "time_shift"):
             if self._passes(winner.without(kind), probes):
+                winner = winner.without(kind)
+        for kind in winner.slight_kinds:
+            is_idle = len(winner.kinds) > 1 and is_needless(self._bench, winner, kind, probes[0])
+            if is_idle and self._passes(winner.without(kind), probes):
                 winner = winner.without(kind)
         return winner
 

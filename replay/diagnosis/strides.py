@@ -86,8 +86,9 @@ def with_stride(
         is_home = isinstance(first, ServoReplayer) and first.starts_at_home
         is_home &= not rows[0].has_only_targets
         is_unknown = is_home or guess.timing.late  # a shift loses the first actions
+        errors = {} if is_unknown else rows[0].errors(guess.actions[0], guess.timing)
         faults = [
-            *(() if is_unknown else first_jump(rows[0].errors(guess.actions[0], guess.timing))),
+            *first_jump(errors, rows[0].motion_mm),  # which one lost action can account for
             *(own for own in start.faults if own.words),
             *_shifts(first, guess.timing),
             _stride_fault(first, guess.timing.stride, evidence),

@@ -61,7 +61,7 @@ def _implied(specimens: Sequence[Specimen], lag: Lag) -> list[tuple[Implied, boo
     logs = [
         RobosuiteLog(own.episode, build_simulator(own.episode.setup)[0], lag) for own in specimens
     ]
-    by_name, parts = [{own.name: own for own in log.duplicates} for log in logs], []
+    by_name, parts = [{own.name: own for own in log.telling_duplicates} for log in logs], []
     for signal in specimens[0].episode.signals:
         if signal.origin and all(signal.name in duplicates for duplicates in by_name):
             own = [duplicates[signal.name] for duplicates in by_name]

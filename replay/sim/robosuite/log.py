@@ -25,6 +25,8 @@ class RobosuiteLog(Log):
         super().__init__()
         layout = self._layout = simulator.layout
         self._physics_steps = simulator.physics_steps
+        period_s = self._physics_steps * layout.model.opt.timestep
+        self.has_whole_period = bool(np.isclose(period_s * episode.setup.rate_hz, 1, atol=1e-4))
         self._has_states = episode.states is not None
         self.anchors = logged_anchors(episode, simulator)
         self.parked = parked_objects(layout, self.anchors)
@@ -63,6 +65,14 @@ class RobosuiteLog(Log):
         self._add_state_channels()
         for signal in self._signals:
             self._add_signal(signal, episode.setup.era.composite)
+
+    @property
+    def telling_duplicates(self) -> list[Duplicate]:
+        """As they can be judged: at some rates, robosuite samples between actions."""
+        if self.has_whole_period:
+            return self.duplicates
+        kept = (own for own in self.duplicates if own.kind != "joint_velocities")
+        return [own.sampled_between_actions() for own in kept]
 
     def _velocities(self) -> Floats:
         """Logged where they are. Other joints' are estimated, to undo the sampling lag."""

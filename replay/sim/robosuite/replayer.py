@@ -108,26 +108,17 @@ class RobosuiteReplayer(Replayer):
         episode, duplicates = self.episode, self.log.duplicates
         against = "the other observations" if episode.states is None else "the stored states"
         found = [contradiction(duplicate, against) for duplicate in duplicates]
-        if any(found) and not self._has_whole_period:
+        if any(found) and not self.log.has_whole_period:
             unchecked.append(
                 "the observations' timing: at this rate robosuite samples between actions"
             )
-            found = [
-                contradiction(duplicate.sampled_between_actions(), against)
-                for duplicate in duplicates
-                if duplicate.kind != "joint_velocities"
-            ]
+            found = [contradiction(own, against) for own in self.log.telling_duplicates]
         if episode.states is not None:
             timestep_s = self.simulator.layout.model.opt.timestep
             times_s = episode.states[:, 0]
             slack_s = timestep_s / 2 + 2 * episode.states_precision * np.abs(times_s).max()
             found.append(clock_gap(times_s, self.simulator.physics_steps * timestep_s, slack_s))
         return [finding for finding in found if finding is not None]
-
-    @property
-    def _has_whole_period(self) -> bool:
-        period_s = self.simulator.physics_steps * self.simulator.layout.model.opt.timestep
-        return bool(np.isclose(period_s * self.episode.setup.rate_hz, 1, atol=1e-4))
 
     def doubt(self, verdict: Verdict, has_findings: bool) -> str | None:
         setup, era = self.episode.setup, self.fit.hidden.era
@@ -139,7 +130,7 @@ class RobosuiteReplayer(Replayer):
             return None
         if self.simulator.name != "compiled" and not era.composite:
             return f"This controller of robosuite {era.name} can only be run as 1.5 has it."
-        if self.episode.states is None and not self._has_whole_period:
+        if self.episode.states is None and not self.log.has_whole_period:
             return "Supply the states: at this rate robosuite samples observations between actions."
         if not has_model and not era.composite and set(setup.robots) != {"Panda"}:
             return (
