@@ -34,6 +34,7 @@ class Duplicate:
     def sampled_between_actions(self) -> "Duplicate":
         logged = self.logged.copy()
         logged[1, np.isnan(logged[0])] = np.nan  # row 1 can repeat a first sample that is junk
+        logged[0] = np.nan  # in a trimmed episode, it was sampled in a motion that no row shows
         return replace(self, logged=logged, slack_share=_LOOSE_SAMPLING_ROWS)
 
 

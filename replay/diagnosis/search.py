@@ -138,7 +138,19 @@ class Search:
         winner = self._pruned(winner, [case for case in probes if self._passes(winner, [case])])
         explained = [case for case in cases if self._passes(winner, [case])]
         verdict = Verdict(winner, explained, [self._trial(c, winner) for c in explained], searched)
-        return self._with_rivals(verdict, ranked)
+        return self._nearest_passing(self._with_rivals(verdict, ranked))
+
+    def _nearest_passing(self, verdict: Verdict) -> Verdict:
+        """Two can pass, and yet the steps tell them apart."""
+        winner, cases = verdict.explanation, verdict.declared
+        probe = min(cases, key=lambda case: case.result.steps)
+        for rival in filter(None, (*verdict.ties, verdict.runner_up)):
+            held, other = (self._trial(probe, own) for own in (winner, rival))
+            is_better = len(rival.kinds) <= len(winner.kinds) and comes_nearer(held, other)
+            if is_better and self._passes(rival, cases):
+                corrected = [self._trial(case, rival) for case in cases]
+                return Verdict(rival, cases, corrected, verdict.searched, winner, held)
+        return verdict
 
     def _tries(
         self, ranked: Sequence[Explanation], probes: Sequence[Case]

@@ -228,10 +228,9 @@ class OscProbe:
     def is_settled(self) -> bool:
         """Whether the steps with large commands have been solved, which saturation prevents."""
         sizes = np.linalg.norm(self._solver.actions[:, self.steps], axis=2)
-        left_m = np.abs(self._solver.left[:, self.steps]).max(axis=2)[
-            sizes > sizes.max(initial=0) / 5
-        ]
-        return not len(left_m) or bool(np.quantile(left_m, 0.3) < EXACT_M)
+        left_m = np.abs(self._solver.left[:, self.steps]).max(axis=2)
+        by_arm = map(np.compress, sizes > sizes.max(initial=0) / 5, left_m)
+        return all(np.quantile(own, 0.3) < EXACT_M for own in by_arm if len(own))
 
     def commands(self, iterations: int = 8) -> list[Floats]:
         """By arm and row; NaN where none was solved, or the step is not one that any explains."""

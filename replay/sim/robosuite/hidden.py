@@ -22,6 +22,7 @@ _POSE_NOISE_RAD = 0.1  # five standard deviations of robosuite's start noise
 _GOAL_TURN_RAD = 0.9  # the most that one action can leave
 _SETTLING_S = 0.75  # recorders drop up to this much from the start of an episode
 _DERIVATIVE_STEP_RAD = 1e-4
+_COARSE_COMMAND = 0.1  # of a gripper
 
 
 def _score(per_step: Floats, floor: float) -> float:
@@ -176,18 +177,26 @@ class _Search:
             for gripper in grippers
             if gripper is not None
         ]
-        multiples = np.arange(0, 2, max(min(changes, default=2), 0.1))
+        change = min(changes, default=2)
+        multiples = np.arange(0, 2, max(change, _COARSE_COMMAND))
         values = np.concatenate([multiples, -multiples, multiples - 1, 1 - multiples]).round(9)
         best = [(np.inf, 0.0)] * len(grippers)
+
+        def consider(commands: list[float]) -> None:
+            if max(best)[0] > 1:
+                misfit = self._measure(replace(base, gripper_commands=tuple(commands)))
+                for index, score in enumerate(misfit.each_gripper()):
+                    if score < best[index][0]:
+                        best[index] = score, commands[index]
+
         for value in sorted(set(values[np.abs(values) <= 1]), key=lambda v: (abs(v) < 1, abs(v))):
-            misfit = self._measure(replace(base, gripper_commands=(value,) * len(grippers)))
-            scores = misfit.each_gripper()
-            best = [
-                (score, value) if score < old[0] else old
-                for old, score in zip(best, scores, strict=True)
-            ]
-            if max(best)[0] == 1:
-                break
+            consider([value] * len(grippers))
+        # A slow gripper has too many values to try, so the gap between two is halved instead.
+        count = int(_COARSE_COMMAND / change / 2)
+        while count:
+            for step in (count * change, -count * change):
+                consider([round(np.clip(value + step, -1, 1), 9) for _, value in best])
+            count = (count + 1) // 2 * (count > 1)
         return tuple(float(value) for _, value in best)
 
     def _rough_starts(self) -> list[tuple[Floats, bool]]:
