@@ -1,5 +1,6 @@
 """One fault in a recording by stock robosuite gets one cause, whatever the robot and the rate."""
 
+import h5py
 import numpy as np
 import pytest
 
@@ -41,3 +42,37 @@ def gapped(columns):
 def test_nothing_is_blamed_beside_the_fault(stock, options, fault, kind):
     report = replay.diagnose(copy_hdf5(stock(**options), "a.hdf5", fault))
     assert [cause.kind for cause in report.causes] == [kind]
+
+
+@pytest.mark.slow
+def test_of_two_explanations_that_pass_the_nearer_is_named(stock):
+    def two_negated(columns):
+        columns["actions"][:, :2] *= -1  # half a turn about z, but for the slight rotations
+
+    path = copy_hdf5(stock("PickPlaceCan", robots=["Jaco"]), "a.hdf5", two_negated)
+    (cause,) = replay.diagnose(path).causes
+    assert cause.kind == "axis_sign" and "another frame" in cause.runner_up
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("options", "rows"),
+    [
+        ({"robots": ["Jaco"]}, 3),  # whose gripper's command has hundreds of values
+        ({"robots": ["Jaco"]}, 45),
+        ({"control_freq": 30}, 2),  # where the cube is sampled as it still falls
+    ],
+)
+def test_an_episode_without_its_first_rows_is_sound(stock, options, rows):
+    def trimmed(columns):
+        columns.update({name: values[rows:] for name, values in columns.items()})
+
+    report = replay.diagnose(copy_hdf5(stock(**options), "a.hdf5", trimmed))
+    assert report.episodes[0].is_sound and not report.causes
+
+
+def test_a_file_that_the_caller_has_open_is_diagnosed_and_fixed(stock):
+    path = copy_hdf5(stock(), "a.hdf5", negated)
+    with h5py.File(path):
+        assert replay.diagnose(path, out="out").causes[0].kind == "axis_sign"
+        assert replay.fix(path, config="out/convention.toml", out="fixed.hdf5").exit_code == 0

@@ -12,6 +12,7 @@ from replay.conventions.sheet import Sheet
 from replay.errors import ReplayError
 from replay.fixing.ends import DONE_FLAGS, still_ending
 from replay.fixing.metadata import Restate
+from replay.readers.hdf5_links import open_file
 
 _ROWS_AT_ONCE = 32  # of images, so that memory does not grow with an episode
 _FILTERS = ("compression", "compression_opts", "shuffle", "fletcher32")
@@ -27,7 +28,7 @@ def write_hdf5(
     restate: Restate | None,
 ) -> None:
     """`episodes` are by their groups' paths, and give no sheet if they stay as they are."""
-    with h5py.File(source, "r", locking=False) as old, h5py.File(target, "w") as new:
+    with open_file(source) as old, h5py.File(target, "w") as new:
         try:
             lost_rows = _copy_file(old, new, episodes)
         except (OSError, KeyError, RuntimeError, ValueError, TypeError) as error:

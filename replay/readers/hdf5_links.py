@@ -21,7 +21,12 @@ _MOST_LINKS = 16  # in a row, as HDF5 has it
 
 def open_file(path: Path) -> h5py.File:
     # Locks fail on read-only and network file systems, and we never write.
-    return h5py.File(path, "r", locking=False)
+    try:
+        return h5py.File(path, "r", locking=False)
+    except OSError as error:
+        if "locking flag" not in str(error):
+            raise
+    return h5py.File(path, "r")  # the caller's program has it open, and HDF5 wants the same flags
 
 
 def as_text(name: Name) -> str:
