@@ -34,7 +34,6 @@ class Knob(NamedTuple):
 
     fault: Fault
     size: int
-    changed: Callable[[Floats, Floats], Floats]  # the actions
     corrections: Callable[[Floats], tuple[AnyCorrection, ...]]
 
 
@@ -47,6 +46,8 @@ def polished(bench: Bench, trial: Case, explanation: Explanation) -> Iterator[Ex
     if not isinstance(simulator, CompiledSimulator):
         return
     column = Specimen(bench, trial, explanation).convention.columns.actions
+    stored = Specimen(bench, trial, Explanation()).sheet.read([column])
+    is_as_wide = stored.shape[1] == actions.shape[1]
     knobs = list(_knobs(explanation, column, actions, len(simulator.layout.arms)))
     declared = _declared_gains(bench, trial) if "controller_gains" in explanation.kinds else None
     tools = [Channel("eef_position_mm", arm.name) for arm in simulator.layout.arms]
@@ -61,11 +62,17 @@ def polished(bench: Bench, trial: Case, explanation: Explanation) -> Iterator[Ex
         return
     gains, ends = simulator.gains, np.cumsum([knob.size for knob in knobs], dtype=int)
 
+    def refined(parts: list[Floats]) -> Explanation:
+        """Each change follows its fault: what comes later, a turn say, may mix the columns."""
+        faults = list(explanation.faults)
+        for knob, own in zip(knobs, parts, strict=True):
+            place = faults.index(knob.fault) + 1 if is_as_wide else len(faults)
+            faults.insert(place, replace(knob.fault, corrections=knob.corrections(own)))
+        return replace(explanation, faults=tuple(faults))
+
     def misses_m(change: Floats) -> Floats:
         *parts, logs = np.split(change, ends)
-        changed = actions[: rows[-1]]
-        for knob, own in zip(knobs, parts, strict=True):
-            changed = knob.changed(changed, own)
+        changed = Specimen(bench, trial, refined(parts)).episode.actions[: rows[-1]]
         kp_factor, damping_factor = np.exp(logs) if declared else (1, 1)
         simulator.set_gains(kp_factor * gains[0], damping_factor * gains[1])
         replayer.reset()
@@ -81,14 +88,13 @@ def polished(bench: Bench, trial: Case, explanation: Explanation) -> Iterator[Ex
 
     change = _fitted(misses_m, sum(knob.size for knob in knobs) + 2 * bool(declared))
     *parts, logs = np.split(change, ends)
-    pairs = zip(knobs, parts, strict=True)
-    faults = [replace(knob.fault, corrections=knob.corrections(own)) for knob, own in pairs]
+    faults: list[Fault] = []
     if declared:
         factors = np.exp(logs) * [
             new.flat[0] / old.flat[0] for new, old in zip(gains, declared, strict=True)
         ]
         faults += gain_faults(round_factors(factors, declared), declared)
-    yield explanation.without("controller_gains") + Explanation(tuple(faults))
+    yield refined(parts).without("controller_gains") + Explanation(tuple(faults))
 
 
 def _declared_gains(bench: Bench, trial: Case) -> tuple[Floats, Floats] | None:
@@ -127,22 +133,11 @@ def _knobs(explanation: Explanation, column: str, actions: Floats, arms: int) ->
         return 1 + change[: len(places)], may_lift * change[len(places) :]
 
     def line_knob(fault: Fault) -> Knob:
-        def changed(values: Floats, change: Floats) -> Floats:
-            (scale, offset), values = lines(fault.kind, change), values.copy()
-            values[:, places] = scale * values[:, places] + offset
-            return values
-
         def corrections(change: Floats) -> tuple[AnyCorrection, ...]:
             scale, offset = (tuple(own.round(9)) for own in lines(fault.kind, change))
             return (Rescale(columns=names, scale=scale, offset=offset),)
 
-        return Knob(fault, 2 if fault.kind == "scale" else 2 * len(places), changed, corrections)
-
-    def turned(values: Floats, turn_rad: Floats) -> Floats:
-        values, wxyz = values.copy(), quaternions.from_rotation_vector(turn_rad)
-        for first in firsts:
-            values[:, first : first + 3] = quaternions.rotate(wxyz, values[:, first : first + 3])
-        return values
+        return Knob(fault, 2 if fault.kind == "scale" else 2 * len(places), corrections)
 
     def turn(turn_rad: Floats) -> tuple[AnyCorrection, ...]:
         return (Turn(columns=names, by_deg=tuple(np.degrees(turn_rad).round(6))),)
@@ -151,4 +146,4 @@ def _knobs(explanation: Explanation, column: str, actions: Floats, arms: int) ->
         f.kind: f for f in reversed(explanation.faults) if f.is_fitted and f.subject == ACTIONS
     }
     for fault in fitted.values():
-        yield Knob(fault, 3, turned, turn) if fault.kind == "frame" else line_knob(fault)
+        yield Knob(fault, 3, turn) if fault.kind == "frame" else line_knob(fault)

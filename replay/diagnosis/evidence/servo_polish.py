@@ -1,6 +1,6 @@
 """The last digits of a fitted scale and offset, from the replay's own one-step errors."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,13 +11,16 @@ from replay.compare.contacts import Touch
 from replay.conventions.commands import action_parts
 from replay.conventions.corrections import Rescale
 from replay.diagnosis.bench import Bench, Case
-from replay.diagnosis.explanation import ACTIONS, Explanation, single
+from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, single
 from replay.diagnosis.matching.view import cells_of, names_of
+from replay.episode import ServoSetup
+from replay.quantity import Quantity
 from replay.sim.servo.replayer import ServoReplayer
 
 _STEPS, _FEWEST_STEPS = 120, 20
 _NEAR_RAD = 0.02  # a larger miss is another fault
 _NUDGE_RAD = 1e-4
+_GRIPPER_ROUNDS = 3  # a finger's motor saturates, so one linear step falls short
 
 
 def polished(bench: Bench, trial: Case, explanation: Explanation) -> Iterator[Explanation]:
@@ -30,9 +33,12 @@ def polished(bench: Bench, trial: Case, explanation: Explanation) -> Iterator[Ex
         return
     setup, layout = replayer.episode.setup, replayer.simulator.layout
     parts = [part for part in action_parts(setup.environment) if part[0].kind == "joints"]
+    grippers = _fitted_grippers(setup, fitted)
+    parts += grippers
     signals = [setup.commands.get(quantity) for quantity, _ in parts]
     origins = [s.origin for s in signals if s and s.origin and not s.was_delta]
-    if [origin.scale for origin in origins] != [1] * len(layout.arms) or len(parts) > len(origins):
+    scales = [origin.scale for origin in origins]
+    if scales != [1] * (len(layout.arms) + len(grippers)) or len(parts) > len(origins):
         return
     touches = [steps.touch[Channel("eef_position_mm", arm.name)] for arm in layout.arms]
     rows = np.flatnonzero((np.array(touches) == Touch.FREE).all(axis=0)[1 : _STEPS + 1]) + 1
@@ -40,7 +46,8 @@ def polished(bench: Bench, trial: Case, explanation: Explanation) -> Iterator[Ex
         return
     actions, anchors = replayer.episode.actions[: rows[-1]], replayer.log.anchors
     places = np.concatenate([np.arange(own.start, own.stop) for _, own in parts])
-    joints = layout.qpos_of(layout.arm_joints)
+    fingers = [arm.fingers[0] for arm in layout.arms if arm.name in {q.of for q, _ in grippers}]
+    joints = layout.qpos_of([*layout.arm_joints, *fingers])
     middle, spread = actions[:, places].mean(axis=0), np.ptp(actions[:, places], axis=0) + 0.01
 
     def misses_rad(change_rad: Floats) -> Floats:
@@ -52,11 +59,14 @@ def polished(bench: Bench, trial: Case, explanation: Explanation) -> Iterator[Ex
         reached = replayer.simulator.play(changed, anchors).qpos
         return np.ravel((reached[rows] - anchors.qpos[rows])[:, joints])
 
-    before = misses_rad(np.zeros(2 * len(places)))
-    if not np.abs(before).max() < _NEAR_RAD:
-        return
-    slopes = [misses_rad(own) - before for own in _NUDGE_RAD * np.eye(2 * len(places))]
-    change_rad = _NUDGE_RAD * np.linalg.lstsq(np.transpose(slopes), -before, rcond=1e-4)[0]
+    change_rad = np.zeros(2 * len(places))
+    for _ in range(_GRIPPER_ROUNDS if grippers else 1):
+        before = misses_rad(change_rad)
+        if not np.abs(before).max() < _NEAR_RAD:
+            return
+        nudged = change_rad + _NUDGE_RAD * np.eye(len(change_rad))
+        slopes = np.transpose([misses_rad(own) - before for own in nudged])
+        change_rad += _NUDGE_RAD * np.linalg.lstsq(slopes, -before, rcond=1e-4)[0]
     tilt, lift = change_rad.reshape(2, -1)
     correction = Rescale(
         columns=names_of(cell for origin in origins for cell in cells_of(origin)),
@@ -64,3 +74,18 @@ def polished(bench: Bench, trial: Case, explanation: Explanation) -> Iterator[Ex
         offset=tuple((lift - tilt * middle / spread).round(9)),
     )
     yield explanation + single(replace(fitted[0], corrections=(correction,)))
+
+
+def _fitted_grippers(setup: ServoSetup, fitted: Sequence[Fault]) -> list[tuple[Quantity, slice]]:
+    """Those that were given a line of their own. Any other is exact as it is."""
+    lines = [own for fault in fitted for own in fault.corrections if isinstance(own, Rescale)]
+    changed = {line.columns for line in lines}
+    return [
+        (quantity, own)
+        for quantity, own in action_parts(setup.environment)
+        if quantity.kind == "gripper"
+        and setup.environment.arms[str(quantity.of)].fingers
+        and (signal := setup.commands.get(quantity))
+        and signal.origin
+        and names_of(cells_of(signal.origin)) in changed
+    ]
