@@ -2,26 +2,23 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 
 from replay import quaternions
 from replay.arrays import Floats
-from replay.conventions import rotations
-from replay.conventions.corrections import AnyCorrection, FromTool, Reencode, Rescale
+from replay.conventions.corrections import AnyCorrection, FromTool
 from replay.diagnosis.evidence.columns import ANGLE_UNITS, LENGTH_UNITS, Columns
 from replay.diagnosis.evidence.osc_commands import ArmCommands
+from replay.diagnosis.evidence.osc_euler import euler_readings
 from replay.diagnosis.evidence.osc_probe import OscProbe
-from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, best, combined
-from replay.diagnosis.matching.numbers import explain
+from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, best, combined, single
+from replay.diagnosis.matching.numbers import Match, explain
 from replay.diagnosis.matching.turns import (
     RotationView,
-    encoding_price,
-    encoding_words,
     explain_rotations,
 )
-from replay.diagnosis.matching.view import Block, Cell, Form, View
+from replay.diagnosis.matching.view import Block, Cell, Form, Ruler, View, shifted
 
 _FLOOR = np.repeat([1e-5, 5e-5], 3)  # metres, then radians
 _STOCK_FLOOR = 1e-4
@@ -107,7 +104,8 @@ class ActionViews:
         if self.turn_width <= 3:
             view = self._delta_view(self.arms[0].count)
             forms = [*self._in_tool_axes(view), *self._as_euler_angles(view)]
-            return explain(replace(view, forms=forms)).explanations
+            match = explain(replace(view, forms=forms))
+            return best([*match.explanations, *self._as_turned_euler_angles(view, match)])
 
         def turns(arm: ArmCommands, view: RotationView) -> list[Explanation]:
             deltas, options = arm.deltas()[:, 3:], []
@@ -167,33 +165,29 @@ class ActionViews:
             )
 
     def _as_euler_angles(self, view: View) -> Iterator[Form]:
-        if not (turns := [block.places for block in view.blocks if block.kind == "turn"]):
-            return
-        names, radians = (
-            tuple(view.names(places)[0] for places in turns),
-            float(self.arms[0].unit[3]),
-        )
-        eulers = [name for name in rotations.ENCODINGS if name.startswith("euler")]
         deltas = self._implied(lambda arm: arm.deltas())
-        # Converted as radians and scaled back, as they stand, or left in radians.
-        for encoding, (before, after) in product(
-            eulers, ((radians, radians), (1, 1), (1, radians))
-        ):
-            implied, size = deltas.copy(), np.ones(deltas.shape[1])
-            for places in turns:
-                size[places] = after / before
-                rows = np.isfinite(deltas[:, places]).all(axis=1)
-                wxyz = quaternions.from_rotation_vector(after * deltas[rows][:, places])
-                implied[np.ix_(rows, places)] = rotations.encode(wxyz, encoding) / before
-            corrections: tuple[Rescale | Reencode, ...] = (
-                *[Rescale(columns=names, scale=before)] * (before != 1),
-                Reencode(columns=names, stored_as=encoding, to="axis_angle"),
-                *[Rescale(columns=names, scale=1 / after)] * (after != 1),
-            )
-            words = f"{encoding_words(encoding)} in their rotation, and not axis-angle vectors"
-            fault = Fault("rotation_encoding", ACTIONS, words, "converted", corrections)
-            form = Form.fixed(implied, replace(fault, price=encoding_price(encoding)))
-            yield replace(form, is_slight=True, size=size)
+        for angles in euler_readings(view, float(self.arms[0].unit[-1])):
+            yield angles.as_form(deltas)
+
+    def _as_turned_euler_angles(self, view: View, match: Match) -> list[Explanation]:
+        """A converter changes the frame first, and a turn of Euler angles does not undo that."""
+        linear, kinds = match.linear, match.explanations[0].kinds
+        if linear is None or not linear.turns or "column_order" in kinds:
+            return []
+        ruler = replace(Ruler.on(view.implied[view.rows], view.floor), limits=view.limits)
+
+        def misfit(stored: Floats) -> float:
+            return ruler.total(linear(shifted(stored, match.shift)[view.rows]))
+
+        costs = {
+            own: misfit(own.decoded(view.stored)) + own.fault.price
+            for own in euler_readings(view, float(self.arms[0].unit[-1]))
+        }
+        if not costs or min(costs.values()) > misfit(view.stored):
+            return []
+        angles = min(costs, key=costs.__getitem__)
+        decoded = replace(view, stored=angles.decoded(view.stored), shifts=[match.shift])
+        return [single(angles.fault) + own for own in explain(decoded).explanations]
 
 
 def _delta_blocks(arm: ArmCommands) -> list[Block]:
