@@ -78,6 +78,7 @@ def test_foreign_actions_are_unexplained(data, name, fault):
     [
         ("aloha-cube", p.normalized, 669584926),
         ("aloha-human", p.normalized, 910063174),
+        ("aloha-human", p.normalized, 1520069852),  # with grippers whose motors saturate
         ("aloha-cube", p.joint_deltas, 581333888),
         ("rlds-can-mg", p.action_frame, 7817980),
     ],
@@ -102,11 +103,21 @@ def test_actions_are_restored_to_the_last_digits_that_matter(data, name, fault, 
         ("rlds-sac", [p.action_frame], 953986068),  # along the hand's axes, as observed
         ("canonical80", [p.gripper], 1497302911),  # of the actions, and not of the state
         ("lerobot-aloha", [p.actions_shifted, p.rate_misstated], 1664841251),
+        ("handover", [p.action_frame, p.euler_actions], 777695717),  # turned, and then encoded
+        ("rlds-can-mg", [p.action_frame, p.normalized], 531727945),
+        ("rlds-can-mg", [p.euler_actions, p.normalized], 1092820629),
     ],
 )
 def test_a_fault_does_not_pass_for_another(data, name, faults, seed):
     path, _, report = diagnosed(data, name, *faults, seed=seed)
     assert sorted(kinds(report)) == sorted(p.KINDS[fault] for fault in faults)
+    assert_undone(path)
+
+
+def test_another_origin_is_not_called_a_normalisation_that_fits_the_noise(data):
+    path, _, report = diagnosed(data, "robotwin", p.observation_frame, seed=244273868)
+    (cause,) = report.causes
+    assert (cause.kind, cause.tied_with) == ("frame", ["normalized"])
     assert_undone(path)
 
 

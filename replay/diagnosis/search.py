@@ -25,6 +25,7 @@ _ROUNDS, _POLISHES = 3, 2
 _WORTH_A_TRY = 6.0  # in cost, above the cheapest
 _MOST_KINDS = 3  # with more, a fit has found noise
 _TIED = 1.0  # in cost
+_NOISE_FACTOR = 1.2  # in misfit
 
 
 class Search:
@@ -146,10 +147,15 @@ class Search:
         probe = min(cases, key=lambda case: case.result.steps)
         for rival in filter(None, (*verdict.ties, verdict.runner_up)):
             held, other = (self._trial(probe, own) for own in (winner, rival))
-            is_better = len(rival.kinds) <= len(winner.kinds) and comes_nearer(held, other)
+            is_nearer = comes_nearer(held, other)
+            is_plainer = _is_plainer(rival, winner) and not comes_nearer(other, held)
+            is_better = len(rival.kinds) <= len(winner.kinds) and (is_nearer or is_plainer)
             if is_better and self._passes(rival, cases):
                 corrected = [self._trial(case, rival) for case in cases]
-                return Verdict(rival, cases, corrected, verdict.searched, winner, held)
+                better = Verdict(rival, cases, corrected, verdict.searched)
+                if is_nearer:
+                    return replace(better, runner_up=winner, runner_up_case=held)
+                return replace(better, ties=[winner])
         return verdict
 
     def _tries(
@@ -166,6 +172,10 @@ class Search:
         starts = [leader] * is_plain
         for finer in self._polished(leader, probes) if is_plain else ():
             yield from (starts := [finer])
+        # Rough evidence cannot tell one scale from a line for each value, but a replay can.
+        lines = [own for own in near if _has_lines_for_a_scale(own, leader)]
+        for own in lines[:1] if is_plain and leader.is_rough else ():
+            yield from self._polished(own, probes)
         yield from self._from_later_rows([*starts, Explanation()], probes)
         # Noise can pass for one fault more.
         bare = [own.without_fitted_numbers() for own in ranked[:_TRIED]]
@@ -240,6 +250,16 @@ def _is_worth_a_try(own: Explanation, leader: Explanation) -> bool:
     is_idle = is_padded and "gripper" not in {*own.kinds} - {*leader.kinds}  # which fits hardly see
     is_near = own.cost < leader.cost + _WORTH_A_TRY * (1 + (leader.is_rough > own.is_rough))
     return is_near and len(own.kinds) <= _MOST_KINDS and not is_idle
+
+
+def _is_plainer(rival: Explanation, winner: Explanation) -> bool:
+    """A line for each value fits some of the noise too, so a little less misfit proves nothing."""
+    is_flexible = "normalized" in {*winner.kinds} - {*rival.kinds}
+    return is_flexible and rival.misfit < _NOISE_FACTOR * winner.misfit
+
+
+def _has_lines_for_a_scale(own: Explanation, leader: Explanation) -> bool:
+    return {*own.kinds} ^ {*leader.kinds} == {"scale", "normalized"} and "scale" in leader.kinds
 
 
 def _layout(case: Case) -> object:
