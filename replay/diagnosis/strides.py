@@ -87,8 +87,10 @@ def with_stride(
         is_home &= not rows[0].has_only_targets
         is_unknown = is_home or guess.timing.late  # a shift loses the first actions
         errors = {} if is_unknown else rows[0].errors(guess.actions[0], guess.timing)
+        # A lost delta can be any motion, but a lost joint target lies between its neighbours.
+        slack_mm = 0 if isinstance(first, ServoReplayer) else rows[0].motion_mm
         faults = [
-            *first_jump(errors, rows[0].motion_mm),  # which one lost action can account for
+            *first_jump(errors, slack_mm),
             *(own for own in start.faults if own.words),
             *_shifts(first, guess.timing),
             _stride_fault(first, guess.timing.stride, evidence),
