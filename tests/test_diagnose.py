@@ -106,6 +106,10 @@ def test_actions_are_restored_to_the_last_digits_that_matter(data, name, fault, 
         ("handover", [p.action_frame, p.euler_actions], 777695717),  # turned, and then encoded
         ("rlds-can-mg", [p.action_frame, p.normalized], 531727945),
         ("rlds-can-mg", [p.euler_actions, p.normalized], 1092820629),
+        ("lift-mh", [p.absolute_poses, p.column_order], 1996013093),  # the gripper first
+        ("rlds-human", [p.absolute_poses, p.column_order], 2),  # the rotation first
+        ("can-mg", [p.start_state, p.action_units], 1334622449),  # and not a scale beside a unit
+        ("robotwin-stock", [p.start_state, p.observation_frame], 296909501),
     ],
 )
 def test_a_fault_does_not_pass_for_another(data, name, faults, seed):

@@ -233,9 +233,10 @@ class Search:
     def _with_rivals(self, verdict: Verdict, ranked: Sequence[Explanation]) -> Verdict:
         winner = verdict.explanation
         probe = min(verdict.declared, key=lambda case: case.result.steps)
-        rivals = [
-            own for own in ranked if own.claims - winner.claims and winner.claims - own.claims
-        ]
+        # No fit proposes a later start, and without it any rival fails.
+        start = Explanation(tuple(own for own in winner.faults if own.kind == "start_state"))
+        whole = (own + start for own in ranked)
+        rivals = [own for own in whole if own.claims - winner.claims and winner.claims - own.claims]
         for rival in rivals[:2]:
             is_near = rival.misfit < winner.misfit + _TIED and len(rival.kinds) <= len(winner.kinds)
             if is_near and self._passes(rival, [probe]):

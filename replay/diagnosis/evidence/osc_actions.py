@@ -36,6 +36,8 @@ def action_explanations(specimens: Sequence[Specimen]) -> list[Explanation]:
     views = ActionViews(probes)
     if views.turn_width not in ((3, 4, 6, 9) if views.arms[0].count == 6 else (0,)):
         return []
+    if (order := views.order_of_poses()).faults:
+        return [order + own for own in action_explanations([s.after(order) for s in specimens])]
     options = best(_explanations(views, probes), _KEPT)
     first, is_settled = dynamics.explanation() + options[0], all(p.is_settled for p in probes)
     is_settled |= dynamics.spans_actions

@@ -13,17 +13,21 @@ from replay.diagnosis.evidence.osc_commands import ArmCommands
 from replay.diagnosis.evidence.osc_euler import euler_readings
 from replay.diagnosis.evidence.osc_probe import OscProbe
 from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, best, combined, single
+from replay.diagnosis.matching.lines import median_of
 from replay.diagnosis.matching.numbers import Match, explain
+from replay.diagnosis.matching.orders import Order, usual_orders
 from replay.diagnosis.matching.turns import (
     RotationView,
     explain_rotations,
 )
 from replay.diagnosis.matching.view import Block, Cell, Form, Ruler, View, shifted
+from replay.diagnosis.matching.wording import order_faults
 
 _FLOOR = np.repeat([1e-5, 5e-5], 3)  # metres, then radians
 _STOCK_FLOOR = 1e-4
 _ROUGH_FLOOR = 0.5  # of what is only a guess
 _FITTED_FLOORS = 2.4  # where one map was fitted to all steps, whose error no single step shows
+_NEAR_GOAL_M = 0.06
 
 OfArm = Callable[[ArmCommands], Floats]
 
@@ -130,6 +134,24 @@ class ActionViews:
             self._floor[:3],
         )
         return self._apart(view, turns)
+
+    def order_of_poses(self) -> Explanation:
+        """Positions and rotations are matched apart, so no fit finds one in the other's places."""
+        if self.turn_width != 3:
+            return Explanation()
+        view = self._view(
+            _delta_blocks, lambda arm: arm.goals(False)[:, :6], np.full(6, _ROUGH_FLOOR)
+        )
+        points = [place for block in view.blocks if block.kind == "move" for place in block.places]
+        usual, unmoved = usual_orders(view.blocks), tuple(range(len(view.cells)))
+
+        def miss_m(order: Order) -> float:
+            misses_m = (view.stored[:, order] - view.implied)[:, points]
+            return float(median_of(np.abs(misses_m)).max())
+
+        order = min(usual, key=miss_m)
+        is_clear = miss_m(order) < _NEAR_GOAL_M < miss_m(unmoved) / 2
+        return Explanation(order_faults(view, order, usual) if is_clear else ())
 
     def _apart(
         self, positions: View, turns: Callable[[ArmCommands, RotationView], list[Explanation]]

@@ -89,8 +89,12 @@ def scale_prices(estimates: Floats, blocks: Sequence[Block]) -> dict[float, floa
         for digits in (3, 2):
             price = _ROUND_PRICE + 0.05 * digits
             prices |= {rounded(estimate, digits): price, 1 / rounded(1 / estimate, digits): price}
-    prices = {value: price for value, price in prices.items() if abs(value - 1) > _SAME_SCALE}
     units = {factor: _UNIT_PRICE for block in blocks for factor in block.units}
+    prices = {
+        value: price
+        for value, price in prices.items()
+        if all(abs(value / plain - 1) > _SAME_SCALE for plain in (1, *units))
+    }
     return {1.0: 0.0} | prices | units
 
 
