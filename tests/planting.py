@@ -264,6 +264,7 @@ def clipped(log, random):
 
 
 def action_units(log, random):
+    _needs(log.width % 7 == 0)  # a quaternion has no unit
     factors = np.ones(log.width)
     if log.is_osc:
         options = [_UNIT, _UNIT * np.repeat([1000, 180 / np.pi], 3), np.repeat([1, 90 / np.pi], 3)]
@@ -279,7 +280,7 @@ def observation_units(log, random):
         _needs(log.has("eef_pos"))
         log.change_columns("/robot0_eef_pos$", lambda values: factor * values)
     elif log.has("endpose"):
-        log.change_columns("_endpose", lambda poses: poses * np.repeat([factor, 1], [3, 4]))
+        log.change_columns("_endpose", lambda poses: np.c_[factor * poses[:, :3], poses[:, 3:]])
     else:
         _needs(log.name != "canonical80")
         degrees = np.where(np.arange(14) % 7 == 6, 1, 180 / np.pi)
@@ -378,7 +379,7 @@ def axis_sign(log, random):
 
 def column_order(log, random):
     order, moving = np.arange(log.width), _moving(log)
-    _needs(len(moving) > 1)
+    _needs(len(moving) > 1 and log.width % 7 == 0)
     option = random.integers(3)
     if option == 0:
         pair = random.choice(moving, 2, replace=False)
