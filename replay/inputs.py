@@ -150,7 +150,8 @@ class Reading:
         episode: Episode
         if isinstance(environment, ServoEnvironment):
             refuse_unused(self.changes, _ROBOSUITE_ONLY, "joint targets")
-            episode = decode_servo(record, convention, environment, self.environment is not None)
+            is_chosen = self.environment is not None
+            episode = decode_servo(record, convention, environment, is_chosen, resolved.with_joints)
             fitted = replace(
                 episode.setup, chains=resolved.chains, why_no_model=resolved.why_no_model
             )

@@ -8,6 +8,7 @@ from itertools import product
 import numpy as np
 
 from replay.arrays import Floats
+from replay.conventions.commands import holds_joints
 from replay.conventions.flaws import MOST_RADIANS
 from replay.conventions.lerobot import is_robosuite, lerobot_convention, of_usual_layout
 from replay.conventions.modality import describe
@@ -42,6 +43,7 @@ class Resolved:
     assumed: tuple[str, ...] = ()
     chains: Mapping[str, Chain] = field(default_factory=dict)
     why_no_model: str | None = None
+    with_joints: tuple[str, ...] = ()  # the convention's tables whose joints are in use
 
 
 def named_robot(convention: Convention) -> Environment | None:
@@ -65,6 +67,7 @@ def resolve(
     if not is_robosuite(convention, environment):
         robot = environment if isinstance(environment, ServoEnvironment) else None
         resolved = _by_the_joints(sample, convention, robot)
+        resolved = replace(resolved, with_joints=_with_joints(sample, convention))
     if convention.poses.rotation_6d and not changes.poses.rotation_6d:
         said = _WORDS["rotation_6d"].format(convention.poses.rotation_6d)
         return replace(resolved, assumed=(f"{said}, as in {convention.preset}", *resolved.assumed))
@@ -89,6 +92,15 @@ def _by_the_joints(
         if chosen[key] != stated[key] and (environment or key != "frame")
     ]
     return replace(resolved, assumed=(*assumed, *resolved.assumed))
+
+
+def _with_joints(sample: Sequence[Record], convention: Convention) -> tuple[str, ...]:
+    tables = set()
+    for record, table in product(sample, ("observations", "actions")):
+        with suppress(Unreadable):
+            if holds_joints(Unpacker(record, convention, getattr(convention, table), None).signals):
+                tables.add(table)
+    return tuple(sorted(tables))
 
 
 def _is_arm(quantity: Quantity) -> bool:

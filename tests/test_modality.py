@@ -300,9 +300,24 @@ def test_slots_of_zeros_on_one_side_are_unused(mobile):
     def no_joints(rows):
         rows[:, :7] = rows[:, 29:36] = 0
 
-    for change in (in_action(no_joints), in_state(lambda rows: rows[:, TWIST].fill(0))):
+    no_pose = in_action(lambda rows: rows[:, 7:16].fill(0))
+    for change in (in_action(no_joints), no_pose, in_state(lambda rows: rows[:, TWIST].fill(0))):
         result = first(edited(mobile, change))
         assert (result.verdict, mentions(result.unchecked, "all zeros")) == ("reproduced", True)
+
+
+@pytest.mark.parametrize("side", [in_action, in_state])
+def test_joints_that_another_episode_fills_are_in_use(wide, side):
+    # Each episode moves one arm, and the other's joints rest at zero.
+    report = replay.verify(edited(wide, side(lambda rows: rows[:, :7].fill(0))))
+    assert [episode.verdict for episode in report.episodes] == ["reproduced", "mismatched"]
+
+
+@pytest.mark.parametrize("robot", [{}, {"robot_type": "secret"}])
+def test_actions_that_are_all_zeros_are_said_to_be(wide, robot):
+    result = first(edited(wide, in_action(lambda rows: rows.fill(0)), **robot))
+    assert result.verdict == "unreadable"
+    assert "every action in 'action' is all zeros" in result.reason
 
 
 def test_an_unknown_arm_whose_pose_moves_without_its_joints_is_not_passed(mobile):

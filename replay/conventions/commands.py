@@ -1,6 +1,6 @@
 """An episode's actions, as its environment takes them, from one column or from described parts."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,12 +11,13 @@ from replay.conventions.columns import common_rows, required
 from replay.conventions.schema import Columns
 from replay.environments.servo_schema import ServoEnvironment
 from replay.episode import Origin, Signal
-from replay.errors import Unreadable, Unverifiable
+from replay.errors import Misshapen, Unreadable, Unverifiable
 from replay.quantity import Quantity
 from replay.readers.base import Record
 
 AS_TARGET = {"joints": "joint_targets", "gripper": "gripper_target"}
 _STILL, _NOT_ZERO = 1e-3, 0.05
+_CARRIERS = ("base", "lift")
 
 
 def action_parts(environment: ServoEnvironment) -> Iterator[tuple[Quantity, slice]]:
@@ -65,14 +66,28 @@ def next_targets(
     logged = {signal.quantity: signal for signal in reversed(signals)}
     needed = [as_target(quantity) for quantity, _ in action_parts(environment)]
     if not all(quantity in logged for quantity in needed):
-        required(record, columns.actions)  # which raises
+        required(record, columns.actions)
+        raise Misshapen(
+            f"No part of '{columns.actions}' is known to command the robot. Name its parts under "
+            "[actions] in a convention file."
+        )
     parts = [logged[quantity] for quantity in needed]
     rows = common_rows(record, {p.name: len(p.values) for p in parts}, len(parts[0].values) - 1)
     return np.hstack([part.values[1:rows] for part in parts])
 
 
+def holds_joints(parts: list[Signal]) -> bool:
+    return any(
+        p.quantity.kind == "joints" and p.quantity.of != "lift" and p.values.any() for p in parts
+    )
+
+
 def in_use(
-    parts: list[Signal], counterparts: list[Signal], are_commands: bool, unchecked: list[str]
+    parts: list[Signal],
+    counterparts: list[Signal],
+    are_commands: bool,
+    others_hold_joints: bool,
+    unchecked: list[str],
 ) -> list[Signal]:
     """A wide layout fills what a robot does not log or command with zeros.
 
@@ -80,13 +95,11 @@ def in_use(
     """
     others = {signal.quantity: signal.values for signal in counterparts}
     kept = []
-    # Where another arm has joints, zeros are those of an arm at home.
-    has_joints = any(
-        p.quantity.kind == "joints" and p.quantity.of != "lift" and p.values.any() for p in parts
-    )
+    # Where another arm or episode has joints, zeros are those of an arm at home.
+    has_joints = others_hold_joints or holds_joints(parts)
     for part in parts:
         quantity = part.quantity
-        is_carrier = quantity.of in ("base", "lift")
+        is_carrier = quantity.of in _CARRIERS
         may_be_unused = quantity.kind in ("joints", "twist") and not (are_commands and is_carrier)
         may_be_unused &= is_carrier or not has_joints
         is_elsewhere = np.abs(others.get(quantity, 0)).max(initial=0) > _NOT_ZERO
@@ -95,6 +108,20 @@ def in_use(
         else:
             kept.append(part)
     return kept
+
+
+def refuse_zeros(
+    record: Record, names: Collection[str], commands: Collection[Quantity], logged: list[Signal]
+) -> None:
+    """Zeros are taken for unused parts, but arms that are logged need some command."""
+    has_arms, are_commanded = (
+        any(quantity.of not in _CARRIERS for quantity in own)
+        for own in ([signal.quantity for signal in logged], commands)
+    )
+    is_blank = bool(names) and not any(record.columns[name].any() for name in names)
+    if is_blank and has_arms and not are_commanded:
+        listed = ", ".join(f"'{name}'" for name in sorted(names))
+        raise Unreadable(f"{record.file}: every action in {listed} is all zeros.")
 
 
 def absolute(command: Signal, logged: Mapping[Quantity, Signal]) -> Signal:

@@ -22,9 +22,16 @@ _LONGEST_STRIDE = 1000
 
 
 def decode_servo(
-    record: Record, convention: Convention, environment: ServoEnvironment, is_chosen: bool
+    record: Record,
+    convention: Convention,
+    environment: ServoEnvironment,
+    is_chosen: bool,
+    with_joints: Collection[str] = (),
 ) -> Episode[ServoSetup]:
-    """`is_chosen` if the user named the environment."""
+    """`is_chosen` if the user named the environment.
+
+    `with_joints` names the convention's tables whose joints some episode of the dataset fills.
+    """
     columns = convention.columns
     if columns.actions in record.columns and not any(record.columns[columns.actions].shape):
         raise Misshapen("The episode has no rows, so there is nothing to compare.")
@@ -37,11 +44,14 @@ def decode_servo(
     if not is_chosen and environment.has_dynamics:
         assumed.insert(0, f"the robot is {environment.name}")
 
-    observed = acting.in_use(unpacked.signals, parts.signals, False, unchecked)
+    observed = acting.in_use(
+        unpacked.signals, parts.signals, False, "observations" in with_joints, unchecked
+    )
     logged = {signal.quantity: signal for signal in reversed(observed)}
-    used = acting.in_use(parts.signals, observed, True, unchecked)
+    used = acting.in_use(parts.signals, observed, True, "actions" in with_joints, unchecked)
     stated = [acting.absolute(signal, logged) for signal in used]
     commands = {signal.quantity: signal for signal in stated}
+    acting.refuse_zeros(record, parts.used_columns, commands, observed)
     if commands:
         actions = acting.assembled(commands, logged, environment, assumed)
     elif whole is not None:

@@ -77,9 +77,13 @@ class Unpacker:
             for s in stored
             if s.quantity.kind == "rotation" and s.values.shape[1] > 3 and not s.values.any()
         }
+        filled = {s.quantity.of for s in stored if s.quantity.kind == "joints" and s.values.any()}
         for signal in stored:
-            if signal.values.any() or signal.quantity.of.removesuffix("_eef") not in unused:
+            arm = signal.quantity.of.removesuffix("_eef")
+            if signal.values.any() or arm not in unused:
                 self._unpack(signal)
+            elif arm in filled:
+                self.unchecked.append(f"{signal.name}: it is all zeros, and taken for unused")
 
     def _stored(self, table: Mapping[str, Quantity]) -> Iterator[Signal]:
         group = self._convention.columns.observations
