@@ -71,6 +71,7 @@ class Log:
 
     @property
     def grippers(self):
+        _needs(self.width % 7 == 0)  # a quaternion has moved every place
         return list(range(6, self.width, 7))
 
     @property
@@ -264,7 +265,6 @@ def clipped(log, random):
 
 
 def action_units(log, random):
-    _needs(log.width % 7 == 0)  # a quaternion has no unit
     factors = np.ones(log.width)
     if log.is_osc:
         options = [_UNIT, _UNIT * np.repeat([1000, 180 / np.pi], 3), np.repeat([1, 90 / np.pi], 3)]
@@ -379,7 +379,7 @@ def axis_sign(log, random):
 
 def column_order(log, random):
     order, moving = np.arange(log.width), _moving(log)
-    _needs(len(moving) > 1 and log.width % 7 == 0)
+    _needs(len(moving) > 1)
     option = random.integers(3)
     if option == 0:
         pair = random.choice(moving, 2, replace=False)

@@ -29,6 +29,7 @@ def late(log, steps):
         ("can-mg", [p.subsampled], 2),  # whose actions jump
         ("lerobot-aloha", [p.action_units, p.subsampled], 1950359932),
         ("aloha-human", [p.start_state, p.subsampled], 623559576),
+        ("lift-mh", [p.observation_units, p.subsampled], 438076323),
         ("lift-ph", [p.observations_shifted, p.subsampled], 3),
         ("lift-mh", [p.gains_misstated, p.rows_dropped], 2108828614),
         ("can-mg", [p.clipped, p.rows_dropped], 1812582469),
@@ -43,6 +44,21 @@ def test_a_loss_and_a_second_fault_are_named_and_nothing_else(data, name, faults
     assert sorted(cause.kind for cause in causes) == sorted(p.KINDS[fault] for fault in faults)
     assert "Convert the source again" in causes[-1].remedy
     assert replay.verify(path, config="out/convention.toml").exit_code == 1
+
+
+@pytest.mark.slow
+def test_a_log_is_not_scaled_down_until_it_passes(data):
+    path, _ = p.plant(data, "aloha-cube", [p.joint_deltas, p.subsampled], 530244644, Path("faulty"))
+    causes = replay.diagnose(path, out="out").causes
+    assert causes and not {"scale", "normalized", "units"} & {cause.kind for cause in causes}
+    assert replay.verify(path, config="out/convention.toml").exit_code == 1
+
+
+@pytest.mark.slow
+def test_joint_actions_that_were_zeroed_are_unexplained(data):
+    log = p.load(data, "canonical80")
+    log.change_actions(lambda actions, _: 0 * actions)
+    assert list(causes_of(log, data)) == ["unexplained"]
 
 
 @pytest.mark.slow

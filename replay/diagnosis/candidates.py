@@ -59,7 +59,18 @@ def _candidates(specimens: Sequence[Specimen]) -> list[Explanation]:
             options += [root + own for own in actions]
             options += [other + actions[0] for other in roots[1:] if actions]
         return best(options)
+    specimens = _like_the_first(specimens)
     return _with_actions(specimens, servo_observations.observation_explanations(specimens))
+
+
+def _like_the_first(specimens: Sequence[Specimen]) -> list[Specimen]:
+    """A part that is all zeros is taken for unused, so equal columns can hold other parts."""
+
+    def parts(specimen: Specimen) -> object:
+        episode = specimen.episode
+        return [*episode.setup.commands], [signal.quantity for signal in episode.signals]
+
+    return [own for own in specimens if parts(own) == parts(specimens[0])]
 
 
 def with_other_joints(bench: Bench, cases: Sequence[Case]) -> list[Explanation]:
@@ -68,6 +79,7 @@ def with_other_joints(bench: Bench, cases: Sequence[Case]) -> list[Explanation]:
     with suppress(Unreadable, Unverifiable):
         is_servo = not isinstance(specimens[0].episode.setup, RobosuiteSetup)
         if is_servo and servo_observations.is_exact(specimens[0]):
+            specimens = _like_the_first(specimens)
             return _with_actions(specimens, servo_observations.by_replay(specimens))
     return []
 
@@ -76,8 +88,8 @@ def _with_actions(specimens: Sequence[Specimen], roots: list[Explanation]) -> li
     options: list[Explanation] = []
     for root in (own for own in roots[:_TRIED_ROOTS] if own.cost < roots[0].cost + _NEAR_COST):
         with suppress(Unreadable, Unverifiable):
-            actions = servo_actions.action_explanations([own.after(root) for own in specimens])
-            options += [root + own for own in actions]
+            corrected = _like_the_first([own.after(root) for own in specimens])
+            options += [root + own for own in servo_actions.action_explanations(corrected)]
     return best(options)
 
 

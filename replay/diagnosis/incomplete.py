@@ -15,6 +15,7 @@ _FALLS, _OF_MOTION = 20.0, 0.05  # what a partial explanation has to do to the o
 _KIND_FACTOR = 3.0  # by which one more kind has to lower it
 _KIND_MISFIT = 0.15  # what it has to remove beside a loss
 _NO_MISFIT = 0.01
+_SIZES, _AS_LARGE = ("scale", "normalized", "units"), 0.5  # an error, as a share of the motion
 _MOST_KINDS = 2
 
 
@@ -112,6 +113,15 @@ def _contradicts_itself(case: Case) -> bool:
 
 def comes_nearer(before: Case, after: Case) -> bool:
     return _KIND_FACTOR * _error_share(after) < _error_share(before)
+
+
+def only_shrinks_the_log(explanation: Explanation, trial: Case) -> bool:
+    """A log that is scaled down far enough fits within the bars, whatever the actions are."""
+    steps = trial.assessment.steps if trial.assessment else None
+    resizes = any(own.kind in _SIZES and own.subject != ACTIONS for own in explanation.faults)
+    is_fitted = any(own.is_fitted for own in explanation.faults)
+    is_told = steps is not None and steps.fidelity.has_our_dynamics
+    return resizes and is_fitted and is_told and _error_share(trial) > _AS_LARGE
 
 
 def _is_borne_out(declared: Case, corrected: Case) -> bool:

@@ -14,7 +14,13 @@ from replay.diagnosis.candidates import (
 )
 from replay.diagnosis.evidence import osc_polish, servo_polish
 from replay.diagnosis.explanation import Explanation, single
-from replay.diagnosis.incomplete import comes_nearer, is_needless, partly_right, with_gaps
+from replay.diagnosis.incomplete import (
+    comes_nearer,
+    is_needless,
+    only_shrinks_the_log,
+    partly_right,
+    with_gaps,
+)
 from replay.diagnosis.local import Remainder
 from replay.diagnosis.strides import with_stride
 from replay.diagnosis.verdict import Verdict
@@ -215,8 +221,9 @@ class Search:
         return next((trial for trial in trials if not trial.is_sound), probes[0])
 
     def _passes(self, explanation: Explanation, probes: Sequence[Case]) -> bool:
+        trials = (self._trial(case, explanation) for case in probes)
         return bool(explanation.faults) and all(
-            self._trial(case, explanation).is_sound for case in probes
+            own.is_sound and not only_shrinks_the_log(explanation, own) for own in trials
         )
 
     def _pruned(self, winner: Explanation, probes: Sequence[Case]) -> Explanation:

@@ -140,7 +140,9 @@ def _bases(bench: Bench, probe: Case, ranked: Sequence[Explanation]) -> list[Exp
         if setup.rate_hz < usual_hz / _SPARSE:  # that of the rows, and not of the recorder
             settings = {"recorder": {"rate_hz": usual_hz}}
             rate = single(Fault("control_rate", "", "", "", (), settings))
-        return [base + rate, *[rate] * bool(base.faults)]
+        observed = Explanation(tuple(fault for fault in base.faults if fault.subject != ACTIONS))
+        bases = [base, *[observed] * (observed != base), *[Explanation()] * bool(observed.faults)]
+        return [own + rate for own in bases]
     return []
 
 
