@@ -45,6 +45,8 @@ def assert_undone(path):
         ("robotwin", [p.subsampled]),
         ("robotwin", [p.joint_deltas, p.gripper]),
         ("robotwin-stock", [p.action_units]),
+        ("robotwin-stock", [p.observed_rotations, p.action_units]),
+        ("robotwin-stock", [p.observed_rotations, p.joint_deltas]),
         ("canonical80", [p.observed_rotations]),
         ("aloha-cube", [p.scaled, p.actions_shifted]),
     ],
@@ -60,6 +62,15 @@ def test_a_planted_fault_is_named_and_its_convention_passes(data, name, faults):
         assert replay.verify(path, config="out/convention.toml").exit_code == 1
     else:
         assert_undone(path)
+
+
+@pytest.mark.slow
+def test_euler_angles_in_a_frame_that_is_turned_far_are_read_in_their_order(data):
+    faults = p.observed_rotations, p.observation_frame
+    path, _, report = diagnosed(data, "robotwin", *faults, seed=920138837)
+    assert kinds(report) == ["rotation_encoding", "frame"]
+    assert "rpy, about fixed axes" in report.causes[0].message
+    assert_undone(path)
 
 
 @pytest.mark.parametrize(

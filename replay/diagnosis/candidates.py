@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from math import inf
 
-from replay.conventions import rotations
-from replay.conventions.corrections import Reencode
 from replay.diagnosis.bench import Bench, Case
 from replay.diagnosis.evidence import (
     osc_actions,
@@ -15,14 +14,13 @@ from replay.diagnosis.evidence import (
 )
 from replay.diagnosis.evidence.servo_dynamics import dynamics_explanations
 from replay.diagnosis.evidence.specimen import Specimen
-from replay.diagnosis.explanation import Explanation, Fault, best, rate_fault, single
-from replay.diagnosis.matching.turns import encoding_words
+from replay.diagnosis.evidence.widths import other_widths
+from replay.diagnosis.explanation import Explanation, best, rate_fault
 from replay.episode import RobosuiteSetup, ServoSetup
-from replay.errors import Unreadable, Unverifiable, WrongWidth
+from replay.errors import Unreadable, Unverifiable
 
 _TRIED_ROOTS, _NEAR_COST = 3, 20.0
 _MATCHING_STEPS = 600  # what the fits cost, in steps of a verification
-_MOST_WIDTHS = 12
 
 
 def usual_rate(bench: Bench, case: Case) -> Explanation:
@@ -41,7 +39,7 @@ def candidates(bench: Bench, cases: Sequence[Case], start: Explanation) -> list[
     specimens = [Specimen(bench, case, start) for case in cases]
     bench.steps_spent += _MATCHING_STEPS
     with suppress(Unreadable, Unverifiable):
-        widths = _widths(specimens)
+        widths = _likeliest_widths(bench, specimens[0])
         own = _candidates([specimen.after(widths) for specimen in specimens])
         return [start + widths + explanation for explanation in own]
     return []
@@ -111,40 +109,15 @@ def with_other_dynamics(
                 )
 
 
-def _widths(specimens: Sequence[Specimen]) -> Explanation:
-    """Rotations that have another encoding's width, each under the reading that fits it best."""
-    columns: list[WrongWidth] = []
-    while len(columns) < _MOST_WIDTHS:
-        try:
-            _ = specimens[0].after(_reencoded(columns, None)).episode
-            break
-        except WrongWidth as error:
-            if not _encodings(error):
-                raise
-            columns.append(error)
-    if not columns:
-        return Explanation()
+def _likeliest_widths(bench: Bench, specimen: Specimen) -> Explanation:
+    """The reading under which the other observations are cheapest to explain."""
 
-    def misfit(encoding: str) -> float:
-        specimen = specimens[0].after(_reencoded(columns, encoding))
-        return specimen.rotation_misfit_rad()
+    def cost(widths: Explanation) -> float:
+        bench.steps_spent += _MATCHING_STEPS // 2
+        read = specimen.after(widths)
+        is_robosuite = isinstance(read.episode.setup, RobosuiteSetup)
+        family = robosuite_observations if is_robosuite else servo_observations
+        return min((own.cost for own in family.observation_explanations([read])), default=inf)
 
-    return _reencoded(columns, min(_encodings(columns[0]), key=misfit))
-
-
-def _encodings(error: WrongWidth) -> list[str]:
-    width = error.own.stop - error.own.start
-    return [name for name in rotations.ENCODINGS if rotations.width_of(name) == width]
-
-
-def _reencoded(columns: Sequence[WrongWidth], encoding: str | None) -> Explanation:
-    total = Explanation()
-    for error in columns:
-        own = encoding if encoding in _encodings(error) else _encodings(error)[0]
-        name = f"{error.column}[{error.own.start}:{error.own.stop}]"
-        words = f"{encoding_words(str(own))}, where {encoding_words(error.encoding)} are declared"
-        correction = Reencode(columns=(name,), stored_as=str(own), to=error.encoding)
-        total += single(
-            Fault("rotation_encoding", f"'{error.column}'", words, "converted", (correction,))
-        )
-    return total
+    options = other_widths(specimen)
+    return min(options, key=cost) if len(options) > 1 else options[0]

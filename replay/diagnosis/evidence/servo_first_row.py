@@ -48,6 +48,10 @@ def quaternion_order(specimen: Specimen) -> Explanation:
     return next(near, Explanation())
 
 
+def starts_turned_right(specimen: Specimen) -> bool:
+    return bool(expected := _expected(specimen)) and _miss(_rad, specimen, expected) < _NEAR_RAD
+
+
 def rough_frame(specimen: Specimen) -> Explanation:
     """Good enough to solve joints from the poses. One row is too little to name a fault by."""
 

@@ -60,16 +60,6 @@ class Specimen:
     def convention(self) -> Convention:
         return self._reading.resolved(self.case.entry.source, self.record).convention
 
-    def rotation_misfit_rad(self) -> float:
-        """How far the logged rotations are from those of the states or the joints."""
-        log = self.log
-        pairs = [(own.logged, own.implied) for own in log.duplicates if own.kind == "rotation"]
-        implied = log.measure(getattr(log, "by_joints", log.states))
-        pairs += [
-            (log.measurements[c], implied[c]) for c in implied if c.kind == "eef_rotation_deg"
-        ]
-        return sum(float(np.nanmean(quaternions.angle_between_rad(*pair))) for pair in pairs)
-
     @cached_property
     def log(self) -> Log:
         return make_log(self.episode)

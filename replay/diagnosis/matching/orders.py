@@ -19,7 +19,7 @@ def usual_orders(blocks: Sequence[Block]) -> dict[Order, str]:
     """Whole blocks in another sequence, each with its words."""
     owners = list(dict.fromkeys(block.owner for block in blocks))
     kinds = list(dict.fromkeys(block.kind for block in blocks))
-    names = {"move": "position", "turn": "rotation"}
+    names = {"move": "position", "turn": "rotation", "other": "other values"}
     layouts: list[tuple[list[Block], str]] = []
     swapped = sorted(blocks, key=lambda b: (-owners.index(b.owner), kinds.index(b.kind)))
     layouts.append((swapped, "the arms are swapped"))
@@ -35,7 +35,8 @@ def usual_orders(blocks: Sequence[Block]) -> dict[Order, str]:
     for kind in kinds:
         own = [block for block in blocks if block.kind == kind]
         layout = [own.pop() if block.kind == kind else block for block in blocks]
-        layouts.append((layout, f"the arms' {names.get(kind, kind)} values are swapped"))
+        plural = names.get(kind, kind).removesuffix("s") + "s"
+        layouts.append((layout, f"the arms' {plural} are swapped"))
     orders: dict[Order, str] = {}
     for layout, words in layouts:
         stored_as = [place for block in layout for place in block.places]
