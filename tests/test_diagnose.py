@@ -119,6 +119,7 @@ def test_actions_are_restored_to_the_last_digits_that_matter(data, name, fault, 
         ("rlds-can-mg", [p.euler_actions, p.normalized], 1092820629),
         ("lift-mh", [p.absolute_poses, p.column_order], 1996013093),  # the gripper first
         ("rlds-human", [p.absolute_poses, p.column_order], 2),  # the rotation first
+        ("lift-1.4", [p.gripper], 2140231069),  # 0, 0 and its 1 are no position
         ("can-mg", [p.start_state, p.action_units], 1334622449),  # and not a scale beside a unit
         ("robotwin-stock", [p.start_state, p.observation_frame], 296909501),
     ],

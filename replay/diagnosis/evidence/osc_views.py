@@ -27,7 +27,7 @@ _FLOOR = np.repeat([1e-5, 5e-5], 3)  # metres, then radians
 _STOCK_FLOOR = 1e-4
 _ROUGH_FLOOR = 0.5  # of what is only a guess
 _FITTED_FLOORS = 2.4  # where one map was fitted to all steps, whose error no single step shows
-_NEAR_GOAL_M = 0.06
+_NEAR_GOAL_M, _FOLLOWING = 0.06, 0.6
 
 OfArm = Callable[[ArmCommands], Floats]
 
@@ -151,6 +151,13 @@ class ActionViews:
 
         order = min(usual, key=miss_m)
         is_clear = miss_m(order) < _NEAR_GOAL_M < miss_m(unmoved) / 2
+        # Idle deltas and a gripper's 1 are near a tool over the table too, but do not move with it.
+        goals_m = view.implied[:, points]
+        misses_m, moved_m = (
+            np.nansum(median_of(np.abs(own - median_of(own))))
+            for own in (view.stored[:, order][:, points] - goals_m, goals_m)
+        )
+        is_clear &= bool(misses_m < _FOLLOWING * moved_m)
         return Explanation(order_faults(view, order, usual) if is_clear else ())
 
     def _apart(
