@@ -154,7 +154,7 @@ class ActionViews:
         # Idle deltas and a gripper's 1 are near a tool over the table too, but do not move with it.
         goals_m = view.implied[:, points]
         misses_m, moved_m = (
-            np.nansum(median_of(np.abs(own - median_of(own))))
+            median_of(np.abs(own - median_of(own))).sum()
             for own in (view.stored[:, order][:, points] - goals_m, goals_m)
         )
         is_clear &= bool(misses_m < _FOLLOWING * moved_m)
