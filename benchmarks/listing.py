@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from replay.readers.dataset import Dataset
+from replay.formats.dataset import Dataset
 from tests import lerobot_files
 
 EPISODES, ROWS, OPENED = 100_000, 20, 200

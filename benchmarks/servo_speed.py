@@ -12,9 +12,9 @@ from mujoco import rollout
 
 import replay
 from benchmarks.speed import pin_to_one_core, typical_seconds
+from replay.backends.registry import make_replayer
 from replay.demo.handover import record_handover
 from replay.demo.robotwin import record_robotwin
-from replay.sim.families import make_replayer
 from tests import aloha_recorder as aloha
 
 CUBE_M = [[0.1, 0.5, 0.05]]

@@ -21,8 +21,8 @@ import numpy as np
 from mujoco import rollout
 
 import replay
-from replay.sim.families import make_replayer
-from replay.sim.robosuite import build
+from replay.backends.registry import make_replayer
+from replay.backends.robosuite import build
 from tests import recorder
 
 TASKS = {

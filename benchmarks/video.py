@@ -16,10 +16,10 @@ import numpy as np
 
 from benchmarks.speed import pin_to_one_core
 from replay import read_episodes
-from replay.assessment import assess
+from replay.backends.robosuite.stock_env import import_robosuite, quietly
 from replay.demo.recording import record_pick_and_place, write_episode
-from replay.rendering import render
-from replay.sim.robosuite.stock_env import import_robosuite, quietly
+from replay.pipeline.assess import assess
+from replay.pipeline.render import render
 from replay.video.divergence import write_divergence_video
 
 WIDTH, HEIGHT, CAMERA = 640, 480, "frontview"

@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 import wrapt
 
-from replay.errors import ReplayError
+from replay.core.errors import ReplayError
 
 if TYPE_CHECKING:
     from replay.api import read_episodes, verify
+    from replay.core.episode import Episode
     from replay.diagnosis.api import diagnose
-    from replay.episode import Episode
-    from replay.fixing.api import fix
+    from replay.editing.fix import fix
     from replay.gym.env import make_env
     from replay.gym.wrapper import ReplayWrapper
-    from replay.rendering import render
+    from replay.pipeline.render import render
     from replay.report.model import Report
 
 __version__ = "0.1.0"
@@ -33,14 +33,14 @@ __all__ = [
 
 # Loaded on first use, so that `replay --help` waits for neither MuJoCo nor numba.
 _HOMES = {
-    "Episode": "replay.episode",
+    "Episode": "replay.core.episode",
     "ReplayWrapper": "replay.gym.wrapper",
     "Report": "replay.report.model",
     "diagnose": "replay.diagnosis.api",
-    "fix": "replay.fixing.api",
+    "fix": "replay.editing.fix",
     "make_env": "replay.gym.env",
     "read_episodes": "replay.api",
-    "render": "replay.rendering",
+    "render": "replay.pipeline.render",
     "verify": "replay.api",
 }
 
@@ -52,14 +52,14 @@ def __getattr__(name: str) -> Any:
 
 
 def _register_environments(gymnasium: Any) -> None:
-    from replay.environments.catalog import gymnasium_ids
+    from replay.backends.environments import gymnasium_ids
 
     for name, (env, task) in gymnasium_ids().items():
         gymnasium.register(name, "replay.gym.env:TaskEnv", kwargs={"env": env, "task": task})
 
 
 def _ensure_compile_cache(numba: Any) -> None:
-    from replay.compile_cache import ensure_compile_cache
+    from replay.backends.physics.compile_cache import ensure_compile_cache
 
     ensure_compile_cache(numba)
 

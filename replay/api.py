@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from replay.episode import Episode
-from replay.inputs import AnyPath, Reading
-from replay.readers.dataset import Dataset
+from replay.core.episode import Episode
+from replay.formats.dataset import Dataset
+from replay.pipeline.job import Videos
+from replay.pipeline.load import AnyPath, Loader
+from replay.pipeline.run import VerifyOptions, verified
 from replay.report.model import Report
-from replay.running.job import Videos
-from replay.running.run import Options, verified
 
 
 def read_episodes(
@@ -20,9 +20,9 @@ def read_episodes(
     episodes: str | None = None,
 ) -> Iterator[Episode]:
     """Yield the episodes under `path`, one at a time. The options are those of `verify`."""
-    reading = Reading.of(config, env, assets)
+    loader = Loader.of(config, env, assets)
     entries = Dataset(Path(path)).select(episodes)
-    return (reading.episode(entry, entry.source.read(entry.index)) for entry in entries)
+    return (loader.episode(entry, entry.source.read(entry.index)) for entry in entries)
 
 
 def verify(
@@ -55,7 +55,7 @@ def verify(
     It runs in this process, unless `jobs` is above 1 or None (every core), or `timeout_s` or
     `scheduler` is given. `resume` goes on from the results that an earlier run kept in `out`.
     """
-    options = Options(
+    options = VerifyOptions(
         episodes=episodes,
         sample=sample,
         seed=seed,
@@ -72,5 +72,5 @@ def verify(
         scheduler=scheduler,
         stays_in_process=jobs == 1,
     )
-    with verified(path, Reading.of(config, env, assets), options) as report:
+    with verified(path, Loader.of(config, env, assets), options) as report:
         return report.model_copy(update={"episodes": list(report.episodes)})

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import replay
-from replay.assessment import assess
 from replay.demo.handover import record_handover
+from replay.pipeline.assess import assess
 from tests import aloha_recorder as aloha
 from tests import joint_faults as faults
 from tests.aloha_recorder import CUBE, INSERTION, STARTS

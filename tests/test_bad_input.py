@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 
 import replay
-from replay.sim.robosuite.assets import find_asset
+from replay.backends.robosuite.assets import find_asset
 from tests import lerobot_files
 from tests.damaged import LFS_POINTER, READERS, ROWS, edit_json, make, with_value
 from tests.faults import copy_hdf5, edit_examples, edit_features, first_rows

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import replay
 from replay.cli import app
-from replay.running.fingerprint import actions_digest
+from replay.pipeline.fingerprint import actions_digest
 from tests.faults import copy_hdf5
 from tests.helpers import ROBOMIMIC_RLDS, run_replay
 from tests.runs import many_episodes

@@ -8,7 +8,7 @@ import h5py
 import pytest
 
 import replay
-from replay.sim.robosuite.assets import find_asset
+from replay.backends.robosuite.assets import find_asset
 from replay.video.divergence import video_name
 from tests.damaged import edit_json, make
 from tests.faults import copy_hdf5

@@ -11,13 +11,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 
 import replay
-from replay.convention_file import write_convention, write_pinned_convention
+from replay.conventions.corrected_record import CorrectedRecord
 from replay.conventions.corrections import _BY_NAME
 from replay.conventions.presets import load_convention, overlay, preset_named
 from replay.conventions.rotations import ENCODINGS
-from replay.conventions.sheet import Sheet
-from replay.readers.base import Record
-from replay.resolving import Resolved
+from replay.conventions.writing import write_convention, write_pinned_convention
+from replay.formats.base import Record
 from tests.aloha_recorder import CUBE
 from tests.faults import copy_hdf5, first_rows, late
 from tests.helpers import convention, first, first_episode, mentions
@@ -35,7 +34,7 @@ def listing(*corrections):
 
 
 def corrected(*corrections, **columns):
-    sheet = Sheet(Record("demo", Path("a.hdf5"), {"a": A.copy()} | columns, {}, {}))
+    sheet = CorrectedRecord(Record("demo", Path("a.hdf5"), {"a": A.copy()} | columns, {}, {}))
     for correction in load_convention(listing(*corrections)).corrections:
         correction.apply(sheet)
     return sheet.record().columns
@@ -272,7 +271,7 @@ def test_a_written_convention_reads_back_the_same():
 
 def test_a_written_reading_keeps_what_overrules_its_preset():
     changes = load_convention(convention('columns.quaternion_order = "wxyz"'))
-    write_convention(Resolved(overlay(preset_named("robosuite"), changes), None), Path("all.toml"))
+    write_convention(overlay(preset_named("robosuite"), changes), Path("all.toml"))
     read = overlay(preset_named("robosuite"), load_convention("all.toml"))
     assert read.columns.quaternion_order == "wxyz"
 

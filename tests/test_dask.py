@@ -11,7 +11,7 @@ import pytest
 from distributed import Client
 
 import replay
-from replay.running.fingerprint import software
+from replay.pipeline.fingerprint import software
 from tests.helpers import run_python, run_replay
 from tests.runs import (
     has_ended,

@@ -69,5 +69,7 @@ def test_links_lead_somewhere(page):
         assert target.exists(), name
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            anchors = [re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in headings]
-            assert anchor in anchors, name
+            reset_states = [
+                re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in headings
+            ]
+            assert anchor in reset_states, name

@@ -13,9 +13,9 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 import replay
-from replay.environments.catalog import find_environment
-from replay.sim.kinematics import Kinematics
-from replay.sim.servo import free_play
+from replay.backends.environments import find_environment
+from replay.backends.physics.kinematics import Kinematics
+from replay.backends.servo import task_simulation
 from replay.video.renderer import Renderer, points_of_interest_m
 from tests import joint_faults as faults
 from tests import sapien_recorder as sapien
@@ -43,7 +43,7 @@ def test_our_model_has_the_urdfs_frames_and_masses(robots):
     spec = mujoco.MjSpec.from_string(ElementTree.tostring(urdf, encoding="unicode"))
     spec.compiler.balanceinertia, spec.compiler.fusestatic = True, False
     theirs = mujoco.MjData(spec.compile())
-    model = free_play.build(find_environment("aloha-agilex"), None)[1].layout.model
+    model = task_simulation.build(find_environment("aloha-agilex"), None)[1].layout.model
     ours, random = mujoco.MjData(model), np.random.default_rng(0)
     to_world = Rotation.from_euler("z", 90, degrees=True)
     names = [f"f{side}_joint{number}" for side in "lr" for number in range(1, 9)]
@@ -84,7 +84,7 @@ def test_sapiens_recordings_are_sound_on_each_embodiment(robots, name):
 @pytest.mark.parametrize("name", EMBODIMENTS)
 def test_tool_frames_are_robotwins(robots, name):
     rig = recorded(robots / name)
-    layout = (simulator := free_play.build(find_environment(robots / name), None)[1]).layout
+    layout = (simulator := task_simulation.build(find_environment(robots / name), None)[1]).layout
     qpos = simulator.qpos_at(np.column_stack([rig.measured(), (1, 1)]).reshape(1, -1))
     states = Kinematics(layout, qpos, np.zeros_like(qpos))
     for index, side in enumerate(sapien.SIDES):
@@ -166,8 +166,8 @@ def test_wrist_cameras_are_a_second_measurement(robots):
 @pytest.mark.parametrize("name", EMBODIMENTS)
 @pytest.mark.sweep
 def test_each_embodiment_is_drawn_with_or_without_meshes(robots, name):
-    setup, simulator = free_play.build(find_environment(robots / name), None)
-    home = free_play.home_action(setup.environment)
+    setup, simulator = task_simulation.build(find_environment(robots / name), None)
+    home = task_simulation.home_action(setup.environment)
     qpos = simulator.qpos_at(np.array([home, home + 0.4]))
     states = Kinematics(simulator.layout, qpos, np.zeros_like(qpos))
     with closing(Renderer(setup, points_of_interest_m(states))) as renderer:

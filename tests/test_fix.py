@@ -565,7 +565,7 @@ def test_a_full_disk_leaves_nothing_behind(aloha, monkeypatch):
         raise OSError(28, "No space left on device")
 
     folder = lerobot(aloha, "v2.1", late)
-    monkeypatch.setattr("replay.fixing.statistics.Spool.add", fail)
+    monkeypatch.setattr("replay.formats.lerobot.statistics.Spool.add", fail)
     with pytest.raises(replay.ReplayError, match="Cannot write fixed: No space left"):
         fix(folder, correction("shift", ["action"], steps=1))
     assert not Path("fixed").exists()

@@ -8,8 +8,8 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import replay
-from replay.assessment import assess
-from replay.environments.catalog import gymnasium_ids
+from replay.backends.environments import gymnasium_ids
+from replay.pipeline.assess import assess
 from tests import recorder
 from tests.helpers import HUMAN, first_episode, run_python
 

@@ -9,10 +9,10 @@ import pytest
 from scipy import ndimage
 
 import replay
-from replay.inputs import Reading
-from replay.pictures.check import check_images, check_images_without_model
-from replay.readers.dataset import Dataset
-from replay.sim.families import make_replayer
+from replay.backends.registry import make_replayer
+from replay.diagnosis.images.check import check_images, check_images_without_model
+from replay.formats.dataset import Dataset
+from replay.pipeline.load import Loader
 from tests import aloha_recorder, image_faults
 from tests.helpers import HUMAN, SAC, mentions, run_python
 from tests.image_faults import half_turn, in_hdf5, late, mirrored, red_for_blue, upside_down
@@ -23,7 +23,7 @@ FLIP, CHANNELS, LAG = "image_flip", "image_channels", "image_lag"
 
 
 def load(path):
-    entry, reading = Dataset(path).select("0")[0], Reading.of(None, None, None)
+    entry, reading = Dataset(path).select("0")[0], Loader.of(None, None, None)
     return reading.episode(entry, entry.source.read(entry.index))
 
 

@@ -17,8 +17,8 @@ import pytest
 from PIL import Image
 
 import replay
-from replay.readers import parquet
-from replay.readers.dataset import Dataset
+from replay.formats.dataset import Dataset
+from replay.formats.lerobot import parquet
 from tests import lerobot_files as files
 from tests.helpers import first, first_episode, mentions, run_python, run_replay
 from tests.lerobot_files import STATE

@@ -16,10 +16,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import replay
-from replay.limits import Limit
-from replay.readers import shards
-from replay.readers.dataset import Dataset
-from replay.readers.images import decode_frame
+from replay.core.limits import Limit
+from replay.formats.dataset import Dataset
+from replay.formats.images import decode_frame
+from replay.formats.rlds import shards
 from tests import lerobot_files
 from tests.damaged import ROWS, edit_json, make, write_array_record
 from tests.faults import copy_hdf5, edit_examples, edit_features

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import replay
-from replay.environments.catalog import find_environment
-from replay.sim.servo import free_play
+from replay.backends.environments import find_environment
+from replay.backends.servo import task_simulation
 from tests import joint_faults as faults
 from tests.aloha_recorder import write
 from tests.helpers import convention, first, mentions
@@ -97,7 +97,7 @@ def test_unstable_physics_is_no_verdict_on_the_data(columns):
 def trailing_rad(servo, speed_rad_s):
     """How far the shoulder settles behind a ramp of targets that ends at zero."""
     env = folder(f"[servo]\nkp = 400\nkv = 40\n{servo}", URDF, "arm.urdf")
-    simulator = free_play.build(find_environment(env), None)[1]
+    simulator = task_simulation.build(find_environment(env), None)[1]
     actions = np.outer(np.arange(-40, 1) / 20, (speed_rad_s, 0))
     simulator.reset(actions[0], np.zeros(2), actions[0])
     return -simulator.play(actions[1:]).qpos[-1, 0]
@@ -158,7 +158,7 @@ def test_a_urdf_with_namespaces_and_a_leading_blank_line():
         'name="pendulum">', 'xmlns="http://www.ros.org"><gazebo><sensor:camera/></gazebo>'
     )
     env = folder("[servo]\nkp = 400\nkv = 40", f'\n<?xml version="1.0"?>{urdf}', "arm.urdf")
-    assert free_play.build(find_environment(env), None)[1].layout.model.njnt == 2
+    assert task_simulation.build(find_environment(env), None)[1].layout.model.njnt == 2
 
 
 def test_fingers_on_a_tendon_get_servos_of_their_own():
@@ -168,6 +168,6 @@ def test_fingers_on_a_tendon_get_servos_of_their_own():
     model = PLAIN.replace("</body></body>", f"{finger}</body></body>").replace("<actuator>", tendon)
     servo = "[servo]\ngripper_kp = 500\ngripper_kv = 20"
     env = folder(servo, model, env=ENV + "fingers.jaw = [0, 0.03]")
-    simulator = free_play.build(find_environment(env), None)[1]
+    simulator = task_simulation.build(find_environment(env), None)[1]
     qpos = simulator.play(np.tile([0, 0.5, 1], (40, 1))).qpos[-1]
     assert qpos[1:] == pytest.approx([0.5, 0.03], abs=0.002)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import replay
-from replay.compare.consistency import Duplicate, contradiction
+from replay.checks.consistency import RedundantColumn, contradiction
 from tests.faults import (
     copy_hdf5,
     copy_rlds,
@@ -245,5 +245,5 @@ def test_a_sample_between_rows_may_swing_back_after_a_fall_and_not_at_rest():
     implied = np.vstack([latest[:1], latest[:-1]])
     for row, is_caught in ((3, False), (4, True), (1, True)):
         logged = implied + 0.002 * (np.arange(6) == row)[:, None]
-        duplicate = Duplicate("can", "position", logged, implied, 0, latest=latest)
+        duplicate = RedundantColumn("can", "position", logged, implied, 0, latest=latest)
         assert (contradiction(duplicate, "") is not None) == is_caught

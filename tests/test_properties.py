@@ -11,16 +11,16 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 import replay
-from replay import quaternions
 from replay.conventions import rotations
+from replay.conventions.corrected_record import CorrectedRecord
 from replay.conventions.corrections import parse_correction
 from replay.conventions.presets import load_convention, overlay, preset_named
-from replay.conventions.sheet import Sheet
-from replay.errors import Unreadable
-from replay.files import data_dir
-from replay.readers.base import Record
-from replay.readers.dataset import Dataset
-from replay.readers.paths import natural_key
+from replay.core import quaternions
+from replay.core.errors import Unreadable
+from replay.core.files import data_dir
+from replay.formats.base import Record
+from replay.formats.dataset import Dataset
+from replay.formats.paths import natural_key
 from tests import lerobot_files
 from tests.damaged import READERS, make
 from tests.helpers import convention, first_episode
@@ -130,7 +130,7 @@ def test_any_corrections_are_undone_by_their_inverses_and_touch_nothing_else(ran
         for values in columns.values():
             values[:, 3:7] = Rotation.random(9, random).as_quat()
         before = columns["a"].copy()
-        sheet = Sheet(Record("", Path(), columns, {}, {}))
+        sheet = CorrectedRecord(Record("", Path(), columns, {}, {}))
         pairs = [correction_and_inverse(random) for _ in range(3)]
         for correction, _inverse in pairs:
             correction.apply(sheet)
@@ -145,7 +145,7 @@ def test_any_corrections_are_undone_by_their_inverses_and_touch_nothing_else(ran
 def test_shifts_keep_only_rows_that_were_logged(random):
     for _ in range(60):
         rows, shifts = np.arange(30.0)[:, None], random.integers(-4, 5, 2)
-        sheet = Sheet(Record("", Path(), {"a": rows, "b": rows, "c": rows}, {}, {}))
+        sheet = CorrectedRecord(Record("", Path(), {"a": rows, "b": rows, "c": rows}, {}, {}))
         for name, steps in zip("ab", shifts.tolist(), strict=True):
             parse_correction({"do": "shift", "columns": [name], "steps": steps}).apply(sheet)
         a, b, c = sheet.record().columns.values()

@@ -14,13 +14,13 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import replay
-from replay.compare.channels import KINDS, Channel
+from replay.core.channels import KINDS, Channel
+from replay.core.tolerances import Tolerances
 from replay.report import page_data
 from replay.report.curves import MOST_POINTS, Curves
 from replay.report.model import Cause, Contact, Drift, EpisodeResult, Report, summarise
 from replay.report.task_text import task_text
 from replay.report.writing import write_report
-from replay.tolerances import Tolerances
 from tests.faults import copy_hdf5, late
 from tests.helpers import run_python
 

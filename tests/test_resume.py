@@ -12,11 +12,11 @@ import numpy as np
 import pytest
 
 import replay
-from replay.files import package_dir
-from replay.readers.dataset import Dataset
-from replay.running.fingerprint import software
-from replay.running.job import Outcome
-from replay.running.journal import open_journal
+from replay.core.files import package_dir
+from replay.formats.dataset import Dataset
+from replay.pipeline.fingerprint import software
+from replay.pipeline.job import Outcome
+from replay.pipeline.journal import open_journal
 from tests.damaged import edit_json, make
 from tests.helpers import convention, run_replay
 from tests.runs import many_episodes, outputs, started, stored, wait_for_results

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import replay
-from replay.running.sampling import estimate, in_words
+from replay.pipeline.sampling import estimate, in_words
 from tests.helpers import HUMAN, mentions, run_python, run_replay
 from tests.runs import (
     has_ended,

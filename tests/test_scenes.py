@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from replay import quaternions
-from replay.sim.robosuite.assets import find_asset
+from replay.backends.robosuite.assets import find_asset
+from replay.core import quaternions
 from tests.faults import copy_hdf5
 from tests.helpers import HUMAN, first, run_python
 

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from replay.environments.catalog import find_environment, stock
-from replay.sim.kinematics import Kinematics
-from replay.sim.robosuite.layout import RobosuiteLayout
-from replay.sim.success import solved
+from replay.backends.environments import find_environment, stock
+from replay.backends.physics.kinematics import Kinematics
+from replay.backends.physics.success import solved
+from replay.backends.robosuite.layout import RobosuiteLayout
 from tests import recorder
 
 

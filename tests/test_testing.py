@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 
 import replay
 import replay.testing
-from replay.compare.values import beyond_range
+from replay.checks.action_values import beyond_range
 from replay.testing import assert_replays, assert_round_trip, episode_from_arrays, faults
 from tests import joint_faults, lerobot_files
 from tests.aloha_recorder import CUBE

@@ -6,8 +6,8 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 import replay
-from replay.fitting.chain import Chain
-from replay.fitting.solve import Rows, fit_chain
+from replay.backends.fitted.chain import Chain
+from replay.backends.fitted.solve import Rows, fit_chain
 from tests import joint_faults as faults
 from tests import lerobot_files as files
 from tests.helpers import convention, first, mentions, run_replay

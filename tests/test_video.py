@@ -15,7 +15,7 @@ from PIL import Image, ImageSequence
 from scipy.spatial.transform import Rotation
 
 import replay
-from replay.assessment import assess
+from replay.pipeline.assess import assess
 from replay.video import gl, layered, style
 from replay.video.divergence import (
     video_name,

@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 
 import replay
-from replay.environments.catalog import find_environment
-from replay.rendering import render
-from replay.sim.families import make_stage
-from replay.sim.kinematics import Kinematics
-from replay.sim.robosuite.scene import load_spec
-from replay.sim.servo import free_play
+from replay.backends.environments import find_environment
+from replay.backends.physics.kinematics import Kinematics
+from replay.backends.registry import make_visual_scene
+from replay.backends.robosuite.scene import load_spec
+from replay.backends.servo import task_simulation
+from replay.pipeline.render import render
 from replay.video.renderer import Renderer, points_of_interest_m
 from replay.video.view import framing, shots
 from tests.helpers import first_episode
@@ -111,7 +111,7 @@ def test_the_camera_frames_all_points_and_wastes_little(size):
 
 
 def test_the_camera_moves_on_with_a_robot_that_drives_far():
-    _, simulator = free_play.build(find_environment("mobile-bimanual"), None)
+    _, simulator = task_simulation.build(find_environment("mobile-bimanual"), None)
     layout = simulator.layout
     qpos = np.zeros((101, layout.model.nq))
     qpos[:, layout.qpos_of(layout.base)[0]] = np.linspace(0, 5.1, 101)
@@ -121,7 +121,7 @@ def test_the_camera_moves_on_with_a_robot_that_drives_far():
 
 def test_an_old_panda_gets_todays_looks_and_keeps_its_physics(data):
     setup = first_episode(data / "robosuite/lift-ph.hdf5").setup
-    stage = make_stage(setup)
+    stage = make_visual_scene(setup)
     model, plain = stage.model, load_spec(setup.model_xml, (), visuals=False).compile()
     for link in range(8):
         own = model.geom_bodyid == model.body(f"robot0_link{link}").id
@@ -135,10 +135,12 @@ def test_an_old_panda_gets_todays_looks_and_keeps_its_physics(data):
 
 @pytest.mark.parametrize("name", ["piper", "franka-panda", "ARX-X5", "ur5-wsg"])
 def test_stand_in_fingers_hold_on_to_the_hand(data, name):
-    setup, simulator = free_play.build(find_environment(data / "robots/robotwin" / name), None)
-    model, arm = make_stage(setup).model, simulator.layout.arms[0]
+    setup, simulator = task_simulation.build(
+        find_environment(data / "robots/robotwin" / name), None
+    )
+    model, arm = make_visual_scene(setup).model, simulator.layout.arms[0]
     state = mujoco.MjData(model)
-    state.qpos = simulator.qpos_at(free_play.home_action(setup.environment)[None])[0]
+    state.qpos = simulator.qpos_at(task_simulation.home_action(setup.environment)[None])[0]
     mujoco.mj_kinematics(model, state)
     for body in model.jnt_bodyid[arm.fingers]:
         (finger,) = np.flatnonzero(model.geom_bodyid == body)

@@ -4,11 +4,11 @@ import re
 
 import numpy as np
 
-from replay.arrays import Floats
-from replay.episode import FLOAT32_PRECISION
-from replay.errors import Misshapen, Unreadable, choices_hint
-from replay.limits import Limit
-from replay.readers.base import Record
+from replay.core.arrays import Floats
+from replay.core.episode import FLOAT32_PRECISION
+from replay.core.errors import UnexpectedShape, Unreadable, choices_hint
+from replay.core.limits import Limit
+from replay.formats.base import Record
 
 _LARGEST_VALUE = 1e9  # MuJoCo itself gives up on a state at 1e10
 _SLICED = re.compile(r"(.*)\[\s*(\d+)\s*:\s*(\d+)\s*\]")
@@ -57,7 +57,7 @@ def finite(record: Record, name: str, values: Floats) -> Floats:
 def common_rows(record: Record, lengths: dict[str, int], steps: int) -> int:
     Limit.STEPS.check(steps, f"{record.file}: {record.id}")
     if not lengths:
-        raise Misshapen(
+        raise UnexpectedShape(
             "The episode has neither states nor observations. If they are stored under other "
             "names, give those in a convention file."
         )

@@ -15,13 +15,13 @@ from pydantic import (
     model_validator,
 )
 
-from replay import quaternions
-from replay.arrays import Floats
+from replay.backends.robosuite.environment import Vector
 from replay.conventions import rotations
-from replay.conventions.sheet import Sheet
-from replay.environments.schema import Vector
-from replay.errors import choices_hint
-from replay.toml_files import Table
+from replay.conventions.corrected_record import CorrectedRecord
+from replay.core import quaternions
+from replay.core.arrays import Floats
+from replay.core.errors import choices_hint
+from replay.core.toml_files import Table
 
 WHERE_MISMATCHED = "mismatched"
 _CANCELLED = 2e-6  # of two terms' size: what float32 and an estimate leave of an exact zero
@@ -60,14 +60,16 @@ class _Correction(Table):
         hint = choices_hint(str(episodes), scopes)
         raise ValueError(f'it cannot be {episodes!r}. {hint} Or list ids, as in ["demo_0"].')
 
-    def apply(self, sheet: Sheet) -> None:
+    def apply(self, sheet: CorrectedRecord) -> None:
         raise NotImplementedError
 
 
 class _OfColumns(_Correction):
     columns: Names
 
-    def _change_each(self, sheet: Sheet, width: int, change: Callable[[Floats], Floats]) -> None:
+    def _change_each(
+        self, sheet: CorrectedRecord, width: int, change: Callable[[Floats], Floats]
+    ) -> None:
         # From the right, so that a change of width moves none of the others.
         for name in sorted(self.columns, key=sheet.start_of, reverse=True):
             sheet.replace(name, change(sheet.read([name], width)))
@@ -77,7 +79,7 @@ class SkipStart(_Correction):
     do: Literal["skip_start"] = "skip_start"
     rows: PositiveInt
 
-    def apply(self, sheet: Sheet) -> None:
+    def apply(self, sheet: CorrectedRecord) -> None:
         sheet.lose(sheet.lost_first + self.rows, 0)
 
 
@@ -87,7 +89,7 @@ class Shift(_OfColumns):
     do: Literal["shift"] = "shift"
     steps: int
 
-    def apply(self, sheet: Sheet) -> None:
+    def apply(self, sheet: CorrectedRecord) -> None:
         for name in self.columns:
             sheet.shift(name, self.steps)
 
@@ -104,7 +106,7 @@ class Reorder(_OfColumns):
             raise ValueError(f"order has to hold each of 0 to {len(self.order) - 1} once")
         return self
 
-    def apply(self, sheet: Sheet) -> None:
+    def apply(self, sheet: CorrectedRecord) -> None:
         sheet.write(self.columns, sheet.read(self.columns, len(self.order))[:, self.order])
 
 
@@ -113,7 +115,7 @@ class Rescale(_OfColumns):
     scale: float | tuple[float, ...] = 1.0
     offset: float | tuple[float, ...] = 0.0
 
-    def apply(self, sheet: Sheet) -> None:
+    def apply(self, sheet: CorrectedRecord) -> None:
         values = sheet.read(self.columns)
         for own in (self.scale, self.offset):
             if isinstance(own, tuple):
@@ -127,7 +129,7 @@ class Reencode(_OfColumns):
     to: Encoding
     invert: bool = False
 
-    def apply(self, sheet: Sheet) -> None:
+    def apply(self, sheet: CorrectedRecord) -> None:
         def change(values: Floats) -> Floats:
             wxyz = rotations.decode(values, self.stored_as)
             return rotations.encode(quaternions.inverse(wxyz) if self.invert else wxyz, self.to)
@@ -149,7 +151,7 @@ class Turn(_OfColumns):
             raise ValueError("about cannot be 'own' without an encoding: a vector has no axes")
         return self
 
-    def apply(self, sheet: Sheet) -> None:
+    def apply(self, sheet: CorrectedRecord) -> None:
         turn, encoding = quaternions.from_rotation_vector(np.radians(self.by_deg)), self.encoding
         if encoding is None:
             self._change_each(sheet, 3, lambda vectors: quaternions.rotate(turn, vectors))
@@ -171,7 +173,7 @@ class MoveAlong(_OfColumns):
     rotation: str
     encoding: Encoding
 
-    def apply(self, sheet: Sheet) -> None:
+    def apply(self, sheet: CorrectedRecord) -> None:
         stored = sheet.read([self.rotation], rotations.width_of(self.encoding))
         move_m = quaternions.rotate(rotations.decode(stored, self.encoding), np.array(self.by_m))
         self._change_each(sheet, 3, lambda position_m: position_m + move_m)
@@ -184,7 +186,7 @@ class AddState(_OfColumns):
     state: Names
     encoding: Encoding | None = None
 
-    def apply(self, sheet: Sheet) -> None:
+    def apply(self, sheet: CorrectedRecord) -> None:
         values, subtracts = sheet.read(self.columns), self.do == "subtract_state"
         state = sheet.read(self.state, values.shape[1])
         rows = np.arange(len(values)) * (self.do != "add_first_state")
@@ -203,7 +205,7 @@ class Accumulate(_OfColumns):
 
     do: Literal["accumulate"] = "accumulate"
 
-    def apply(self, sheet: Sheet) -> None:
+    def apply(self, sheet: CorrectedRecord) -> None:
         sheet.write(self.columns, np.cumsum(sheet.read(self.columns), axis=0))
 
 
@@ -215,7 +217,7 @@ class FromTool(_OfColumns):
     unit: PositiveFloat = 1.0  # the metres or radians that the result counts in
     observed: bool = False  # the pose in the observations, and not that of the states or joints
 
-    def apply(self, sheet: Sheet) -> None:
+    def apply(self, sheet: CorrectedRecord) -> None:
         tool = sheet.tool_poses(self.tool, self.observed)
 
         def change(values: Floats) -> Floats:

@@ -5,16 +5,16 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from typing import Any
 
+from replay.backends.environments import Environment, shipped_robots
+from replay.backends.robosuite.environment import RobosuiteEnvironment
+from replay.backends.robosuite.signals import meaning_by_pattern
 from replay.conventions.columns import as_table
 from replay.conventions.modality import ACTION_COLUMNS, STATE_COLUMNS, Part, describe, meaning
 from replay.conventions.presets import overlay, preset_named
 from replay.conventions.schema import Convention
-from replay.conventions.signals import meaning_by_pattern
-from replay.environments.catalog import Environment, shipped_robots
-from replay.environments.schema import RobosuiteEnvironment
-from replay.errors import Unreadable
-from replay.quantity import Quantity
-from replay.readers.base import Record
+from replay.core.errors import Unreadable
+from replay.core.quantity import Quantity
+from replay.formats.base import Record
 
 _WIDE_LAYOUT, _ROBOSUITE = "lerobot-canonical80", "lerobot-robosuite"
 _BY_ROBOT = {"aloha": "lerobot-aloha", "aloha-agilex": "lerobot-robotwin"}

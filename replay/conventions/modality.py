@@ -8,10 +8,10 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, NonNegativeInt
 
 from replay.conventions.columns import as_table, is_numeric
-from replay.errors import Unreadable, choices_hint
-from replay.quantity import EulerEncoding, Quantity
-from replay.readers.base import Record
-from replay.toml_files import validate
+from replay.core.errors import Unreadable, choices_hint
+from replay.core.quantity import EulerEncoding, Quantity
+from replay.core.toml_files import validate
+from replay.formats.base import Record
 
 STATE_COLUMNS, ACTION_COLUMNS = ("observation.state", "state"), ("action", "actions")
 _TOOL = r"eef|ee|end effector|endpose|tcp|tool|cartesian"

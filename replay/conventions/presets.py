@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
+from replay.backends.environments import Environment, holds_environment
+from replay.backends.servo.environment import ServoEnvironment
 from replay.conventions.schema import Convention
-from replay.environments.catalog import Environment, holds_environment
-from replay.environments.servo_schema import ServoEnvironment
-from replay.errors import ReplayError, Unverifiable, choices_hint
-from replay.files import data_dir
-from replay.readers.base import Record
-from replay.toml_files import place_of, read_toml, validate
+from replay.core.errors import ReplayError, Unverifiable, choices_hint
+from replay.core.files import data_dir
+from replay.core.toml_files import place_of, read_toml, validate
+from replay.formats.base import Record
 
 
 def _preset_files() -> dict[str, Path]:

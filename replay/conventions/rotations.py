@@ -5,10 +5,10 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from replay import quaternions
-from replay.arrays import Floats
-from replay.quantity import EulerEncoding
-from replay.toml_files import Table
+from replay.core import quaternions
+from replay.core.arrays import Floats
+from replay.core.quantity import EulerEncoding
+from replay.core.toml_files import Table
 
 _EULER_AXES = str.maketrans("rpy", "xyz")
 # By names that need no `PoseRules` beside them.

@@ -4,13 +4,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, NonNegativeFloat, PositiveFloat, field_validator
 
+from replay.backends.robosuite.environment import ReleaseName
+from replay.backends.servo.environment import Placement
 from replay.conventions.corrections import AnyCorrection, parse_correction
 from replay.conventions.rotations import PoseRules
-from replay.environments.schema import EraName
-from replay.environments.servo_schema import Placement
-from replay.quantity import Quantity
-from replay.tolerances import Tolerances
-from replay.toml_files import Table
+from replay.core.quantity import Quantity
+from replay.core.tolerances import Tolerances
+from replay.core.toml_files import Table
 
 
 class Columns(Table):
@@ -39,7 +39,7 @@ class Recorder(Table):
     env: str | None = None
     assets: str | None = None
     robots: tuple[str, ...] | None = None
-    robosuite: EraName | None = None
+    robosuite: ReleaseName | None = None
     rate_hz: PositiveFloat | None = None
     arm_distance_m: PositiveFloat | None = None
 

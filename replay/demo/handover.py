@@ -3,10 +3,10 @@
 import mujoco
 import numpy as np
 
-from replay.arrays import Floats
+from replay.backends.environments import shipped_robots
+from replay.backends.servo import task_simulation
+from replay.core.arrays import Floats
 from replay.demo.script import Waypoint, scripted_actions
-from replay.environments.catalog import shipped_robots
-from replay.sim.servo import free_play
 
 _CUBE_M = (0.1, 0.5, 0.02)
 _CLOSED_M, _OPEN_M = 0.01844, 0.058
@@ -47,7 +47,7 @@ def _with_one_gripper(values: Floats, closed_m: float) -> Floats:
 
 def record_handover() -> dict[str, Floats]:
     environment = shipped_robots()["aloha"]
-    _, simulator = free_play.build(environment, None)
+    _, simulator = task_simulation.build(environment, None)
     actions = scripted_actions(simulator, _SCRIPTS, environment.rate_hz)
     model = mujoco.MjModel.from_xml_path(environment.model)
     data = mujoco.MjData(model)

@@ -10,16 +10,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from replay import quaternions
-from replay.arrays import Floats
+from replay.backends.environments import shipped_robots
+from replay.backends.physics.kinematics import Kinematics
+from replay.backends.servo import task_simulation
+from replay.core import quaternions
+from replay.core.arrays import Floats
+from replay.core.episode import ServoSetup
+from replay.core.errors import NoOpenGL
+from replay.core.files import atomic_path
+from replay.core.quantity import Quantity
 from replay.demo.script import Waypoint, scripted_actions
-from replay.environments.catalog import shipped_robots
-from replay.episode import ServoSetup
-from replay.errors import NoOpenGL
-from replay.files import atomic_path
-from replay.quantity import Quantity
-from replay.sim.kinematics import Kinematics
-from replay.sim.servo import free_play
 from replay.video.renderer import Renderer
 
 _SIZE = (256, 192)
@@ -71,7 +71,7 @@ def _wide(states: Kinematics, openings: Floats, twists: Floats) -> Floats:
 
 def record_mobile() -> tuple[ServoSetup, Kinematics, dict[str, Floats]]:
     environment = shipped_robots()["mobile-bimanual"]
-    setup, simulator = free_play.build(environment, None)
+    setup, simulator = task_simulation.build(environment, None)
     layout = simulator.layout
     actions = scripted_actions(simulator, {"left": _script(1), "right": _script(-1)}, setup.rate_hz)
     phase = np.linspace(0, np.pi, len(actions))

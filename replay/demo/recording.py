@@ -7,9 +7,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-from replay.arrays import Floats
-from replay.files import atomic_path
-from replay.sim.robosuite.stock_env import import_robosuite, quietly
+from replay.backends.robosuite.stock_env import import_robosuite, quietly
+from replay.core.arrays import Floats
+from replay.core.files import atomic_path
 
 _TASK = "PickPlaceCan"
 _OPEN, _CLOSE = -1.0, 1.0

@@ -9,13 +9,13 @@ import numpy as np
 from PIL import Image as PillowImage
 from scipy.spatial.transform import Rotation
 
-from replay.arrays import Floats
+from replay.backends.environments import shipped_robots
+from replay.backends.physics.kinematics import Kinematics
+from replay.backends.servo.simulator import ServoSimulator
+from replay.core.arrays import Floats
+from replay.core.episode import ServoSetup
+from replay.core.errors import NoOpenGL
 from replay.demo.script import Waypoint, scripted_actions
-from replay.environments.catalog import shipped_robots
-from replay.episode import ServoSetup
-from replay.errors import NoOpenGL
-from replay.sim.kinematics import Kinematics
-from replay.sim.servo.simulator import ServoSimulator
 from replay.video.renderer import Renderer
 
 _STRIDE = 15

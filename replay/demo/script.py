@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from replay import quaternions
-from replay.arrays import Floats
-from replay.poses import Poses
-from replay.sim.inverse import reach
-from replay.sim.kinematics import Kinematics
-from replay.sim.servo.free_play import home_action
-from replay.sim.servo.simulator import ServoSimulator
+from replay.backends.physics.inverse_kinematics import reach
+from replay.backends.physics.kinematics import Kinematics
+from replay.backends.servo.simulator import ServoSimulator
+from replay.backends.servo.task_simulation import home_action
+from replay.core import quaternions
+from replay.core.arrays import Floats
+from replay.core.poses import Poses
 
 
 class Waypoint(NamedTuple):

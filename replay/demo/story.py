@@ -8,18 +8,18 @@ import numpy as np
 from rich.console import Console
 
 from replay.api import read_episodes, verify
-from replay.assessment import assess
-from replay.convention_file import CONVENTION_FILE
+from replay.conventions.writing import CONVENTION_FILE
+from replay.core.files import atomic_path
 from replay.demo.handover import record_handover
 from replay.demo.mobile import write_mobile_dataset
 from replay.demo.recording import record_pick_and_place, write_episode
 from replay.demo.robotwin import record_robotwin
 from replay.diagnosis.api import diagnose
-from replay.files import atomic_path
+from replay.pipeline.assess import assess
+from replay.pipeline.job import Videos
 from replay.report.model import Report
 from replay.report.summary import print_causes, print_summary
 from replay.report.writing import REPORT_FILE, write_report
-from replay.running.job import Videos
 
 _WRONG_SCALE = 0.85
 _PREVIEW = "divergence.gif"

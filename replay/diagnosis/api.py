@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from replay.convention_file import CONVENTION_FILE, write_pinned_convention
+from replay.conventions.writing import CONVENTION_FILE, write_pinned_convention
+from replay.core.files import check_writable
 from replay.diagnosis.causes import claim
-from replay.diagnosis.looks import draw_videos, image_causes
+from replay.diagnosis.image_checks import draw_videos, image_causes
 from replay.diagnosis.run import Diagnosis, diagnose_entries
-from replay.files import check_writable
-from replay.inputs import AnyPath, Reading
-from replay.readers.dataset import Dataset
+from replay.formats.dataset import Dataset
+from replay.pipeline.job import Videos, build_report, check_videos
+from replay.pipeline.load import AnyPath, Loader
 from replay.report.model import Report
 from replay.report.writing import REPORT_FILE, write_report
-from replay.running.job import Videos, build_report, check_videos
 
 
 def diagnose(
@@ -29,13 +29,13 @@ def diagnose(
     The report has the sampled episodes as declared, and `causes`, best first. With `out` it is
     written there, beside `convention.toml`.
     """
-    folder, reading = None if out is None else Path(out), Reading.of(config, env, assets)
-    return diagnose_into(path, reading, episodes, folder, videos, Path(out or ".") / "videos")
+    folder, loader = None if out is None else Path(out), Loader.of(config, env, assets)
+    return diagnose_into(path, loader, episodes, folder, videos, Path(out or ".") / "videos")
 
 
 def diagnose_into(
     path: AnyPath,
-    reading: Reading,
+    loader: Loader,
     episodes: str | None,
     out: Path | None,
     videos: Videos,
@@ -46,27 +46,27 @@ def diagnose_into(
     entries = dataset.select(episodes)
     if out is not None:
         check_writable(out)
-    diagnosis = diagnose_entries(reading, entries, is_whole=episodes is None)
-    diagnosis.causes += image_causes(diagnosis, reading)
+    diagnosis = diagnose_entries(loader, entries, is_whole=episodes is None)
+    diagnosis.causes += image_causes(diagnosis, loader)
     if videos != "none":
         diagnosis.notes += draw_videos(diagnosis, videos, video_dir)
     notes = [note for source in dataset.sources for note in source.notes] + diagnosis.notes
-    report = build_report(path, reading, [case.result for case in diagnosis.cases], notes)
+    report = build_report(path, loader, [case.result for case in diagnosis.cases], notes)
     report.causes = diagnosis.causes
     if out is not None:
-        _write_convention(reading, diagnosis, out / CONVENTION_FILE)
+        _write_convention(loader, diagnosis, out / CONVENTION_FILE)
         write_report(report, out / REPORT_FILE, keep_list=False)
     return report
 
 
-def _write_convention(reading: Reading, diagnosis: Diagnosis, file: Path) -> None:
+def _write_convention(loader: Loader, diagnosis: Diagnosis, file: Path) -> None:
     explanation, comments = diagnosis.explanation, dict[int | str, str]()
-    index = len(reading.changes.corrections)
+    index = len(loader.changes.corrections)
     for fault in explanation.faults:
         keys: list[int | str] = [*[index] * bool(fault.corrections), *fault.settings]
         for key in keys:
             comments[key] = f"{comments.get(key, '')} {claim([fault])}".strip()
         index += len(fault.corrections)
     uncured = [cause.message for cause in diagnosis.causes if cause.remedy]
-    convention = explanation.applied_to(reading.changes)
+    convention = explanation.applied_to(loader.changes)
     write_pinned_convention(convention, file, comments, uncured)

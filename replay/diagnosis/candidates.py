@@ -5,27 +5,27 @@ from contextlib import suppress
 from dataclasses import replace
 from math import inf
 
-from replay.diagnosis.bench import Bench, Case
+from replay.core.episode import RobosuiteSetup, ServoSetup
+from replay.core.errors import Unreadable, Unverifiable
 from replay.diagnosis.evidence import (
     osc_actions,
     robosuite_observations,
     servo_actions,
     servo_observations,
 )
+from replay.diagnosis.evidence.search_episode import SearchEpisode
 from replay.diagnosis.evidence.servo_dynamics import dynamics_explanations
-from replay.diagnosis.evidence.specimen import Specimen
 from replay.diagnosis.evidence.widths import other_widths
 from replay.diagnosis.explanation import Explanation, best, rate_fault
-from replay.episode import RobosuiteSetup, ServoSetup
-from replay.errors import Unreadable, Unverifiable
+from replay.diagnosis.trials import Case, TrialCache
 
 _TRIED_ROOTS, _NEAR_COST = 3, 20.0
 _MATCHING_STEPS = 600  # what the fits cost, in steps of a verification
 
 
-def usual_rate(bench: Bench, case: Case) -> Explanation:
+def usual_rate(bench: TrialCache, case: Case) -> Explanation:
     """The robot's own, if another is stated. Solved joint targets absorb a wrong rate."""
-    specimen = Specimen(bench, case, Explanation())
+    specimen = SearchEpisode(bench, case, Explanation())
     with suppress(Unreadable, Unverifiable):
         setup = specimen.episode.setup
         if isinstance(setup, ServoSetup) and servo_observations.is_exact(specimen):
@@ -34,9 +34,9 @@ def usual_rate(bench: Bench, case: Case) -> Explanation:
     return Explanation()
 
 
-def candidates(bench: Bench, cases: Sequence[Case], start: Explanation) -> list[Explanation]:
+def candidates(bench: TrialCache, cases: Sequence[Case], start: Explanation) -> list[Explanation]:
     """The cheapest first. An episode that cannot be read under any of them has none."""
-    specimens = [Specimen(bench, case, start) for case in cases]
+    specimens = [SearchEpisode(bench, case, start) for case in cases]
     bench.steps_spent += _MATCHING_STEPS
     with suppress(Unreadable, Unverifiable):
         widths = _likeliest_widths(bench, specimens[0])
@@ -45,7 +45,7 @@ def candidates(bench: Bench, cases: Sequence[Case], start: Explanation) -> list[
     return []
 
 
-def _candidates(specimens: Sequence[Specimen]) -> list[Explanation]:
+def _candidates(specimens: Sequence[SearchEpisode]) -> list[Explanation]:
     options: list[Explanation] = []
     if isinstance(specimens[0].episode.setup, RobosuiteSetup):
         roots = robosuite_observations.observation_explanations(specimens)
@@ -61,19 +61,19 @@ def _candidates(specimens: Sequence[Specimen]) -> list[Explanation]:
     return _with_actions(specimens, servo_observations.observation_explanations(specimens))
 
 
-def _like_the_first(specimens: Sequence[Specimen]) -> list[Specimen]:
+def _like_the_first(specimens: Sequence[SearchEpisode]) -> list[SearchEpisode]:
     """A part that is all zeros is taken for unused, so equal columns can hold other parts."""
 
-    def parts(specimen: Specimen) -> object:
+    def parts(specimen: SearchEpisode) -> object:
         episode = specimen.episode
         return [*episode.setup.commands], [signal.quantity for signal in episode.signals]
 
     return [own for own in specimens if parts(own) == parts(specimens[0])]
 
 
-def with_other_joints(bench: Bench, cases: Sequence[Case]) -> list[Explanation]:
+def with_other_joints(bench: TrialCache, cases: Sequence[Case]) -> list[Explanation]:
     """That take the actions as right and the measured joints as wrong, where both are replayed."""
-    specimens = [Specimen(bench, case, Explanation()) for case in cases]
+    specimens = [SearchEpisode(bench, case, Explanation()) for case in cases]
     with suppress(Unreadable, Unverifiable):
         is_servo = not isinstance(specimens[0].episode.setup, RobosuiteSetup)
         if is_servo and servo_observations.is_exact(specimens[0]):
@@ -82,7 +82,9 @@ def with_other_joints(bench: Bench, cases: Sequence[Case]) -> list[Explanation]:
     return []
 
 
-def _with_actions(specimens: Sequence[Specimen], roots: list[Explanation]) -> list[Explanation]:
+def _with_actions(
+    specimens: Sequence[SearchEpisode], roots: list[Explanation]
+) -> list[Explanation]:
     options: list[Explanation] = []
     for root in (own for own in roots[:_TRIED_ROOTS] if own.cost < roots[0].cost + _NEAR_COST):
         with suppress(Unreadable, Unverifiable):
@@ -92,7 +94,7 @@ def _with_actions(specimens: Sequence[Specimen], roots: list[Explanation]) -> li
 
 
 def with_other_dynamics(
-    bench: Bench, case: Case, tried: Sequence[Explanation]
+    bench: TrialCache, case: Case, tried: Sequence[Explanation]
 ) -> Iterator[Explanation]:
     """A wrong rate looks a little like a shift or a scale, so those are also left out."""
     starts = [Explanation()]
@@ -100,7 +102,7 @@ def with_other_dynamics(
         plain = own.without("time_shift")
         starts += [plain.without("scale", "normalized"), own]
     for start in best(starts):
-        specimen = Specimen(bench, case, start)
+        specimen = SearchEpisode(bench, case, start)
         with suppress(Unreadable, Unverifiable):
             setup = specimen.episode.setup
             if not isinstance(setup, RobosuiteSetup) and servo_observations.is_exact(specimen):
@@ -109,7 +111,7 @@ def with_other_dynamics(
                 )
 
 
-def _likeliest_widths(bench: Bench, specimen: Specimen) -> Explanation:
+def _likeliest_widths(bench: TrialCache, specimen: SearchEpisode) -> Explanation:
     """The reading under which the other observations are cheapest to explain."""
 
     def cost(widths: Explanation) -> float:

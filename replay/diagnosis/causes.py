@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from replay.arrays import Floats
-from replay.compare.bars import BARS
-from replay.compare.channels import Channel
-from replay.diagnosis.bench import FEWEST_ROWS, Case
+from replay.checks.thresholds import STEP_THRESHOLDS
+from replay.core.arrays import Floats
+from replay.core.channels import Channel
+from replay.diagnosis.confirmed import ConfirmedExplanation, errors_and_motions
 from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, Kind
-from replay.diagnosis.verdict import Verdict, errors_and_motions
+from replay.diagnosis.trials import FEWEST_ROWS, Case
 from replay.report.model import Cause
 
 _FIGURES = {
@@ -68,13 +68,13 @@ def _fall(before: Sequence[Case], after: Sequence[Case], kind: Kind) -> str | No
             old, new = _errors(before, channel), _errors(after, channel)
             if not len(old) or not len(new):
                 continue
-            if statistic(old) > max(_FALLS * statistic(new), min(BARS[channel][:2])):
+            if statistic(old) > max(_FALLS * statistic(new), min(STEP_THRESHOLDS[channel][:2])):
                 both = (_amount(channel, float(statistic(own))) for own in (old, new))
                 return f"{_FIGURES[channel]}{which} falls from {' to '.join(both)}"
     return None
 
 
-def _effect(verdict: Verdict, faults: Sequence[Fault], is_alone: bool) -> str:
+def _effect(verdict: ConfirmedExplanation, faults: Sequence[Fault], is_alone: bool) -> str:
     first = faults[0]
     if not first.cure:
         return ""
@@ -88,7 +88,7 @@ def _effect(verdict: Verdict, faults: Sequence[Fault], is_alone: bool) -> str:
     )
 
 
-def _proof(verdict: Verdict, more: Sequence[Case]) -> str:
+def _proof(verdict: ConfirmedExplanation, more: Sequence[Case]) -> str:
     cases = [*verdict.corrected, *more]
     steps, count = sum(case.result.steps for case in cases), len(cases)
     if not all(case.is_sound for case in cases):
@@ -100,7 +100,7 @@ def _proof(verdict: Verdict, more: Sequence[Case]) -> str:
     return f"Corrected, {count} {passing}. The search saw only short windows of them{others}."
 
 
-def _runner_up(verdict: Verdict) -> str:
+def _runner_up(verdict: ConfirmedExplanation) -> str:
     if verdict.runner_up is None or verdict.runner_up_case is None:
         return "Nothing else comes close."
     said, case = _summary(verdict.runner_up, verdict.explanation), verdict.runner_up_case
@@ -115,7 +115,7 @@ def _runner_up(verdict: Verdict) -> str:
     return f"{said} That leaves {case.result.id} {case.result.verdict}{left}."
 
 
-def causes_of(verdict: Verdict, more: Sequence[Case], sampled: int) -> list[Cause]:
+def causes_of(verdict: ConfirmedExplanation, more: Sequence[Case], sampled: int) -> list[Cause]:
     """`more` are further episodes that pass under it."""
     explanation, causes = verdict.explanation, []
     for kind in explanation.kinds:

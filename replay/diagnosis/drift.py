@@ -4,17 +4,17 @@ from importlib.metadata import version
 
 import numpy as np
 
-from replay.assessment import Assessment
-from replay.compare.bars import BARS
-from replay.compare.channels import Channel, errors_between
-from replay.compare.contacts import Touch
-from replay.episode import RobosuiteSetup
+from replay.backends.physics.kinematics import Kinematics
+from replay.checks.contacts import ContactLevel
+from replay.checks.thresholds import STEP_THRESHOLDS
+from replay.core.channels import Channel, errors_between
+from replay.core.episode import RobosuiteSetup
+from replay.pipeline.assess import Assessment
 from replay.report.model import Drift
-from replay.sim.kinematics import Kinematics
 
 _NUDGE_RAD = 1e-6
 _AS_FAR = 0.3  # of the replay's own distance from the log
-_INEXACT_MM = BARS["eef_position_mm"].free
+_INEXACT_MM = STEP_THRESHOLDS["eef_position_mm"].free
 _PUBLIC_MUJOCO = (3, 3)  # the last whose box contacts are those of the public recordings
 
 
@@ -33,7 +33,7 @@ def explain_drift(assessment: Assessment) -> Drift:
         message += "contact amplifies rounding, and no replay would stay with it."
     elif contact and "not logged" in contact.between[1]:
         message += "that is not chaos. The recording likely met an object that the replay lacks."
-    elif assessment.steps and not assessment.steps.fidelity.has_our_dynamics:
+    elif assessment.steps and not assessment.steps.noise.has_same_dynamics:
         message += "that is not chaos, but the other engine that made the recording."
     else:
         is_likely = _contacts_differ(assessment)
@@ -42,7 +42,7 @@ def explain_drift(assessment: Assessment) -> Drift:
         )
     installed = version("mujoco")
     setup = assessment.replayer.episode.setup
-    is_old = isinstance(setup, RobosuiteSetup) and not setup.era.composite
+    is_old = isinstance(setup, RobosuiteSetup) and not setup.release.composite
     if is_old and tuple(map(int, installed.split(".")[:2])) > _PUBLIC_MUJOCO:
         is_likely = True
         message += (
@@ -74,7 +74,7 @@ def _nudged(assessment: Assessment, channel: Channel, far_enough: float) -> floa
 def _contacts_differ(assessment: Assessment) -> bool:
     steps = assessment.steps
     return steps is not None and any(
-        (steps.errors[channel][touch != Touch.FREE] > _INEXACT_MM).any()
+        (steps.errors[channel][touch != ContactLevel.FREE] > _INEXACT_MM).any()
         for channel, touch in steps.touch.items()
         if channel.unit == "mm"
     )

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from replay.compare.consistency import contradiction
-from replay.diagnosis.bench import Bench, Case
-from replay.diagnosis.evidence.specimen import Specimen
+from replay.checks.consistency import contradiction
+from replay.diagnosis.confirmed import ConfirmedExplanation, errors_and_motions
+from replay.diagnosis.evidence.search_episode import SearchEpisode
 from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, Kind
 from replay.diagnosis.local import Remainder, lossy_faults
-from replay.diagnosis.verdict import Verdict, errors_and_motions
+from replay.diagnosis.trials import Case, TrialCache
 
 _FALLS, _OF_MOTION = 20.0, 0.05  # what a partial explanation has to do to the one-step error
 _KIND_FACTOR = 3.0  # by which one more kind has to lower it
@@ -20,8 +20,8 @@ _MOST_KINDS = 2
 
 
 def with_gaps(
-    bench: Bench, tried: Sequence[Explanation], searched: list[Case], cases: Sequence[Case]
-) -> Verdict | None:
+    bench: TrialCache, tried: Sequence[Explanation], searched: list[Case], cases: Sequence[Case]
+) -> ConfirmedExplanation | None:
     """Some rows or values are lost, and the other steps have to bear out the rest."""
     probe = min(searched, key=lambda case: case.result.steps)
     if (start := _nearest(bench, tried, probe)) is None:
@@ -30,15 +30,15 @@ def with_gaps(
         start += Explanation(Remainder(assessment).wrong_start())
     trials = [bench.trial(case.entry, start) for case in searched]
     remainders = [Remainder(t.assessment) for t in trials if t.assessment and not t.is_sound]
-    first_row = Specimen(bench, probe, start).sheet.lost_first
+    first_row = SearchEpisode(bench, probe, start).sheet.lost_first
     if not (faults := tuple(lossy_faults(remainders, first_row))):
         return None
     shown = [c for c in cases if _shows(bench.trial(c.entry, start), faults, c in searched)]
     corrected = [bench.trial(case.entry, start) for case in shown]
-    return Verdict(start + Explanation(faults), shown, corrected, searched)
+    return ConfirmedExplanation(start + Explanation(faults), shown, corrected, searched)
 
 
-def _nearest(bench: Bench, tried: Sequence[Explanation], probe: Case) -> Explanation | None:
+def _nearest(bench: TrialCache, tried: Sequence[Explanation], probe: Case) -> Explanation | None:
     """Lost rows mislead a fit, and no replay passes to show that one of its faults is needless."""
 
     def cost(explanation: Explanation) -> float:
@@ -62,7 +62,7 @@ def _nearest(bench: Bench, tried: Sequence[Explanation], probe: Case) -> Explana
     return nearest
 
 
-def is_needless(bench: Bench, explanation: Explanation, kind: Kind, probe: Case) -> bool:
+def is_needless(bench: TrialCache, explanation: Explanation, kind: Kind, probe: Case) -> bool:
     """The steps come as near the log without it, and verify has no more to say of the values."""
     held, bare = (bench.trial(probe.entry, own) for own in (explanation, explanation.without(kind)))
     if not all(own.assessment and own.assessment.steps for own in (held, bare)):
@@ -82,8 +82,8 @@ def _shows(trial: Case, faults: Sequence[Fault], is_searched: bool) -> bool:
 
 
 def partly_right(
-    bench: Bench, tried: Sequence[Explanation], searched: list[Case]
-) -> Verdict | None:
+    bench: TrialCache, tried: Sequence[Explanation], searched: list[Case]
+) -> ConfirmedExplanation | None:
     """Of those that were replayed, the one that leaves next to nothing of the error.
 
     Or else what makes the log agree with itself, which needs no action.
@@ -97,18 +97,18 @@ def partly_right(
     for index in np.argsort(left)[:1]:
         trials = [bench.trial(case.entry, options[index]) for case in searched]
         if all(map(_is_borne_out, searched, trials)):
-            return Verdict(options[index], searched, trials, searched, is_partial=True)
+            return ConfirmedExplanation(options[index], searched, trials, searched, is_partial=True)
     for own in tried[:1] if all(map(_contradicts_itself, searched)) else ():
         observed = Explanation(tuple(f for f in own.faults if f.subject not in (ACTIONS, "")))
         trials = [bench.trial(case.entry, observed) for case in searched]
         if len(observed.kinds) == 1 and not any(map(_contradicts_itself, trials)):
-            return Verdict(observed, searched, trials, searched, is_partial=True)
+            return ConfirmedExplanation(observed, searched, trials, searched, is_partial=True)
     return None
 
 
 def _contradicts_itself(case: Case) -> bool:
-    duplicates = case.assessment.replayer.log.duplicates if case.assessment else None
-    return duplicates is None or any(contradiction(own, "") for own in duplicates)
+    redundant_columns = case.assessment.replayer.log.redundant_columns if case.assessment else None
+    return redundant_columns is None or any(contradiction(own, "") for own in redundant_columns)
 
 
 def comes_nearer(before: Case, after: Case) -> bool:
@@ -120,7 +120,7 @@ def only_shrinks_the_log(explanation: Explanation, trial: Case) -> bool:
     steps = trial.assessment.steps if trial.assessment else None
     resizes = any(own.kind in _SIZES and own.subject != ACTIONS for own in explanation.faults)
     is_fitted = any(own.is_fitted for own in explanation.faults)
-    is_told = steps is not None and steps.fidelity.has_our_dynamics
+    is_told = steps is not None and steps.noise.has_same_dynamics
     return resizes and is_fitted and is_told and _error_share(trial) > _AS_LARGE
 
 
@@ -132,7 +132,7 @@ def _is_borne_out(declared: Case, corrected: Case) -> bool:
 def _error_share(case: Case) -> float:
     """Of a step's motion, in position or in rotation. Another engine's steps cannot tell."""
     steps = case.assessment.steps if case.assessment else None
-    if steps is None or not steps.fidelity.has_our_dynamics:
+    if steps is None or not steps.noise.has_same_dynamics:
         return np.inf
     each = [errors_and_motions([case], kind) for kind in ("eef_position_mm", "eef_rotation_deg")]
     typical = np.array([np.median(own, axis=1) if own.size else (0, 0) for own in each])

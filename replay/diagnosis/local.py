@@ -6,15 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
-from replay.arrays import Flags, Floats, Ints
-from replay.assessment import Assessment
-from replay.compare.channels import Channel, Errors, distance, motion
-from replay.compare.contacts import Touch
+from replay.backends.physics.kinematics import Kinematics
+from replay.backends.servo.log import ServoLog
+from replay.backends.servo.replayer import ServoReplayer
+from replay.checks.contacts import ContactLevel
 from replay.conventions.corrections import SkipStart
+from replay.core.arrays import Flags, Floats, Ints
+from replay.core.channels import Channel, Errors, distance, motion
 from replay.diagnosis.explanation import ACTIONS, Fault
-from replay.sim.kinematics import Kinematics
-from replay.sim.servo.log import ServoLog
-from replay.sim.servo.replayer import ServoReplayer
+from replay.pipeline.assess import Assessment
 
 _OTHER_ENGINE_BAR_MM, _OF_MOTION = 2.5, 0.35  # a lost row leaves half of the motion
 _APART_RAD = 2e-3
@@ -51,9 +51,9 @@ class Remainder:
         assert steps is not None
         for channel, errors in steps.errors.items():
             if channel in steps.touch and channel.kind.startswith("eef"):
-                is_free = steps.touch[channel] != Touch.HARD
-                bar = steps.fidelity.bar(channel)
-                bars = np.where(steps.touch[channel] == Touch.FREE, bar.free, bar.contact)
+                is_free = steps.touch[channel] != ContactLevel.HARD
+                bar = steps.noise.bar(channel)
+                bars = np.where(steps.touch[channel] == ContactLevel.FREE, bar.free, bar.contact)
                 rows.append(
                     np.where(is_free | (errors > 3 * bar.rough_contact), errors / bars, np.nan)
                 )
@@ -113,7 +113,7 @@ class Remainder:
         ahead = {s.name for s in replayer.episode.signals if s.origin and s.origin.lead_rows}
         shares = [
             distance(own.kind, own.logged, own.implied) / _DUPLICATE_FLOOR_SI
-            for own in replayer.log.duplicates
+            for own in replayer.log.redundant_columns
             if own.name not in ahead  # which a gap contradicts too
         ]
         errors = steps.errors if steps else {}
@@ -124,8 +124,10 @@ class Remainder:
         """How far from `row` the tools end, after 0, 1, 2 ... actions from the row before."""
         replayer = self.assessment.replayer
         log, actions = replayer.log, replayer.episode.actions
-        first, anchors = max(row - 1 - _WARM_UP_STEPS, 0), log.anchors
-        own = anchors._replace(qpos=anchors.qpos[first:row], qvel=anchors.qvel[first:row])
+        first, reset_states = max(row - 1 - _WARM_UP_STEPS, 0), log.reset_states
+        own = reset_states._replace(
+            qpos=reset_states.qpos[first:row], qvel=reset_states.qvel[first:row]
+        )
         following = actions[min(row, len(actions) - 1)]
         misses_mm = [self._motion_mm[row]]
         for count in range(1, _MOST_SPANNED + 1):
@@ -168,7 +170,7 @@ class Remainder:
         if not self.is_off[max(first - _START_ROWS, 0) : first + _START_ROWS].any():
             return np.array([], int)  # it fails for another reason
         rows, spans_mm = self._tried
-        qpos = self.assessment.replayer.log.anchors.qpos
+        qpos = self.assessment.replayer.log.reset_states.qpos
         is_repeat = (qpos[rows] == qpos[rows - 1]).all(axis=1) & (self._motion_mm[rows - 1] > 0)
         is_gap = is_repeat | (spans_mm[:, 2:].min(axis=1) < _BETTER * spans_mm[:, 1])
         if self._leaves_its_action.any():
@@ -197,7 +199,7 @@ class Remainder:
                 is_rare = is_end.sum() < 0.45 * len(values) and len(np.unique(values)) > 8
                 at_end |= is_end & is_rare & (misses[is_end].mean() > _AT_END_MISSING)
         # Speeds that are not logged carry a miss into the next steps.
-        carries = 0 if self.assessment.replayer.log.anchors.has_qvel.any() else 3
+        carries = 0 if self.assessment.replayer.log.reset_states.has_qvel.any() else 3
         near_end = np.convolve(at_end, np.ones(carries + 1))[: len(at_end)] > 0
         rest = self._is_telling[1:] & ~near_end
         return bool(
@@ -213,7 +215,8 @@ class Remainder:
         steps = self.assessment.steps
         assert steps is not None
         misses = [
-            (steps.errors[channel] > steps.fidelity.bar(channel).persistent) & (touch == Touch.FREE)
+            (steps.errors[channel] > steps.noise.bar(channel).persistent)
+            & (touch == ContactLevel.FREE)
             for channel, touch in steps.touch.items()
             if channel.kind.startswith("eef")
         ]

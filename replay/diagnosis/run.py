@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from replay.conventions.corrections import WHERE_MISMATCHED
-from replay.diagnosis.bench import Bench, Case
 from replay.diagnosis.causes import causes_of, unexplained
+from replay.diagnosis.confirmed import ConfirmedExplanation
 from replay.diagnosis.drift import explain_drift
 from replay.diagnosis.explanation import Explanation
 from replay.diagnosis.screening import is_suspect, screen, spread
 from replay.diagnosis.search import Search
-from replay.diagnosis.verdict import Verdict
-from replay.inputs import Reading
-from replay.readers.dataset import Entry
+from replay.diagnosis.trials import Case, TrialCache
+from replay.formats.dataset import Entry
+from replay.pipeline.load import Loader
 from replay.report.model import Cause
 
 # In steps of a verification, from the start: when no further search or proof is begun.
@@ -22,15 +22,15 @@ _SEARCH_UNTIL_STEPS, _PROOF_UNTIL_STEPS, _NUDGE_UNTIL_STEPS = 6000, 3800, 5400
 @dataclass
 class Diagnosis:
     cases: list[Case]  # as declared, in the dataset's order
-    verdicts: list[Verdict] = field(default_factory=list)
+    verdicts: list[ConfirmedExplanation] = field(default_factory=list)
     causes: list[Cause] = field(default_factory=list)
     explanation: Explanation = field(default_factory=Explanation)  # each fault for its episodes
     notes: list[str] = field(default_factory=list)
 
 
-def diagnose_entries(reading: Reading, entries: Sequence[Entry], is_whole: bool) -> Diagnosis:
+def diagnose_entries(loader: Loader, entries: Sequence[Entry], is_whole: bool) -> Diagnosis:
     """`is_whole` if the entries are all that the convention will be used on."""
-    bench, rest = Bench(reading), spread(entries)
+    bench, rest = TrialCache(loader), spread(entries)
     cases = screen(bench, rest)
     failing = sorted(
         filter(is_suspect, cases), key=lambda case: case.result.verdict != "mismatched"
@@ -65,8 +65,8 @@ def diagnose_entries(reading: Reading, entries: Sequence[Entry], is_whole: bool)
 
 
 def _prove_further(
-    bench: Bench,
-    verdicts: list[Verdict],
+    bench: TrialCache,
+    verdicts: list[ConfirmedExplanation],
     rest: Iterator[Entry],
     cases: list[Case],
     left: list[Case],
@@ -87,7 +87,9 @@ def _prove_further(
     return passing
 
 
-def _scoped(bench: Bench, verdict: Verdict, diagnosis: Diagnosis, is_covered: bool) -> Explanation:
+def _scoped(
+    bench: TrialCache, verdict: ConfirmedExplanation, diagnosis: Diagnosis, is_covered: bool
+) -> Explanation:
     """For all episodes if it harms none of the others, else for those that need it."""
     explanation = verdict.explanation
     others = [own.declared for own in diagnosis.verdicts if own is not verdict]

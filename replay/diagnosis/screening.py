@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from replay.diagnosis.bench import Bench, Case
-from replay.readers.dataset import Entry
+from replay.diagnosis.trials import Case, TrialCache
+from replay.formats.dataset import Entry
 
 # In steps of a verification. Where nothing is wrong, the search's share goes into looking further.
 _STEPS_WITH_FAULT, _STEPS_WITHOUT = 1600, 4400
@@ -27,7 +27,7 @@ def is_suspect(case: Case) -> bool:
     return not case.is_sound
 
 
-def screen(bench: Bench, entries: Iterator[Entry]) -> list[Case]:
+def screen(bench: TrialCache, entries: Iterator[Entry]) -> list[Case]:
     """It leaves the rest of `entries` for the proof."""
     cases: list[Case] = []
     for entry in entries:

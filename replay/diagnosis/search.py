@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, product
 
-from replay.conventions.sheet import Sheet
-from replay.diagnosis.bench import FEWEST_ROWS, Bench, Case
+from replay.conventions.corrected_record import CorrectedRecord
 from replay.diagnosis.candidates import (
     candidates,
     usual_rate,
     with_other_dynamics,
     with_other_joints,
 )
+from replay.diagnosis.confirmed import ConfirmedExplanation
 from replay.diagnosis.evidence import osc_polish, servo_polish
 from replay.diagnosis.explanation import Explanation, single
 from replay.diagnosis.incomplete import (
@@ -23,7 +23,7 @@ from replay.diagnosis.incomplete import (
 )
 from replay.diagnosis.local import Remainder
 from replay.diagnosis.strides import with_stride
-from replay.diagnosis.verdict import Verdict
+from replay.diagnosis.trials import FEWEST_ROWS, Case, TrialCache
 
 _SEARCHED = 3  # episodes at a time
 _TRIED = 4  # explanations of one search
@@ -35,15 +35,15 @@ _NOISE_FACTOR = 1.2  # in misfit
 
 
 class Search:
-    def __init__(self, bench: Bench, most_steps: int) -> None:
+    def __init__(self, bench: TrialCache, most_steps: int) -> None:
         self._bench, self._most_steps = bench, most_steps
         self._tried: list[Explanation] = []
         self._start = Explanation()  # that every candidate begins with
         self._search_steps = 0  # of the last search
 
-    def run(self, failing: Sequence[Case]) -> tuple[list[Verdict], list[Case]]:
+    def run(self, failing: Sequence[Case]) -> tuple[list[ConfirmedExplanation], list[Case]]:
         """And the episodes that nothing explains."""
-        verdicts: list[Verdict] = []
+        verdicts: list[ConfirmedExplanation] = []
         left, hopeless = list(failing), list[Case]()
         for _ in range(_ROUNDS):
             if not left or (self._is_spent and (verdicts or hopeless)):
@@ -67,9 +67,12 @@ class Search:
         """For one more search."""
         return self._bench.steps_spent + self._search_steps / 2 < self._most_steps
 
-    def _anew(self, alike: list[Case]) -> Verdict | None:
+    def _anew(self, alike: list[Case]) -> ConfirmedExplanation | None:
         bench, searched, self._tried = self._bench, alike[:_SEARCHED], []
-        if sum(Sheet(c.entry.source.read(c.entry.index)).rows for c in searched) < FEWEST_ROWS:
+        if (
+            sum(CorrectedRecord(c.entry.source.read(c.entry.index)).rows for c in searched)
+            < FEWEST_ROWS
+        ):
             return None
         before = bench.steps_spent
         self._start = usual_rate(bench, searched[0])
@@ -105,7 +108,9 @@ class Search:
         if ranked and len(searched) > 1 and self._has_time:  # each may have a fault of its own
             yield candidates(self._bench, searched[:1], self._start), searched[:1]
 
-    def _widened(self, verdict: Verdict, left: Sequence[Case]) -> Verdict | None:
+    def _widened(
+        self, verdict: ConfirmedExplanation, left: Sequence[Case]
+    ) -> ConfirmedExplanation | None:
         """The same fault may show more of itself in an episode that it nearly explains."""
         if not all(case.is_sound for case in verdict.corrected):
             return None
@@ -128,7 +133,7 @@ class Search:
 
     def _proven(
         self, ranked: Sequence[Explanation], searched: list[Case], cases: Sequence[Case]
-    ) -> Verdict | None:
+    ) -> ConfirmedExplanation | None:
         if not ranked:
             return None
         probes = sorted(searched, key=lambda case: case.result.steps)
@@ -144,10 +149,12 @@ class Search:
             winner = some
         winner = self._pruned(winner, [case for case in probes if self._passes(winner, [case])])
         explained = [case for case in cases if self._passes(winner, [case])]
-        verdict = Verdict(winner, explained, [self._trial(c, winner) for c in explained], searched)
+        verdict = ConfirmedExplanation(
+            winner, explained, [self._trial(c, winner) for c in explained], searched
+        )
         return self._nearest_passing(self._with_rivals(verdict, ranked))
 
-    def _nearest_passing(self, verdict: Verdict) -> Verdict:
+    def _nearest_passing(self, verdict: ConfirmedExplanation) -> ConfirmedExplanation:
         """Two can pass, and yet the steps tell them apart."""
         winner, cases = verdict.explanation, verdict.declared
         probe = min(cases, key=lambda case: case.result.steps)
@@ -158,7 +165,7 @@ class Search:
             is_better = len(rival.kinds) <= len(winner.kinds) and (is_nearer or is_plainer)
             if is_better and self._passes(rival, cases):
                 corrected = [self._trial(case, rival) for case in cases]
-                better = Verdict(rival, cases, corrected, verdict.searched)
+                better = ConfirmedExplanation(rival, cases, corrected, verdict.searched)
                 if is_nearer:
                     return replace(better, runner_up=winner, runner_up_case=held)
                 return replace(better, ties=[winner])
@@ -237,7 +244,9 @@ class Search:
                 winner = winner.without(kind)
         return winner
 
-    def _with_rivals(self, verdict: Verdict, ranked: Sequence[Explanation]) -> Verdict:
+    def _with_rivals(
+        self, verdict: ConfirmedExplanation, ranked: Sequence[Explanation]
+    ) -> ConfirmedExplanation:
         winner = verdict.explanation
         probe = min(verdict.declared, key=lambda case: case.result.steps)
         # No fit proposes a later start, and without it any rival fails.

@@ -12,10 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from replay.arrays import Floats
-from replay.compare.channels import Channel
-from replay.conventions.recorder import DEFAULT_RATE_HZ
-from replay.diagnosis.bench import Bench, Case
+from replay.backends.replayer import Replayer
+from replay.backends.robosuite.metadata import DEFAULT_RATE_HZ
+from replay.backends.servo.replayer import ServoReplayer
+from replay.core.arrays import Floats
+from replay.core.channels import Channel
+from replay.core.episode import ServoSetup
+from replay.core.errors import Unreadable, Unverifiable
+from replay.diagnosis.confirmed import ConfirmedExplanation
 from replay.diagnosis.evidence.between_rows import (
     BetweenRows,
     Miss,
@@ -23,15 +27,11 @@ from replay.diagnosis.evidence.between_rows import (
     late_columns,
     period_by_path_s,
 )
-from replay.diagnosis.evidence.specimen import Specimen
+from replay.diagnosis.evidence.search_episode import SearchEpisode
 from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, single
 from replay.diagnosis.local import first_jump
 from replay.diagnosis.matching.view import shift_words
-from replay.diagnosis.verdict import Verdict
-from replay.episode import ServoSetup
-from replay.errors import Unreadable, Unverifiable
-from replay.sim.replayer import Replayer
-from replay.sim.servo.replayer import ServoReplayer
+from replay.diagnosis.trials import Case, TrialCache
 
 _STRIDES = (2, 3, 4, 5)
 _MOST_LATE = 3
@@ -66,8 +66,8 @@ class Guess(NamedTuple):
 
 
 def with_stride(
-    bench: Bench, ranked: Sequence[Explanation], searched: list[Case], cases: Sequence[Case]
-) -> Verdict | None:
+    bench: TrialCache, ranked: Sequence[Explanation], searched: list[Case], cases: Sequence[Case]
+) -> ConfirmedExplanation | None:
     for base in _bases(bench, searched[0], ranked):
         if not (replayers := _replayers(bench, searched, base)):
             continue
@@ -75,7 +75,7 @@ def with_stride(
         if not (strides := _strides(first)):
             return None
         rows = [BetweenRows(bench, replayer) for replayer in replayers.values()]
-        options = _action_options([Specimen(bench, case, base) for case in replayers], ranked)
+        options = _action_options([SearchEpisode(bench, case, base) for case in replayers], ranked)
         if not np.array_equal(options[0][1][0], first.episode.actions):  # joints solved from poses
             options = [(Explanation(), [own.episode.actions for own in replayers.values()])]
         guess = _best_guess(rows, options, strides)
@@ -98,11 +98,11 @@ def with_stride(
         if not (shown := [case for case in cases if _shows(bench, case, start, guess.timing)]):
             continue
         corrected = [bench.trial(case.entry, start) for case in shown]
-        return Verdict(Explanation(tuple(faults)), shown, corrected, searched)
+        return ConfirmedExplanation(Explanation(tuple(faults)), shown, corrected, searched)
     return None
 
 
-def _replayers(bench: Bench, searched: list[Case], base: Explanation) -> dict[Case, Replayer]:
+def _replayers(bench: TrialCache, searched: list[Case], base: Explanation) -> dict[Case, Replayer]:
     """Where a robot has two arms, one may rest for a whole episode."""
     replayers = {}
     for case in searched[:2]:
@@ -120,9 +120,9 @@ def _rests(logged: tuple[Channel, Floats]) -> bool:
     return channel.kind == "eef_position_mm" and np.ptp(values, axis=0).max() < _RESTING_M
 
 
-def _bases(bench: Bench, probe: Case, ranked: Sequence[Explanation]) -> list[Explanation]:
+def _bases(bench: TrialCache, probe: Case, ranked: Sequence[Explanation]) -> list[Explanation]:
     """What has to be right before actions can be compared: observations, widths and the mode."""
-    specimen, leader = Specimen(bench, probe, Explanation()), [*ranked, Explanation()][0]
+    specimen, leader = SearchEpisode(bench, probe, Explanation()), [*ranked, Explanation()][0]
     is_read = probe.assessment is not None
     faults = [
         fault
@@ -156,7 +156,9 @@ def _strides(replayer: Replayer) -> Sequence[int]:
     return [stride] if stride > 1 else []
 
 
-def _action_options(specimens: Sequence[Specimen], ranked: Sequence[Explanation]) -> list[Option]:
+def _action_options(
+    specimens: Sequence[SearchEpisode], ranked: Sequence[Explanation]
+) -> list[Option]:
     """Each kind that a rough fit proposed, alone. Lost rows add a shift or a scale to any fit."""
     done, parts = specimens[0].corrected_by.faults, [Explanation()]
     for explanation in ranked:
@@ -235,7 +237,7 @@ def _shifts(replayer: Replayer, timing: Timing) -> list[Fault]:
     """In the recorder's steps, which no correction of these rows can undo."""
     signals = {signal.name: signal.origin for signal in replayer.episode.signals}
     lates = {ACTIONS: timing.late}
-    for name, late in late_columns(replayer.log.duplicates, timing.stride):
+    for name, late in late_columns(replayer.log.redundant_columns, timing.stride):
         if (origin := signals.get(name)) and not origin.lead_rows:
             lates[f"'{origin.column}'"] = late
     return [
@@ -254,7 +256,7 @@ def _stride_fault(replayer: Replayer, stride: int, evidence: str) -> Fault:
     return Fault("control_rate", "", words, "", loss=_LOSS, also_fits=("dropped_steps",))
 
 
-def _shows(bench: Bench, case: Case, start: Explanation, timing: Timing) -> bool:
+def _shows(bench: TrialCache, case: Case, start: Explanation, timing: Timing) -> bool:
     if (assessment := bench.trial(case.entry, start).assessment) is None:
         return False
     if (strides := _strides(assessment.replayer)) != _STRIDES:

@@ -7,16 +7,16 @@ import mujoco
 import numpy as np
 from gymnasium.spaces import Box, Dict, Space
 
-from replay.arrays import Floats, Image
-from replay.conventions.recorder import DEFAULT_RATE_HZ
-from replay.environments.catalog import find_environment
-from replay.episode import Episode
-from replay.errors import ReplayError
-from replay.sim.base import Simulator
-from replay.sim.families import make_free_play, make_replayer
-from replay.sim.kinematics import Kinematics
-from replay.sim.replayer import Replayer
-from replay.sim.success import solved
+from replay.backends.environments import find_environment
+from replay.backends.physics.kinematics import Kinematics
+from replay.backends.physics.success import solved
+from replay.backends.registry import make_replayer, make_task_simulation
+from replay.backends.replayer import Replayer
+from replay.backends.robosuite.metadata import DEFAULT_RATE_HZ
+from replay.backends.simulator import Simulator
+from replay.core.arrays import Floats, Image
+from replay.core.episode import Episode
+from replay.core.errors import ReplayError
 from replay.video.renderer import Renderer, points_of_interest_m
 
 Observation = dict[str, Floats]
@@ -63,7 +63,7 @@ class TaskEnv(gymnasium.Env[Observation, Floats]):
                 raise ReplayError(f"{env.id} has only a fitted model, with no dynamics to step.")
             self._own = self._replayer.episode.setup, self._replayer.simulator
         else:
-            self._free = make_free_play(find_environment(env), task)
+            self._free = make_task_simulation(find_environment(env), task)
             self._own = self._free.setup, self._free.simulator
         self._setup, self._simulator = self._own
         self.metadata = self.metadata | {"render_fps": self._setup.rate_hz}

@@ -7,13 +7,13 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict
 
-from replay.arrays import Floats
-from replay.environments.catalog import stock
-from replay.episode import Episode, RobosuiteSetup
-from replay.errors import ReplayError
+from replay.backends.environments import stock
+from replay.backends.robosuite.replayer import RobosuiteReplayer
+from replay.backends.robosuite.stock import StockSimulator
+from replay.core.arrays import Floats
+from replay.core.episode import Episode, RobosuiteSetup
+from replay.core.errors import ReplayError
 from replay.gym.env import action_space_of, checked_action
-from replay.sim.robosuite.replayer import RobosuiteReplayer
-from replay.sim.robosuite.stock import StockSimulator
 
 
 def is_robosuite_env(env: Any) -> bool:
@@ -28,7 +28,9 @@ class StockAdapter(gymnasium.Env[Any, Floats]):
             raise ReplayError(f"{episode.id} was not recorded in robosuite. Use replay.make_env.")
         self._outer = env
         self._env = getattr(env, "unwrapped", env)
-        setup = replace(episode.setup, action_eras=stock().eras[-1:], controller_is_stated=True)
+        setup = replace(
+            episode.setup, action_releases=stock().releases[-1:], controller_is_stated=True
+        )
         self._episode = replace(episode, setup=setup)
         self._load()
         self.action_space = action_space_of(self._simulator)

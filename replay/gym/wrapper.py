@@ -5,13 +5,13 @@ from typing import Any, SupportsFloat
 import gymnasium
 import numpy as np
 
-from replay.arrays import Floats, Image
-from replay.compare.channels import errors_between
-from replay.episode import Episode
-from replay.errors import ReplayError
+from replay.backends.physics.kinematics import Kinematics
+from replay.core.arrays import Floats, Image
+from replay.core.channels import errors_between
+from replay.core.episode import Episode
+from replay.core.errors import ReplayError
 from replay.gym.env import TaskEnv, action_space_of, current_state
 from replay.gym.stock_adapter import StockAdapter, is_robosuite_env
-from replay.sim.kinematics import Kinematics
 from replay.video.renderer import Renderer, points_of_interest_m
 
 

@@ -6,7 +6,7 @@ from math import ceil
 import numpy as np
 from numpy.typing import NDArray
 
-from replay.compare.channels import KINDS, Errors
+from replay.core.channels import KINDS, Errors
 
 MOST_POINTS = 200
 _HALF = np.dtype("<f2")  # three digits, which is all that a plot shows

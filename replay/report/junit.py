@@ -7,9 +7,9 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from xml.sax.saxutils import quoteattr
 
-from replay.files import atomic_path
+from replay.core.files import atomic_path
+from replay.core.text import printable
 from replay.report.model import Cause, EpisodeResult, Report
-from replay.report.text import printable
 
 _TAGS = {"mismatched": "failure", "unreadable": "error", "unverifiable": "skipped"}
 

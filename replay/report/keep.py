@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from replay.files import atomic_path
+from replay.core.files import atomic_path
+from replay.core.text import printable
 from replay.report.model import EpisodeResult
-from replay.report.text import printable
 
 # Scripts match these ids, so only controls, and bytes that are not UTF-8, are spelled out.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")

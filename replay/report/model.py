@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf
 from pydantic.json_schema import SkipJsonSchema
 
-from replay.compare.channels import KINDS, Errors
-from replay.compare.verdict import Verdict
+from replay.checks.verdict import Verdict
+from replay.core.channels import KINDS, Errors
 from replay.report.curves import Curves
 
 WORST_FIRST = ("unreadable", "mismatched", "unverifiable", "drifted", "reproduced")

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import jinja2
 
-from replay.errors import ReplayError
-from replay.files import atomic_path, package_dir
+from replay.core.errors import ReplayError
+from replay.core.files import atomic_path, package_dir
+from replay.core.text import printable
 from replay.report.model import EpisodeResult, Report
 from replay.report.page_data import PageData
-from replay.report.text import printable
 
 _TEMPLATES = Path(__file__).with_name("templates")
 

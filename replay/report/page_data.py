@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from replay.compare.channels import Channel
+from replay.core.channels import Channel
+from replay.core.text import printable
+from replay.core.tolerances import Tolerances
 from replay.report.curves import Curves
 from replay.report.model import ChannelErrors, EpisodeResult, Report
-from replay.report.text import printable
-from replay.tolerances import Tolerances
 
 # Curves are most of a large page, so only the worst episodes keep all their points.
 _DETAILED_EPISODES = 500

@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from replay.core.text import printable
 from replay.report.model import ChannelErrors, EpisodeResult, Report, each_worst_first
-from replay.report.text import printable
 
 _MOST_ROWS = 12
 _MOST_NOTES = 10

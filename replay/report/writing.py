@@ -7,11 +7,11 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from replay.files import atomic_path
+from replay.core.files import atomic_path
+from replay.core.text import printable
 from replay.report.keep import write_keep_list
 from replay.report.model import Report, each_worst_first
 from replay.report.page import write_page
-from replay.report.text import printable
 
 REPORT_FILE = "report.json"
 PAGE_FILE = "report.html"

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from replay.errors import ReplayError
-from replay.readers.base import Label, Record
-from replay.readers.dataset import Dataset
+from replay.core.errors import ReplayError
+from replay.formats.base import Label, Record
+from replay.formats.dataset import Dataset
 
 _NOWHERE = Path("<arrays>")
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from replay.arrays import Floats
-from replay.compare.values import GRIPPER_RANGE
-from replay.inputs import AnyPath, Reading
-from replay.readers.dataset import Dataset, Entry
+from replay.checks.action_values import GRIPPER_RANGE
+from replay.core.arrays import Floats
+from replay.core.text import printable
+from replay.formats.dataset import Dataset, Entry
+from replay.pipeline.job import Job, build_report
+from replay.pipeline.load import AnyPath, Loader
 from replay.report.model import Report, worst_first
-from replay.report.text import printable
-from replay.running.job import Job, build_report
 from replay.testing.arrays import ArrayEpisode, dataset_of
 from replay.testing.round_trip import round_trip
 
@@ -36,9 +36,9 @@ def assert_replays(
     """
     __tracebackhide__ = True
     name, entries = _entries(data, episodes)
-    reading = Reading.of(config, env, assets)
-    report = _replayed(name, reading, entries)
-    _fail_on(f"{name} does not replay.", _problems(report, reading, entries))
+    loader = Loader.of(config, env, assets)
+    report = _replayed(name, loader, entries)
+    _fail_on(f"{name} does not replay.", _problems(report, loader, entries))
     odd = [
         f"{own.id}: {warning}"
         for own in report.episodes
@@ -68,10 +68,10 @@ def assert_round_trip(
     """
     __tracebackhide__ = True
     name, entries = _entries(data, episodes)
-    reading = Reading.of(config, env, assets)
-    reading.prepare(entries)
-    trips = [round_trip(reading, entry, function) for entry in entries]
-    corrected = replace(reading, changes=reading.changes.model_copy(update={"corrections": ()}))
+    loader = Loader.of(config, env, assets)
+    loader.prepare(entries)
+    trips = [round_trip(loader, entry, function) for entry in entries]
+    corrected = replace(loader, changes=loader.changes.model_copy(update={"corrections": ()}))
     report = _replayed(name, corrected, [trip.entry for trip in trips])
     values = [
         f"{result.id}: {words}"
@@ -79,7 +79,7 @@ def assert_round_trip(
         for words in trip.named + trip.changed * result.is_sound
     ]
     if not entries or not all(result.is_sound for result in report.episodes):
-        problems = _problems(_replayed(name, reading, entries), reading, entries)
+        problems = _problems(_replayed(name, loader, entries), loader, entries)
         _fail_on(f"{name} does not replay, even without the function.", problems)
     problems = _problems(report, corrected, [trip.entry for trip in trips])
     _fail_on(
@@ -95,20 +95,18 @@ def _entries(data: Data, episodes: str | None) -> tuple[str, list[Entry]]:
     return "<arrays>", dataset.select(episodes)
 
 
-def _replayed(name: str, reading: Reading, entries: list[Entry]) -> Report:
-    return build_report(name, reading, [Job(reading).assess(entry)[0] for entry in entries])
+def _replayed(name: str, loader: Loader, entries: list[Entry]) -> Report:
+    return build_report(name, loader, [Job(loader).assess(entry)[0] for entry in entries])
 
 
-def _problems(report: Report, reading: Reading, entries: list[Entry]) -> list[str]:
+def _problems(report: Report, loader: Loader, entries: list[Entry]) -> list[str]:
     failing = [own for own in worst_first(report.episodes) if not own.is_sound]
     if not failing:
         return [] if entries else ["It holds no episodes, so nothing was checked."]
     from replay.diagnosis.run import diagnose_entries
 
     positions = {own.position for own in failing}
-    causes = diagnose_entries(
-        reading, [e for e in entries if e.position in positions], False
-    ).causes
+    causes = diagnose_entries(loader, [e for e in entries if e.position in positions], False).causes
     lines = [f"{cause.kind}: {cause.message}" for cause in causes]
     lines.append(f"{len(failing)} of {len(entries)} episodes fail:")
     lines += [f"  {own.id} is {own.verdict}. {own.reason}" for own in failing[:_MOST_LISTED]]

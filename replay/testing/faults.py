@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from replay.arrays import Floats
-from replay.errors import ReplayError
+from replay.core.arrays import Floats
+from replay.core.errors import ReplayError
 
 __all__ = ["clipped", "flipped_gripper", "negated", "normalized", "reordered", "scaled", "shifted"]
 

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from replay import quaternions
-from replay.arrays import Floats
-from replay.compare.values import GRIPPER_RANGE
+from replay.backends.robosuite.controllers import arm_configs
+from replay.checks.action_values import GRIPPER_RANGE
 from replay.conventions import rotations
-from replay.conventions.controllers import arm_configs
-from replay.conventions.sheet import Sheet
-from replay.episode import Episode, Origin, RobosuiteSetup
-from replay.errors import ReplayError, Unreadable, Unverifiable
-from replay.inputs import Reading
-from replay.readers.dataset import Entry
+from replay.conventions.corrected_record import CorrectedRecord
+from replay.core import quaternions
+from replay.core.arrays import Floats
+from replay.core.episode import Episode, Origin, RobosuiteSetup
+from replay.core.errors import ReplayError, Unreadable, Unverifiable
+from replay.formats.dataset import Entry
+from replay.pipeline.load import Loader
 
 # Of a place's size, or of 1. Below this only physics judges, so that 256 bins can pass.
 _CHANGED = 0.02
@@ -29,16 +29,19 @@ class Trip:
     changed: list[str] = field(default_factory=list)  # which only matter if physics sees nothing
 
 
-def round_trip(reading: Reading, entry: Entry, function: Callable[[Floats], Any]) -> Trip:
+def round_trip(loader: Loader, entry: Entry, function: Callable[[Floats], Any]) -> Trip:
     try:
-        record = reading.sheet(entry, entry.source.read(entry.index)).record()
-        episode = reading.decode(entry, record)
-        declared = reading.resolved(entry.source, record).convention.columns.actions
+        record = loader.sheet(entry, entry.source.read(entry.index)).record()
+        episode = loader.decode(entry, record)
+        declared = loader.resolved(entry.source, record).convention.columns.actions
         if not (parts := _parts(episode, declared)):
             # RoboTwin's own files: the next row's targets become a column.
             record = replace(record, columns={**record.columns, declared: episode.actions})
-            parts = _parts(reading.decode(entry, record), declared)
-        sheet, columns = Sheet(record), list(dict.fromkeys(own.column for _, own in parts))
+            parts = _parts(loader.decode(entry, record), declared)
+        sheet, columns = (
+            CorrectedRecord(record),
+            list(dict.fromkeys(own.column for _, own in parts)),
+        )
         stored = sheet.read(columns)
     except (Unreadable, Unverifiable) as error:
         return Trip(entry, [f"it could not be sent through the function. {error}"])

@@ -4,9 +4,9 @@ import numpy as np
 from PIL import Image as PillowImage
 from PIL import ImageOps
 
-from replay.arrays import Floats, Image
-from replay.episode import Episode
-from replay.errors import Unreadable
+from replay.core.arrays import Floats, Image
+from replay.core.episode import Episode
+from replay.core.errors import Unreadable
 from replay.video import style
 from replay.video.tracks import Track, draw_tracks
 from replay.video.view import Size

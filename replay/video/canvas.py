@@ -10,11 +10,11 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
-from replay.arrays import Flags, Floats, Image
-from replay.errors import Unverifiable, choices_hint
-from replay.sim.families import Stage
+from replay.backends.registry import VisualScene
+from replay.core.arrays import Flags, Floats, Image
+from replay.core.errors import Unverifiable, choices_hint
 from replay.video.gl import explained, make_context
-from replay.video.view import FOVY_DEG, Size, View
+from replay.video.view import FOVY_DEG, CameraView, Size
 
 _WITH_GHOST, _WITHOUT_GHOST, _HIDDEN = 0, 1, 2  # geom groups
 _NEAREST_M = 0.02
@@ -44,12 +44,12 @@ def opacities(model: mujoco.MjModel) -> Floats:
     return opacity
 
 
-def shown_geoms(stage: Stage) -> Flags:
+def shown_geoms(stage: VisualScene) -> Flags:
     return np.isin(stage.model.geom_group, stage.geom_groups) & (opacities(stage.model) > 0)
 
 
 class Canvas:
-    def __init__(self, stage: Stage, size: Size, is_smooth: bool, has_shadows: bool = False):
+    def __init__(self, stage: VisualScene, size: Size, is_smooth: bool, has_shadows: bool = False):
         """It takes over the stage's model. `is_smooth` edges take twice the time on a CPU."""
         model = self.model = stage.model
         self._size, self._camera = size, mujoco.MjvCamera()
@@ -69,7 +69,7 @@ class Canvas:
         atexit.register(self.close)  # before mujoco's own handler takes the display away
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
 
-    def aim(self, view: View) -> None:
+    def aim(self, view: CameraView) -> None:
         camera = self._camera
         camera.type, camera.lookat[:] = mujoco.mjtCamera.mjCAMERA_FREE, view.lookat_m
         camera.distance = view.distance_m
@@ -143,7 +143,7 @@ class Canvas:
             eye.frustum_bottom = eye.frustum_top - window.size[1] * per_px
 
 
-def _keep_what_shows(stage: Stage) -> None:
+def _keep_what_shows(stage: VisualScene) -> None:
     model, is_shown = stage.model, shown_geoms(stage)
     model.geom_group = np.where(is_shown, _WITH_GHOST, _HIDDEN)
     # Every mesh and texture is uploaded, drawn or not, and on a CPU that takes most of a second.

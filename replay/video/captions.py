@@ -1,6 +1,6 @@
 """The words above a video."""
 
-from replay.arrays import Image
+from replay.core.arrays import Image
 from replay.report.model import EpisodeResult
 from replay.video import style
 

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from replay.arrays import Floats, Image
-from replay.compare.verdict import OpenLoop
+from replay.checks.verdict import OpenLoop
+from replay.core.arrays import Floats, Image
 from replay.video import style
 from replay.video.pixels import Rgb, stroke
 from replay.video.style import write

@@ -9,7 +9,7 @@ import numpy as np
 from numba import njit
 from scipy.sparse import csr_array
 
-from replay.arrays import Flags, Floats, Ints
+from replay.core.arrays import Flags, Floats, Ints
 
 _FEWEST_FACES = 400  # of a mesh that is worth it
 _PASSES = 16

@@ -10,10 +10,10 @@ import imageio.v2 as imageio
 import mujoco
 import numpy as np
 
-from replay.arrays import Floats, Image
-from replay.episode import Setup
-from replay.sim.families import make_stage
-from replay.sim.kinematics import Kinematics
+from replay.backends.physics.kinematics import Kinematics
+from replay.backends.registry import make_visual_scene
+from replay.core.arrays import Floats, Image
+from replay.core.episode import Setup
 from replay.video import style
 from replay.video.canvas import Canvas
 from replay.video.direction import choose_views
@@ -44,7 +44,7 @@ def write_demo_video(
     quality: Quality = "best",
 ) -> None:
     """The cameras stand side by side, each of that size."""
-    stage = make_stage(setup)
+    stage = make_visual_scene(setup)
     _add_sun(stage.model, points_of_interest_m(states))
     with closing(Canvas(stage, size, is_smooth=True, has_shadows=True)) as canvas:
         views = choose_views(canvas, [states], size, stage.azimuth_deg)

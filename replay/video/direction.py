@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from replay.arrays import Floats
-from replay.sim.kinematics import Kinematics
+from replay.backends.physics.kinematics import Kinematics
+from replay.core.arrays import Floats
 from replay.video.canvas import Canvas
-from replay.video.view import Size, View, framing, points_of_interest_m, shots, tools_m
+from replay.video.view import CameraView, Size, framing, points_of_interest_m, shots, tools_m
 
 # Turns from the stage's own azimuth, and elevations, the most natural first.
 _DIRECTIONS_DEG = [(turn, up) for up in (-30, -45) for turn in (0, -25, 25, -50, 50)]
@@ -18,9 +18,9 @@ _GOOD_ENOUGH = 0.9  # of the best share of sightings
 
 def choose_views(
     canvas: Canvas, runs: Sequence[Kinematics], size: Size, azimuth_deg: float
-) -> list[View]:
+) -> list[CameraView]:
     """One for each row of the first run. Most are one and the same."""
-    views: list[View] = []
+    views: list[CameraView] = []
     for rows in shots(runs[0]):
         points_m = points_of_interest_m(*runs, rows=rows)
         options = [framing(points_m, size, azimuth_deg + turn, up) for turn, up in _DIRECTIONS_DEG]
@@ -29,7 +29,7 @@ def choose_views(
     return views
 
 
-def _sightings(canvas: Canvas, states: Kinematics, rows: slice, views: list[View]) -> Floats:
+def _sightings(canvas: Canvas, states: Kinematics, rows: slice, views: list[CameraView]) -> Floats:
     """An arm counts by how far it moves."""
     paths_m, seen = tools_m(states), np.zeros(len(views))
     travels_m = np.linalg.norm(np.ptp(paths_m[rows], axis=0), axis=1)

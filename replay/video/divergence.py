@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from replay.arrays import Image
-from replay.assessment import Assessment
-from replay.errors import Unverifiable, choices_hint
+from replay.core.arrays import Image
+from replay.core.errors import Unverifiable, choices_hint
+from replay.pipeline.assess import Assessment
 from replay.video import style
 from replay.video.camera_panel import CameraPanel, overview_camera
 from replay.video.captions import Caption

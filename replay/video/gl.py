@@ -12,7 +12,7 @@ from textwrap import shorten
 from typing import Any
 from unittest.mock import patch
 
-from replay.errors import NoOpenGL
+from replay.core.errors import NoOpenGL
 
 _BACKENDS = {"egl": "egl", "osmesa": "osmesa", "glfw": "glfw", "glx": "glfw", "cgl": "cgl"}
 # By MUJOCO_GL. A second attempt fails in other words, and a report should have the line once.

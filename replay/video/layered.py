@@ -6,29 +6,29 @@ import mujoco
 import numpy as np
 from PIL import Image as PillowImage
 
-from replay.arrays import Flags, Floats, Image, Ints
-from replay.sim.families import Stage
+from replay.backends.registry import VisualScene
+from replay.core.arrays import Flags, Floats, Image, Ints
 from replay.video.canvas import Canvas, Layer, Window, opacities, shown_geoms
 from replay.video.decimate import decimate_meshes
 from replay.video.pixels import lay_ghost, put_behind, soften_edges
 from replay.video.style import LOG_RGB
-from replay.video.view import Size, View
+from replay.video.view import CameraView, Size
 
 _MESH_ERROR_M = 0.004  # summed over all the faces that a vertex stands in for
 
 
 class LayeredRenderer:
-    def __init__(self, stage: Stage, size: Size, unlogged_bodies: Flags) -> None:
+    def __init__(self, stage: VisualScene, size: Size, unlogged_bodies: Flags) -> None:
         _make_opaque(stage.model)
         decimate_meshes(stage.model, _plain_moving_meshes(stage), _MESH_ERROR_M)
         self.canvas = Canvas(stage, size, is_smooth=False)
         self.canvas.leave_out_of_ghost(unlogged_bodies)
         self.close = self.canvas.close
         self.whole = Window(0, 0, size)
-        self._view: View | None = None
+        self._view: CameraView | None = None
         self._scenery: dict[int, Layer] = {}  # by zoom
 
-    def aim(self, view: View, zoom: int, qpos: Floats) -> None:
+    def aim(self, view: CameraView, zoom: int, qpos: Floats) -> None:
         """`zoom` is that of the close-ups. It also smooths the scenery of the whole view."""
         if view is self._view:
             return
@@ -73,7 +73,7 @@ def _make_opaque(model: mujoco.MjModel) -> None:
     model.geom_rgba[:, 3], model.mat_rgba[:, 3] = is_kept, 1
 
 
-def _plain_moving_meshes(stage: Stage) -> Ints:
+def _plain_moving_meshes(stage: VisualScene) -> Ints:
     """Not those with a texture, which would slide over the surface."""
     model = stage.model
     is_mesh = shown_geoms(stage) & (model.geom_type == int(mujoco.mjtGeom.mjGEOM_MESH))

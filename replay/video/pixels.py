@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from replay.arrays import Floats, Image
+from replay.core.arrays import Floats, Image
 
 Rgb = tuple[int, int, int]
 Depth = NDArray[np.float32]

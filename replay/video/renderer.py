@@ -2,9 +2,9 @@
 
 import mujoco
 
-from replay.arrays import Floats, Image
-from replay.episode import Setup
-from replay.sim.families import make_stage
+from replay.backends.registry import make_visual_scene
+from replay.core.arrays import Floats, Image
+from replay.core.episode import Setup
 from replay.video.canvas import Canvas, Window
 from replay.video.pixels import lay_ghost
 from replay.video.style import LOG_RGB
@@ -17,7 +17,7 @@ SCENE_SIZE = (640, 480)
 
 class Renderer:
     def __init__(self, setup: Setup, in_view_m: Floats, size: Size = SCENE_SIZE) -> None:
-        stage = make_stage(setup)
+        stage = make_visual_scene(setup)
         self._model: mujoco.MjModel = stage.model
         self._size, self._has_own_sky = size, stage.has_own_sky
         self._canvas = Canvas(stage, size, is_smooth=True)

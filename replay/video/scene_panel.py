@@ -5,10 +5,10 @@ from functools import partial
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from replay.arrays import Floats, Image
-from replay.assessment import Assessment
-from replay.sim.families import make_stage
-from replay.sim.kinematics import Kinematics
+from replay.backends.physics.kinematics import Kinematics
+from replay.backends.registry import make_visual_scene
+from replay.core.arrays import Floats, Image
+from replay.pipeline.assess import Assessment
 from replay.video import style
 from replay.video.canvas import Window
 from replay.video.direction import choose_views
@@ -16,7 +16,7 @@ from replay.video.gl import require_opengl
 from replay.video.layered import LayeredRenderer
 from replay.video.pixels import stroke
 from replay.video.tracks import draw_dot, draw_ring, draw_tracks, tracks_of, unlogged_bodies
-from replay.video.view import Size, View
+from replay.video.view import CameraView, Size
 
 _TRAIL_S = 2.5
 _CLOSE_UP_M = 0.2  # across, about
@@ -39,7 +39,7 @@ class ScenePanel:
         self.tracks = tracks_of(log, self.replayed)
         self._rate_hz, self._size = setup.rate_hz, size
         self._focus, self._focus_m = self._worst_part(assessment)
-        stage = make_stage(setup)
+        stage = make_visual_scene(setup)
         self._azimuth_deg = stage.azimuth_deg
         self._renderer = LayeredRenderer(stage, size, unlogged_bodies(log))
         self.close = self._renderer.close
@@ -54,7 +54,7 @@ class ScenePanel:
         path_m = tools_m[name] if name in tools_m else self.replayed.position_m(name)
         return name, gaussian_filter1d(path_m, _STEADY_S * self._rate_hz, axis=0, mode="nearest")
 
-    def views(self, *others: Kinematics) -> list[View]:
+    def views(self, *others: Kinematics) -> list[CameraView]:
         """For each row, one that keeps these other runs in the picture too."""
         runs = [self.logged, self.replayed, *others]
         return choose_views(self._renderer.canvas, runs, self._size, self._azimuth_deg)
@@ -62,7 +62,7 @@ class ScenePanel:
     def trail(self, row: int) -> slice:
         return slice(max(row - round(_TRAIL_S * self._rate_hz), 0), row + 1)
 
-    def draw(self, row: int, view: View, close_up: Size | None = None) -> list[Image]:
+    def draw(self, row: int, view: CameraView, close_up: Size | None = None) -> list[Image]:
         """The whole view, and then the close-up if one is asked for."""
         windows = [self._renderer.whole]
         if close_up:
@@ -82,7 +82,7 @@ class ScenePanel:
         _draw_legend(images[0])
         return images
 
-    def _window(self, row: int, view: View, size: Size) -> Window:
+    def _window(self, row: int, view: CameraView, size: Size) -> Window:
         across_px = _CLOSE_UP_M * view.focal_px / view.distance_m
         zoom = int(np.clip(round(min(size) / across_px), *_ZOOMS))
         centre_px = zoom * np.nan_to_num(view.pinhole.project_px(self._focus_m[row, None])[0])
@@ -91,7 +91,7 @@ class ScenePanel:
         return Window(left, top, size, zoom)
 
 
-def _project_px(view: View, window: Window, points_m: Floats) -> Floats:
+def _project_px(view: CameraView, window: Window, points_m: Floats) -> Floats:
     return window.zoom * view.pinhole.project_px(points_m) - (window.left, window.top)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image as PillowImage
 from PIL import ImageDraw, ImageFont
 
-from replay.arrays import Image
+from replay.core.arrays import Image
 from replay.video.pixels import Rgb
 
 LOG_RGB, REPLAY_RGB = (0, 160, 255), (255, 170, 0)

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from replay import quaternions
-from replay.arrays import Flags, Floats, Image
-from replay.compare.channels import Channel
-from replay.poses import Poses
-from replay.sim.kinematics import Kinematics
-from replay.sim.log import Log
-from replay.sim.servo.log import ServoLog
-from replay.sim.servo.tools import pose_channels
+from replay.backends.log import Log
+from replay.backends.physics.kinematics import Kinematics
+from replay.backends.servo.log import ServoLog
+from replay.backends.servo.tools import pose_channels
+from replay.core import quaternions
+from replay.core.arrays import Flags, Floats, Image
+from replay.core.channels import Channel
+from replay.core.poses import Poses
 from replay.video.pixels import Rgb, stroke
 from replay.video.style import LOG_RGB, PAPER_RGB, REPLAY_RGB
 from replay.video.view import tool_frame

@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from replay import quaternions
-from replay.arrays import Floats
-from replay.pinhole import Pinhole
-from replay.poses import Poses
-from replay.sim.kinematics import Kinematics
+from replay.backends.physics.kinematics import Kinematics
+from replay.core import quaternions
+from replay.core.arrays import Floats
+from replay.core.pinhole import Pinhole
+from replay.core.poses import Poses
 
 Size = tuple[int, int]  # width and height, in pixels
 
@@ -23,7 +23,7 @@ _LONGEST_SHOT_M = 2.0  # of a tool's travel, before the camera moves on
 
 
 @dataclass(frozen=True)
-class View:
+class CameraView:
     lookat_m: tuple[float, float, float]
     distance_m: float
     azimuth_deg: float
@@ -57,9 +57,9 @@ class View:
 
 def framing(
     points_m: Floats, size: Size, azimuth_deg: float, elevation_deg: float = _ELEVATION_DEG
-) -> View:
+) -> CameraView:
     """From that direction, and as near as shows all the points."""
-    view = View((0, 0, 0), 0, azimuth_deg, elevation_deg, size)
+    view = CameraView((0, 0, 0), 0, azimuth_deg, elevation_deg, size)
     seen_m = points_m @ view.axes.T
     slopes = np.array(size) / 2 / view.focal_px
     # Each side of the frustum is pushed in until it touches a point.

@@ -13,9 +13,9 @@ import numpy as np
 from imageio_ffmpeg import get_ffmpeg_exe
 from PIL import Image as PillowImage
 
-from replay.arrays import Image
-from replay.errors import ReplayError
-from replay.files import atomic_path
+from replay.core.arrays import Image
+from replay.core.errors import ReplayError
+from replay.core.files import atomic_path
 from replay.video.style import LOG_RGB, REPLAY_RGB
 
 Quality = Literal["quick", "best", "lossless"]

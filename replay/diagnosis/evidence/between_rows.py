@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from replay.arrays import Floats
-from replay.compare.channels import Errors, errors_between, motion
-from replay.compare.consistency import Duplicate
-from replay.diagnosis.bench import Bench
-from replay.sim.kinematics import Kinematics
-from replay.sim.log import Log
-from replay.sim.replayer import Replayer
-from replay.sim.servo.log import ServoLog
+from replay.backends.log import Log
+from replay.backends.physics.kinematics import Kinematics
+from replay.backends.replayer import Replayer
+from replay.backends.servo.log import ServoLog
+from replay.checks.consistency import RedundantColumn
+from replay.core.arrays import Floats
+from replay.core.channels import Errors, errors_between, motion
+from replay.diagnosis.trials import TrialCache
 
 _ROWS, _MOST_IDLE_ROWS = 40, 30
 _MM_PER_UNIT = {"eef_position_mm": 1.0, "eef_rotation_deg": 2.0}  # a degree moves a gripper 2 mm
@@ -38,11 +38,11 @@ class Miss(NamedTuple):
 
 def _moves_and_speeds(log: Log) -> tuple[Floats, Floats]:
     """Of the arms' joints, by step. The speeds are NaN unless they are logged."""
-    anchors, layout = log.anchors, log.states.layout
+    reset_states, layout = log.reset_states, log.states.layout
     dofs = layout.dofs_of(layout.arm_joints)
-    moved = np.diff(anchors.qpos[:, layout.qpos_of(layout.arm_joints)], axis=0)
-    mean = (anchors.qvel[1:, dofs] + anchors.qvel[:-1, dofs]) / 2
-    return moved, np.where(anchors.has_qvel[dofs].all(), mean, np.nan)
+    moved = np.diff(reset_states.qpos[:, layout.qpos_of(layout.arm_joints)], axis=0)
+    mean = (reset_states.qvel[1:, dofs] + reset_states.qvel[:-1, dofs]) / 2
+    return moved, np.where(reset_states.has_qvel[dofs].all(), mean, np.nan)
 
 
 def periods_by_speeds_s(log: Log) -> Floats:
@@ -72,7 +72,7 @@ def _at(values: Floats, rows: Floats) -> Floats:
 class BetweenRows:
     """On the first rows that move. It takes any actions for the replayer's log."""
 
-    def __init__(self, bench: Bench, replayer: Replayer) -> None:
+    def __init__(self, bench: TrialCache, replayer: Replayer) -> None:
         self._bench, self._replayer, log = bench, replayer, replayer.log
         self.has_only_targets = isinstance(log, ServoLog) and not log.measured_arms
         self._tools = [channel for channel in log.measurements if channel.kind in _MM_PER_UNIT]
@@ -108,14 +108,19 @@ class BetweenRows:
         return errors_between(logged, log.measure(self._played(actions, timing)))
 
     def _played(self, actions: Floats, timing: Timing) -> Kinematics:
-        simulator, anchors = self._replayer.simulator, self._replayer.log.anchors
+        simulator, reset_states = self._replayer.simulator, self._replayer.log.reset_states
         shares = (np.arange(timing.stride) * (not timing.is_held) + timing.late) / timing.stride
         between = _at(actions, (np.arange(self._rows)[:, None] + shares).ravel())
         self._replayer.reset()
         self._bench.steps_spent += len(between) // 4
-        qpos, qvel = anchors.qpos[: self._rows + 1].copy(), anchors.qvel[: self._rows + 1].copy()
+        qpos, qvel = (
+            reset_states.qpos[: self._rows + 1].copy(),
+            reset_states.qvel[: self._rows + 1].copy(),
+        )
         for row, own in enumerate(np.split(between, self._rows)):
-            start = anchors._replace(qpos=anchors.qpos[row, None], qvel=anchors.qvel[row, None])
+            start = reset_states._replace(
+                qpos=reset_states.qpos[row, None], qvel=reset_states.qvel[row, None]
+            )
             run = simulator.play(own, start)
             qpos[row + 1], qvel[row + 1] = run.qpos[-1], run.qvel[-1]
         return Kinematics(simulator.layout, qpos, qvel)
@@ -139,9 +144,9 @@ class BetweenRows:
         )
 
 
-def late_columns(duplicates: list[Duplicate], count: int) -> Iterator[tuple[str, int]]:
+def late_columns(redundant_columns: list[RedundantColumn], count: int) -> Iterator[tuple[str, int]]:
     """Positions that lie on the path of their second source, some of the recorder's steps back."""
-    for own in (own for own in duplicates if own.kind == "position"):
+    for own in (own for own in redundant_columns if own.kind == "position"):
         rows = np.arange(len(own.implied))
         misses_m = {
             late: np.nanmean(np.abs(own.logged - _at(own.implied, rows - late / count)))

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from replay.arrays import Floats
 from replay.conventions.corrections import MoveAlong, Reorder
-from replay.diagnosis.evidence.specimen import Specimen
+from replay.core.arrays import Floats
+from replay.core.episode import Origin, Signal
+from replay.core.quaternions import inverse, rotate
+from replay.diagnosis.evidence.search_episode import SearchEpisode
 from replay.diagnosis.explanation import Explanation, Fault, best, combined, single
 from replay.diagnosis.matching.lines import Linear, median_of
 from replay.diagnosis.matching.numbers import Match, explain
@@ -18,15 +20,13 @@ from replay.diagnosis.matching.view import (
     Block,
     Cell,
     Form,
-    Gripper,
+    GripperRange,
     Ruler,
     View,
     cells_of,
     joined,
     names_of,
 )
-from replay.episode import Origin, Signal
-from replay.quaternions import inverse, rotate
 
 LENGTH_UNITS = {1e-3: "millimetres", 1e-2: "centimetres", 0.0254: "inches", 1e3: "kilometres"}
 ANGLE_UNITS = {np.pi / 180: "degrees", 2 * np.pi: "turns", 180 / np.pi: "radians, converted twice"}
@@ -47,8 +47,8 @@ class Implied(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Columns:
-    specimens: Sequence[Specimen]
+class ColumnMatcher:
+    specimens: Sequence[SearchEpisode]
     subject: str | None = None  # by default the columns' names
     # How far the implied values are from the true ones, if they come from another engine.
     noise_m: float = 0.0
@@ -95,7 +95,9 @@ class Columns:
             cells += cells_of(part.origin)
         implied = np.hstack([self.implied(part, is_masked) for part in parts])
         floor = np.concatenate([np.full(len(cells_of(p.origin)), self._floor(p)) for p in parts])
-        grippers = {block.places[0]: Gripper(0, 1) for block in blocks if block.kind == "gripper"}
+        grippers = {
+            block.places[0]: GripperRange(0, 1) for block in blocks if block.kind == "gripper"
+        }
         subject = self.subject_of(parts)
         return View(
             subject,

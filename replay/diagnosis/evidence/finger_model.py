@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from replay.arrays import Flags, Floats
+from replay.core.arrays import Flags, Floats
 from replay.diagnosis.matching.view import EXACT_ROWS, MOST_SHIFT
 
 _CATCHING_UP = 0.6  # the share of the way to its command that a finger covers in an action

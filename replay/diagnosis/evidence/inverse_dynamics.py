@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from replay.arrays import Floats, Ints
+from replay.core.arrays import Floats, Ints
 
 NUDGE = 1e-3
 _REFRESHES = (0, 1, 3)  # the iterations that derive anew

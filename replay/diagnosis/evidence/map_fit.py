@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import expm
 
-from replay.arrays import Flags, Floats, Ints
+from replay.core.arrays import Flags, Floats, Ints
 from replay.diagnosis.evidence.inverse_dynamics import NUDGE, StepSolver
 
 _ITERATIONS = 9

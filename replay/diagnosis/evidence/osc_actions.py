@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from replay.arrays import Floats
 from replay.conventions.columns import split_slice
 from replay.conventions.corrections import AnyCorrection, FromTool, Rescale
+from replay.core.arrays import Floats
 from replay.diagnosis.evidence.osc_dynamics import Dynamics
 from replay.diagnosis.evidence.osc_probe import OscProbe
 from replay.diagnosis.evidence.osc_views import ActionViews
-from replay.diagnosis.evidence.specimen import Specimen, windows
+from replay.diagnosis.evidence.search_episode import SearchEpisode, windows
 from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, best, single
 
 _STEPS = 80  # in all, of which the commands are solved
@@ -23,7 +23,7 @@ _FITTED_M = 3e-5  # a typical miss that other gains need not explain
 Table = list[list[Floats]]  # moves in the world, by probe, arm and row
 
 
-def action_explanations(specimens: Sequence[Specimen]) -> list[Explanation]:
+def action_explanations(specimens: Sequence[SearchEpisode]) -> list[Explanation]:
     probes = [OscProbe(specimen) for specimen in specimens]
     count = _STEPS * (1 + len(probes[0].places)) // 2
     _choose(probes, count)

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from replay import quaternions
-from replay.arrays import Floats
+from replay.backends.robosuite.simulator import known_gripper
 from replay.conventions.corrections import Turn
 from replay.conventions.schema import Controller
-from replay.diagnosis.evidence.columns import Columns
+from replay.core import quaternions
+from replay.core.arrays import Floats
+from replay.core.poses import Poses
+from replay.diagnosis.evidence.columns import ColumnMatcher
 from replay.diagnosis.evidence.finger_model import FingerModel
 from replay.diagnosis.evidence.osc_probe import OscProbe
 from replay.diagnosis.matching.frames import is_a_turn, turn_deg
-from replay.diagnosis.matching.view import Gripper
-from replay.poses import Poses
-from replay.sim.robosuite.base import known_gripper
+from replay.diagnosis.matching.view import GripperRange
 
 _SAME_GOAL_RAD = 4e-5
 _SAME_GOAL_SHARE = 0.05  # of the way to it; a tool covers a quarter in a step
@@ -36,23 +36,23 @@ class ArmCommands:
 
     def __init__(self, probes: Sequence[OscProbe], index: int, solved: Sequence[Floats]) -> None:
         self._probes, self._index, first = probes, index, probes[0]
-        self._table = Columns([probe.specimen for probe in probes])
+        self._table = ColumnMatcher([probe.specimen for probe in probes])
         self.arm, self.count = first.layout.arms[index], len(first.places[index])
         self.solved = self._table.join(solved)  # metres and radians in the world, if compiled
-        self._is_old = not first.specimen.episode.setup.action_eras[0].composite
+        self._is_old = not first.specimen.episode.setup.action_releases[0].composite
 
     def _joined(self, of: Callable[[OscProbe], Floats]) -> Floats:
         return self._table.join([of(probe) for probe in self._probes])
 
     @cached_property
-    def gripper(self) -> Gripper:
+    def gripper(self) -> GripperRange:
         probe, change = self._probes[0], _USUAL_CHANGE
         if known := known_gripper(probe.layout.model, self.arm):
             per_action = known.change_per_physics_step * probe.simulator.physics_steps
             change = per_action if self._is_old else known.change_per_action
         closures = [probe.closures[self._index] for probe in self._probes]
         open_rows = [probe.specimen.is_open for probe in self._probes]
-        return Gripper(closed=1, open=-1, judge=FingerModel(closures, open_rows, change))
+        return GripperRange(closed=1, open=-1, judge=FingerModel(closures, open_rows, change))
 
     def with_gripper(self, values: Floats) -> Floats:
         if not len(self.arm.fingers):

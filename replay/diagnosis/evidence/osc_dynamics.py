@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.optimize import least_squares
 
-from replay.arrays import Floats
+from replay.backends.robosuite.compiled import CompiledSimulator, OscConfig
+from replay.backends.robosuite.metadata import DEFAULT_RATE_HZ
 from replay.conventions.corrections import Rescale
-from replay.conventions.recorder import DEFAULT_RATE_HZ
+from replay.core.arrays import Floats
 from replay.diagnosis.evidence.between_rows import period_by_speeds_s
 from replay.diagnosis.evidence.osc_probe import EXACT_M, OscProbe
 from replay.diagnosis.explanation import Explanation, Fault, rate_fault
 from replay.diagnosis.matching.lines import rounded
-from replay.sim.robosuite.compiled import CompiledSimulator, OscConfig
 
 _STEPS = 8
 _BETTER_RATE, _BETTER_GAINS, _USUAL = 3.0, 20.0, 10.0  # times

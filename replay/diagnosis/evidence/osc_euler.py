@@ -6,10 +6,10 @@ from itertools import product
 
 import numpy as np
 
-from replay import quaternions
-from replay.arrays import Floats
 from replay.conventions import rotations
 from replay.conventions.corrections import Reencode, Rescale
+from replay.core import quaternions
+from replay.core.arrays import Floats
 from replay.diagnosis.explanation import ACTIONS, Fault
 from replay.diagnosis.matching.turns import encoding_price, encoding_words
 from replay.diagnosis.matching.view import Form, View

@@ -10,17 +10,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import least_squares
 
-from replay import quaternions
-from replay.arrays import Floats
-from replay.compare.channels import Channel, motion
-from replay.compare.contacts import Touch
+from replay.backends.physics.kinematics import Kinematics
+from replay.backends.robosuite.compiled import CompiledSimulator
+from replay.checks.contacts import ContactLevel
 from replay.conventions.corrections import AnyCorrection, Rescale, Turn
-from replay.diagnosis.bench import Bench, Case
+from replay.core import quaternions
+from replay.core.arrays import Floats
+from replay.core.channels import Channel, motion
 from replay.diagnosis.evidence.osc_dynamics import gain_faults, round_factors
-from replay.diagnosis.evidence.specimen import Specimen
+from replay.diagnosis.evidence.search_episode import SearchEpisode
 from replay.diagnosis.explanation import ACTIONS, Explanation, Fault
-from replay.sim.kinematics import Kinematics
-from replay.sim.robosuite.compiled import CompiledSimulator
+from replay.diagnosis.trials import Case, TrialCache
 
 _STEPS, _FEWEST_STEPS = 100, 6
 _NEAR_SHARE = 0.2  # of a step's motion. A larger miss is another fault.
@@ -37,7 +37,7 @@ class Knob(NamedTuple):
     corrections: Callable[[Floats], tuple[AnyCorrection, ...]]
 
 
-def polished(bench: Bench, trial: Case, explanation: Explanation) -> Iterator[Explanation]:
+def polished(bench: TrialCache, trial: Case, explanation: Explanation) -> Iterator[Explanation]:
     """`trial` failed under `explanation`."""
     if trial.assessment is None or (steps := trial.assessment.steps) is None:
         return
@@ -45,13 +45,13 @@ def polished(bench: Bench, trial: Case, explanation: Explanation) -> Iterator[Ex
     simulator, log, actions = replayer.simulator, replayer.log, replayer.episode.actions
     if not isinstance(simulator, CompiledSimulator):
         return
-    column = Specimen(bench, trial, explanation).convention.columns.actions
-    stored = Specimen(bench, trial, Explanation()).sheet.read([column])
+    column = SearchEpisode(bench, trial, explanation).convention.columns.actions
+    stored = SearchEpisode(bench, trial, Explanation()).sheet.read([column])
     is_as_wide = stored.shape[1] == actions.shape[1]
     knobs = list(_knobs(explanation, column, actions, len(simulator.layout.arms)))
     declared = _declared_gains(bench, trial) if "controller_gains" in explanation.kinds else None
     tools = [Channel("eef_position_mm", arm.name) for arm in simulator.layout.arms]
-    is_free = np.all([steps.touch[tool] == Touch.FREE for tool in tools], axis=0)
+    is_free = np.all([steps.touch[tool] == ContactLevel.FREE for tool in tools], axis=0)
     moved_mm = np.sum([motion(tool, steps.logged[tool]) for tool in tools], axis=0)
     rows = np.flatnonzero(is_free & (moved_mm > moved_mm.max() / 20))
     rows = rows[(rows > 1) & (rows < rows.min(initial=log.rows) + _STEPS)]
@@ -72,12 +72,12 @@ def polished(bench: Bench, trial: Case, explanation: Explanation) -> Iterator[Ex
 
     def misses_m(change: Floats) -> Floats:
         *parts, logs = np.split(change, ends)
-        changed = Specimen(bench, trial, refined(parts)).episode.actions[: rows[-1]]
+        changed = SearchEpisode(bench, trial, refined(parts)).episode.actions[: rows[-1]]
         kp_factor, damping_factor = np.exp(logs) if declared else (1, 1)
         simulator.set_gains(kp_factor * gains[0], damping_factor * gains[1])
         replayer.reset()
         bench.steps_spent += len(changed) // 3
-        run = simulator.play(changed, log.anchors)
+        run = simulator.play(changed, log.reset_states)
         simulator.set_gains(*gains)
         reached = log.measure(Kinematics(simulator.layout, run.qpos, run.qvel))
         misses = [reached[tool][rows] - steps.logged[tool][rows] for tool in tools]
@@ -97,7 +97,7 @@ def polished(bench: Bench, trial: Case, explanation: Explanation) -> Iterator[Ex
     yield refined(parts).without("controller_gains") + Explanation(tuple(faults))
 
 
-def _declared_gains(bench: Bench, trial: Case) -> tuple[Floats, Floats] | None:
+def _declared_gains(bench: TrialCache, trial: Case) -> tuple[Floats, Floats] | None:
     assessment = bench.trial(trial.entry, Explanation()).assessment
     simulator = assessment.replayer.simulator if assessment else None
     return simulator.gains if isinstance(simulator, CompiledSimulator) else None

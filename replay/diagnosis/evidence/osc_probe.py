@@ -7,18 +7,18 @@ from functools import cached_property
 import mujoco
 import numpy as np
 
-from replay.arrays import Flags, Floats, Ints
+from replay.backends.robosuite.build import build_simulator
+from replay.backends.robosuite.compiled import CompiledSimulator
+from replay.backends.robosuite.log import RobosuiteLog
+from replay.backends.robosuite.replayer import ignore_parked_objects
+from replay.backends.robosuite.simulator import HiddenState, gripper_actuators, known_gripper
+from replay.backends.simulator import Trajectory, no_warning_log
+from replay.core.arrays import Flags, Floats, Ints
+from replay.core.poses import Poses
 from replay.diagnosis.evidence.between_rows import period_by_speeds_s, periods_by_speeds_s
 from replay.diagnosis.evidence.inverse_dynamics import StepSolver
 from replay.diagnosis.evidence.map_fit import Fitted, MapFit
-from replay.diagnosis.evidence.specimen import Specimen
-from replay.poses import Poses
-from replay.sim.base import Trajectory, no_warning_log
-from replay.sim.robosuite.base import HiddenState, gripper_actuators, known_gripper
-from replay.sim.robosuite.build import build_simulator
-from replay.sim.robosuite.compiled import CompiledSimulator
-from replay.sim.robosuite.log import RobosuiteLog
-from replay.sim.robosuite.replayer import ignore_parked_objects
+from replay.diagnosis.evidence.search_episode import SearchEpisode
 
 _METRES_PER_RAD = 0.1
 _SPEED_WEIGHT_S = 0.01
@@ -35,7 +35,7 @@ _POSTURE_STEPS, _TRIED_STEPS = 4, 10
 class OscProbe:
     """A compiled controller takes moves in the world, unscaled and unclipped. Others are as is."""
 
-    def __init__(self, specimen: Specimen) -> None:
+    def __init__(self, specimen: SearchEpisode) -> None:
         self.specimen, episode = specimen, specimen.episode
         simulator = self.simulator = build_simulator(episode.setup)[0]
         layout = self.layout = simulator.layout
@@ -79,7 +79,7 @@ class OscProbe:
         ):
             return np.full(self.log.rows, np.nan)
         low, high = model.actuator_ctrlrange[actuators[0]]
-        position = self.log.anchors.qpos[
+        position = self.log.reset_states.qpos[
             :, model.jnt_qposadr[model.actuator_trnid[actuators[0], 0]]
         ]
         return (2 * position - high - low) / (high - low) * gripper.closing_direction[0]
@@ -98,7 +98,7 @@ class OscProbe:
         robots = [group for arm in layout.arms for group in (arm.group, arm.gripper_group)]
         groups, is_free = layout.body_group[layout.model.geom_bodyid], []
         with no_warning_log():
-            for qpos in self.log.anchors.qpos:
+            for qpos in self.log.reset_states.qpos:
                 data.qpos[:] = qpos
                 mujoco.mj_kinematics(layout.model, data)
                 mujoco.mj_collision(layout.model, data)
@@ -115,10 +115,17 @@ class OscProbe:
         return np.concatenate(both, axis=2).transpose(0, 2, 1)
 
     def _guesses(self) -> list[HiddenState]:
-        era, start = self.specimen.episode.setup.action_eras[0], self.log.anchors.qpos[0]
+        release, start = (
+            self.specimen.episode.setup.action_releases[0],
+            self.log.reset_states.qpos[0],
+        )
         open_grippers = (-1.0,) * len(self.layout.arms)
         nominal = HiddenState(
-            era, era.native_collisions, self.simulator.nominal_qpos(start), False, open_grippers
+            release,
+            release.native_collisions,
+            self.simulator.nominal_qpos(start),
+            False,
+            open_grippers,
         )
         guesses = [nominal, replace(nominal, built_at_qpos=start)]
         return guesses[::-1] if self.specimen.episode.states is None else guesses
@@ -130,22 +137,24 @@ class OscProbe:
         ):
             actions[:, places] = own * self._unit + _NOT_ZERO
             actions[:, places[-1] + 1 :][:, : bool(len(arm.fingers))] = closing[steps, None]
-        anchors, states = self.log.anchors, self.log.states
+        reset_states, states = self.log.reset_states, self.log.states
         # Where the arms' speeds are not logged, an estimate has to do.
-        has_qvel = anchors.has_qvel.copy()
+        has_qvel = reset_states.has_qvel.copy()
         has_qvel[self.layout.dofs_of(self.layout.arm_joints)] = True
-        own = anchors._replace(qpos=anchors.qpos[steps], qvel=states.qvel[steps], has_qvel=has_qvel)
+        own = reset_states._replace(
+            qpos=reset_states.qpos[steps], qvel=states.qvel[steps], has_qvel=has_qvel
+        )
         self.simulator.reset(own.qpos[0], own.qvel[0], self._hidden)
         self.specimen.bench.steps_spent += len(steps) // 2
         return self.simulator.play(actions, own)
 
     def _joint_misses(self, commands: Floats, steps: Ints) -> Floats:
         """(arms, steps, joints, 1), or with their speeds (arms, steps, joints, 2)."""
-        run, layout, anchors = self._play(commands, steps), self.layout, self.log.anchors
+        run, layout, reset_states = self._play(commands, steps), self.layout, self.log.reset_states
         joints = np.array([arm.joints for arm in layout.arms])
-        misses = [(run.qpos[1:] - anchors.qpos[steps + 1])[:, layout.qpos_of(joints)]]
+        misses = [(run.qpos[1:] - reset_states.qpos[steps + 1])[:, layout.qpos_of(joints)]]
         if self.has_speeds:
-            off = (run.qvel[1:] - anchors.qvel[steps + 1])[:, layout.dofs_of(joints)]
+            off = (run.qvel[1:] - reset_states.qvel[steps + 1])[:, layout.dofs_of(joints)]
             misses.append(_SPEED_WEIGHT_S * off)
         return np.nan_to_num(np.stack(misses, axis=3)).swapaxes(0, 1)
 
@@ -180,7 +189,9 @@ class OscProbe:
         for probe, own in zip(probes, commands, strict=True):
             actions = np.nan_to_num(np.array(own) / probe._unit)
             is_known = np.ones(actions.shape, bool)
-            if not probe.specimen.episode.setup.action_eras[0].composite:  # zero keeps some goal
+            if not probe.specimen.episode.setup.action_releases[
+                0
+            ].composite:  # zero keeps some goal
                 is_known[:, :, 3:] = actions[:, :, 3:].any(axis=2, keepdims=True)
             probe._solver.actions = np.where(is_known, actions, probe._solver.actions)
             probe._is_restarted = True
@@ -200,7 +211,7 @@ class OscProbe:
         self._solver.forget(steps)
 
     def fast_steps(self, count: int) -> Ints:
-        joints_rad = self.log.anchors.qpos[:, self.layout.qpos_of(self.layout.arm_joints)]
+        joints_rad = self.log.reset_states.qpos[:, self.layout.qpos_of(self.layout.arm_joints)]
         steps = self.steps[self.steps > 0]
         speeds = np.abs(joints_rad[steps + 1] - joints_rad[steps]).sum(axis=1) * self.is_free[steps]
         if period_s := period_by_speeds_s(self.log):  # a step over a lost row only looks fast
@@ -222,7 +233,9 @@ class OscProbe:
 
     @property
     def has_speeds(self) -> bool:
-        return bool(self.log.anchors.has_qvel[self.layout.dofs_of(self.layout.arm_joints)].all())
+        return bool(
+            self.log.reset_states.has_qvel[self.layout.dofs_of(self.layout.arm_joints)].all()
+        )
 
     @property
     def is_settled(self) -> bool:

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from replay import quaternions
-from replay.arrays import Floats
 from replay.conventions.corrections import AnyCorrection, FromTool
-from replay.diagnosis.evidence.columns import ANGLE_UNITS, LENGTH_UNITS, Columns
+from replay.core import quaternions
+from replay.core.arrays import Floats
+from replay.diagnosis.evidence.columns import ANGLE_UNITS, LENGTH_UNITS, ColumnMatcher
 from replay.diagnosis.evidence.osc_commands import ArmCommands
 from replay.diagnosis.evidence.osc_euler import euler_readings
 from replay.diagnosis.evidence.osc_probe import OscProbe
@@ -39,7 +39,7 @@ class ActionViews:
         self.arms = [
             ArmCommands(probes, index, own) for index, own in enumerate(zip(*solved, strict=True))
         ]
-        self._table = Columns([probe.specimen for probe in probes], ACTIONS)
+        self._table = ColumnMatcher([probe.specimen for probe in probes], ACTIONS)
         self.column = specimen.convention.columns.actions
         self._each, rest = divmod(specimen.episode.actions.shape[1], len(self.arms))
         self._has_gripper = bool(len(self.arms[0].arm.fingers))

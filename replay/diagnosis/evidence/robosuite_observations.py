@@ -5,22 +5,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from replay.compare.consistency import contradiction
+from replay.backends.robosuite.build import build_simulator
+from replay.backends.robosuite.log import RobosuiteLog
+from replay.backends.robosuite.sampling import LAGS, SamplingLag
+from replay.checks.consistency import contradiction
+from replay.checks.without_model import MOST_RADIANS
 from replay.conventions.corrections import MoveAlong, Rescale, Shift
-from replay.conventions.flaws import MOST_RADIANS
-from replay.diagnosis.evidence.columns import Columns, Implied
-from replay.diagnosis.evidence.specimen import Specimen
+from replay.core.episode import Signal
+from replay.core.quantity import Quantity
+from replay.diagnosis.evidence.columns import ColumnMatcher, Implied
+from replay.diagnosis.evidence.search_episode import SearchEpisode
 from replay.diagnosis.explanation import Explanation, Fault, best, combined
 from replay.diagnosis.matching.lines import Linear
 from replay.diagnosis.matching.view import cells_of, names_of
-from replay.episode import Signal
-from replay.quantity import Quantity
-from replay.sim.robosuite.build import build_simulator
-from replay.sim.robosuite.log import RobosuiteLog
-from replay.sim.robosuite.sampling import LAGS, Lag
 
 
-def observation_explanations(specimens: Sequence[Specimen]) -> list[Explanation]:
+def observation_explanations(specimens: Sequence[SearchEpisode]) -> list[Explanation]:
     if specimens[0].episode.states is not None:
         return _explain_off(specimens, lambda signal: True)
     # The joints vouch for the robot's poses. Nothing vouches for an object but its copies.
@@ -40,7 +40,7 @@ def _is_of_robot(signal: Signal) -> bool:
     return signal.quantity.of.startswith("robot") and signal.quantity.reference is None
 
 
-def _joints_in_degrees(specimen: Specimen) -> Explanation:
+def _joints_in_degrees(specimen: SearchEpisode) -> Explanation:
     faults = [
         Fault(
             "units",
@@ -56,21 +56,21 @@ def _joints_in_degrees(specimen: Specimen) -> Explanation:
     return Explanation(tuple(faults))
 
 
-def _implied(specimens: Sequence[Specimen], lag: Lag) -> list[tuple[Implied, bool]]:
+def _implied(specimens: Sequence[SearchEpisode], lag: SamplingLag) -> list[tuple[Implied, bool]]:
     """Each signal that has a second source, and whether it disagrees with that."""
     logs = [
         RobosuiteLog(own.episode, build_simulator(own.episode.setup)[0], lag) for own in specimens
     ]
     by_name, parts = [{own.name: own for own in log.telling_duplicates} for log in logs], []
     for signal in specimens[0].episode.signals:
-        if signal.origin and all(signal.name in duplicates for duplicates in by_name):
-            own = [duplicates[signal.name] for duplicates in by_name]
+        if signal.origin and all(signal.name in redundant_columns for redundant_columns in by_name):
+            own = [redundant_columns[signal.name] for redundant_columns in by_name]
             values = [np.where(np.isnan(d.logged), np.nan, d.implied) for d in own]
             parts.append((Implied(signal, values), any(contradiction(d, "") for d in own)))
     return parts
 
 
-def _with_true_lag(specimens: Sequence[Specimen]) -> list[tuple[Implied, bool]]:
+def _with_true_lag(specimens: Sequence[SearchEpisode]) -> list[tuple[Implied, bool]]:
     """A faulty column flatters a wrong lag. The sound ones decide, or else the first's match."""
     options = []
     for lag in LAGS if specimens[0].episode.states is not None else LAGS[:2]:
@@ -85,7 +85,7 @@ def _with_true_lag(specimens: Sequence[Specimen]) -> list[tuple[Implied, bool]]:
     costs = []
     for parts in options if len(options) > 1 else ():
         tool = next((part for part, is_off in parts if is_off and _is_tool(part.signal)), None)
-        costs.append(_explain_one(Columns(specimens), tool)[0].misfit if tool else 0.0)
+        costs.append(_explain_one(ColumnMatcher(specimens), tool)[0].misfit if tool else 0.0)
         if costs[-1] < 1:
             break
     return options[int(np.argmin(costs or [0]))]
@@ -95,15 +95,15 @@ def _is_tool(signal: Signal) -> bool:
     return _is_of_robot(signal) and signal.quantity.is_pose
 
 
-def _explain_one(columns: Columns, part: Implied) -> list[Explanation]:
+def _explain_one(columns: ColumnMatcher, part: Implied) -> list[Explanation]:
     is_turn = part.signal.quantity.kind == "rotation"
     return columns.rotations([part]) if is_turn else columns.numbers([part]).explanations
 
 
 def _explain_off(
-    specimens: Sequence[Specimen], is_wanted: Callable[[Signal], bool]
+    specimens: Sequence[SearchEpisode], is_wanted: Callable[[Signal], bool]
 ) -> list[Explanation]:
-    columns, parts = Columns(specimens), _with_true_lag(specimens)
+    columns, parts = ColumnMatcher(specimens), _with_true_lag(specimens)
     off = [part for part, is_off in parts if is_off and is_wanted(part.signal)]
     # What moves most shows a change best, and what rests may then have had the same.
     off.sort(key=lambda part: -np.nanstd(part.values[0], axis=0).min())
@@ -121,7 +121,7 @@ def _explain_off(
     return combined([*turns, *others])
 
 
-def _objects(specimen: Specimen) -> dict[Quantity, list[Signal]]:
+def _objects(specimen: SearchEpisode) -> dict[Quantity, list[Signal]]:
     signals: dict[Quantity, list[Signal]] = {}
     for signal in specimen.episode.signals:
         if signal.quantity.is_pose and not _is_of_robot(signal) and not signal.quantity.reference:
@@ -129,7 +129,7 @@ def _objects(specimen: Specimen) -> dict[Quantity, list[Signal]]:
     return signals
 
 
-def _for_objects(robots: Explanation, specimen: Specimen) -> Explanation:
+def _for_objects(robots: Explanation, specimen: SearchEpisode) -> Explanation:
     """What was done to the first tool's pose, done to each object's."""
     faults = []
     for quantity, (signal, *_) in _objects(specimen).items():
@@ -156,9 +156,9 @@ def _for_objects(robots: Explanation, specimen: Specimen) -> Explanation:
     return Explanation(tuple(faults))
 
 
-def _by_copies(specimens: Sequence[Specimen]) -> Explanation:
+def _by_copies(specimens: Sequence[SearchEpisode]) -> Explanation:
     """Each object's first column, by its second."""
-    total, columns = Explanation(), Columns(specimens)
+    total, columns = Explanation(), ColumnMatcher(specimens)
     objects = [_objects(specimen) for specimen in specimens]
     for quantity, (signal, *copies) in objects[0].items():
         if copies and not np.allclose(signal.values, copies[0].values, atol=1e-4):

@@ -5,18 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from replay import quaternions
 from replay.conventions.corrections import AddState, Shift
 from replay.conventions.rotations import decode
-from replay.diagnosis.evidence.columns import Columns, Implied
+from replay.core import quaternions
+from replay.core.episode import Signal
+from replay.diagnosis.evidence.columns import ColumnMatcher, Implied
+from replay.diagnosis.evidence.search_episode import SearchEpisode
 from replay.diagnosis.evidence.servo_forms import relative_forms
 from replay.diagnosis.evidence.servo_observations import first_values, is_exact, measured
 from replay.diagnosis.evidence.servo_probe import solved_targets
-from replay.diagnosis.evidence.specimen import Specimen
 from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, best, combined
 from replay.diagnosis.matching.numbers import explain
-from replay.diagnosis.matching.view import Gripper, View, cells_of, names_of
-from replay.episode import Signal
+from replay.diagnosis.matching.view import GripperRange, View, cells_of, names_of
 
 _SOLVED_STEPS = 120  # in all
 _SAME = 1e-5
@@ -24,7 +24,7 @@ _SOLVED_FLOOR_RAD = 6e-5
 _FINGER_FLOOR = 2e-3
 
 
-def action_explanations(specimens: Sequence[Specimen]) -> list[Explanation]:
+def action_explanations(specimens: Sequence[SearchEpisode]) -> list[Explanation]:
     commands = {q: s for q, s in specimens[0].episode.setup.commands.items() if s.origin}
     logged = [first_values(specimen) for specimen in specimens]
     implied = [{q: values[1:] for q, values in own.items()} for own in logged]
@@ -42,7 +42,7 @@ def action_explanations(specimens: Sequence[Specimen]) -> list[Explanation]:
             quantity in own and own[quantity].shape[1] == signal.values.shape[1] for own in implied
         )
     }
-    columns, options = Columns(specimens, ACTIONS), []
+    columns, options = ColumnMatcher(specimens, ACTIONS), []
     joints = [part for q, part in parts.items() if q.kind in ("joints", "gripper", "twist")]
     shift = 0
     if joints and _are_off(specimens, joints):
@@ -58,7 +58,7 @@ def action_explanations(specimens: Sequence[Specimen]) -> list[Explanation]:
     return [_shifting_whole_columns(own, specimens[0], len(options)) for own in combined(options)]
 
 
-def _are_off(specimens: Sequence[Specimen], parts: Sequence[Implied]) -> bool:
+def _are_off(specimens: Sequence[SearchEpisode], parts: Sequence[Implied]) -> bool:
     for part in parts:
         for specimen, implied in zip(specimens, part.values, strict=True):
             asked = specimen.episode.setup.commands[part.signal.quantity].values[: len(implied)]
@@ -71,12 +71,12 @@ def _are_off(specimens: Sequence[Specimen], parts: Sequence[Implied]) -> bool:
     return False
 
 
-def _states(specimen: Specimen, parts: Sequence[Implied]) -> list[Signal]:
+def _states(specimen: SearchEpisode, parts: Sequence[Implied]) -> list[Signal]:
     signals = {measured(signal.quantity): signal for signal in reversed(specimen.episode.signals)}
     return [signals[part.signal.quantity] for part in parts]
 
 
-def _joint_view(columns: Columns, parts: Sequence[Implied], is_solved: bool) -> View:
+def _joint_view(columns: ColumnMatcher, parts: Sequence[Implied], is_solved: bool) -> View:
     specimen = columns.specimens[0]
     view = columns.view(parts, is_masked=not is_solved)
     environment, grippers = specimen.episode.setup.environment, {}
@@ -89,7 +89,9 @@ def _joint_view(columns: Columns, parts: Sequence[Implied], is_solved: bool) -> 
             for target in environment.other_closed_targets
             if travel_m and is_solved
         ]
-        grippers[block.places[0]] = Gripper(0, 1, travel_m=travel_m, other_closed=tuple(others))
+        grippers[block.places[0]] = GripperRange(
+            0, 1, travel_m=travel_m, other_closed=tuple(others)
+        )
         floor[block.places[0]] = _FINGER_FLOOR if is_solved else floor[block.places[0]]
     view = replace(view, grippers=grippers, floor=floor)
     states = _states(specimen, parts)
@@ -102,7 +104,7 @@ def _joint_view(columns: Columns, parts: Sequence[Implied], is_solved: bool) -> 
     return replace(view, forms=relative_forms(view, state, bool(is_delta.any())))
 
 
-def _pose_deltas(columns: Columns, parts: Sequence[Implied]) -> list[Explanation]:
+def _pose_deltas(columns: ColumnMatcher, parts: Sequence[Implied]) -> list[Explanation]:
     """Commanded poses that differ from the next row's just by the row's own."""
     corrections = []
     for part, state in zip(parts, _states(columns.specimens[0], parts), strict=True):
@@ -148,7 +150,7 @@ def _pose_deltas(columns: Columns, parts: Sequence[Implied]) -> list[Explanation
 
 
 def _shifting_whole_columns(
-    explanation: Explanation, specimen: Specimen, views: int
+    explanation: Explanation, specimen: SearchEpisode, views: int
 ) -> Explanation:
     """Where every part that shows it has the same shift, so have those that are never compared."""
     shifts = [f for f in explanation.faults if isinstance(f.corrections[0], Shift)]

@@ -6,19 +6,19 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from replay.diagnosis.evidence.specimen import Specimen
+from replay.backends.servo.log import ServoLog
+from replay.backends.servo.simulator import ServoSimulator
+from replay.core.episode import ServoSetup
+from replay.diagnosis.evidence.search_episode import SearchEpisode
 from replay.diagnosis.explanation import Explanation, Fault, rate_fault
 from replay.diagnosis.matching.lines import rounded
-from replay.episode import ServoSetup
-from replay.sim.servo.log import ServoLog
-from replay.sim.servo.simulator import ServoSimulator
 
 _STEPS = 50
 _CLEARLY_BETTER = 4.0
 _FARTHEST_FACTOR = 6.0
 
 
-def dynamics_explanations(specimen: Specimen) -> Iterator[Explanation]:
+def dynamics_explanations(specimen: SearchEpisode) -> Iterator[Explanation]:
     """Under the specimen's actions, which have to be right already."""
     setup = specimen.episode.setup
 
@@ -27,10 +27,10 @@ def dynamics_explanations(specimen: Specimen) -> Iterator[Explanation]:
         simulator = ServoSimulator(setup)
         log, layout = ServoLog(episode, simulator), simulator.layout
         count, own = min(_STEPS, log.rows // 2), layout.qpos_of(layout.arm_joints)
-        simulator.reset(log.anchors.qpos[0], log.anchors.qvel[0], log.commands[0])
+        simulator.reset(log.reset_states.qpos[0], log.reset_states.qvel[0], log.commands[0])
         specimen.bench.steps_spent += count // 2
-        run = simulator.play(episode.actions[:count], log.anchors)
-        misses = np.abs(run.qpos - log.anchors.qpos[: count + 1])[1:, own].max(axis=1)
+        run = simulator.play(episode.actions[:count], log.reset_states)
+        misses = np.abs(run.qpos - log.reset_states.qpos[: count + 1])[1:, own].max(axis=1)
         return float(np.exp(np.log(np.nan_to_num(misses, nan=1) + 1e-8).mean()))
 
     declared = misfit(setup)

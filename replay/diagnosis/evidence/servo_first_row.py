@@ -7,24 +7,24 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from replay import quaternions
-from replay.arrays import Floats
+from replay.backends.servo.log import ServoLog
+from replay.backends.servo.task_simulation import home_action
+from replay.backends.servo.tools import pose_channels
 from replay.conventions.corrections import AnyCorrection, MoveAlong, Reencode, Rescale, Turn
+from replay.core import quaternions
+from replay.core.arrays import Floats
+from replay.core.episode import Origin
+from replay.core.poses import Poses
 from replay.diagnosis.evidence.columns import LENGTH_UNITS
-from replay.diagnosis.evidence.specimen import Specimen
+from replay.diagnosis.evidence.search_episode import SearchEpisode
 from replay.diagnosis.explanation import Explanation, Fault, single
 from replay.diagnosis.matching.frames import turn_deg
 from replay.diagnosis.matching.view import cells_of, names_of
-from replay.episode import Origin
-from replay.poses import Poses
-from replay.sim.servo.free_play import home_action
-from replay.sim.servo.log import ServoLog
-from replay.sim.servo.tools import pose_channels
 
 _NEAR_M, _NEAR_RAD, _FAR_RAD = 3e-3, np.radians(1), np.radians(20)
 
 
-def other_quaternions(specimen: Specimen, with_commands: bool = True) -> Iterator[Explanation]:
+def other_quaternions(specimen: SearchEpisode, with_commands: bool = True) -> Iterator[Explanation]:
     faults = []
     episode = specimen.episode
     for signal in (*episode.signals, *[*episode.setup.commands.values()] * with_commands):
@@ -40,7 +40,7 @@ def other_quaternions(specimen: Specimen, with_commands: bool = True) -> Iterato
         yield Explanation(tuple(faults))
 
 
-def quaternion_order(specimen: Specimen) -> Explanation:
+def quaternion_order(specimen: SearchEpisode) -> Explanation:
     if not (expected := _expected(specimen)) or _miss(_rad, specimen, expected) < _FAR_RAD:
         return Explanation()
     options = other_quaternions(specimen, with_commands=False)
@@ -48,14 +48,14 @@ def quaternion_order(specimen: Specimen) -> Explanation:
     return next(near, Explanation())
 
 
-def starts_turned_right(specimen: Specimen) -> bool:
+def starts_turned_right(specimen: SearchEpisode) -> bool:
     return bool(expected := _expected(specimen)) and _miss(_rad, specimen, expected) < _NEAR_RAD
 
 
-def rough_frame(specimen: Specimen) -> Explanation:
+def rough_frame(specimen: SearchEpisode) -> Explanation:
     """Good enough to solve joints from the poses. One row is too little to name a fault by."""
 
-    def is_near(own: Specimen, expected: list[Poses]) -> bool:
+    def is_near(own: SearchEpisode, expected: list[Poses]) -> bool:
         return _miss(_m, own, expected) < _NEAR_M and _miss(_rad, own, expected) < _NEAR_RAD
 
     if not (expected := _expected(specimen)) or is_near(specimen, expected):
@@ -68,7 +68,7 @@ def rough_frame(specimen: Specimen) -> Explanation:
     return Explanation()
 
 
-def _changes(specimen: Specimen, expected: Poses) -> Iterator[tuple[AnyCorrection, ...]]:
+def _changes(specimen: SearchEpisode, expected: Poses) -> Iterator[tuple[AnyCorrection, ...]]:
     """Other units, and then what one arm suggests and only another can bear out."""
     log, logged = _log(specimen), _logged(specimen)
     origins = {s.quantity: s.origin for s in reversed(specimen.episode.signals) if s.origin}
@@ -103,7 +103,7 @@ def _names(origin: Origin) -> tuple[str, ...]:
     return names_of(cells_of(origin))
 
 
-def _log(specimen: Specimen) -> ServoLog:
+def _log(specimen: SearchEpisode) -> ServoLog:
     assert isinstance(specimen.log, ServoLog)
     return specimen.log
 
@@ -113,13 +113,13 @@ def _first_rows(each: list[Poses]) -> Poses:
     return Poses(*(np.array([values[0] for values in own]) for own in zip(*each, strict=True)))
 
 
-def _logged(specimen: Specimen) -> Poses:
+def _logged(specimen: SearchEpisode) -> Poses:
     log = _log(specimen)
     channels = (pose_channels("eef", arm) for arm in log.posed_arms)
     return _first_rows([Poses(*map(log.measurements.__getitem__, own)) for own in channels])
 
 
-def _expected(specimen: Specimen) -> list[Poses]:
+def _expected(specimen: SearchEpisode) -> list[Poses]:
     """By the logged joints, and at home."""
     environment = specimen.episode.setup.environment
     if not environment.has_dynamics or not (log := _log(specimen)).posed_arms:
@@ -140,7 +140,7 @@ def _rad(first: Poses, second: Poses) -> Floats:
 
 
 def _miss(
-    apart: Callable[[Poses, Poses], Floats], specimen: Specimen, expected: list[Poses]
+    apart: Callable[[Poses, Poses], Floats], specimen: SearchEpisode, expected: list[Poses]
 ) -> float:
     logged = _logged(specimen)
     return min(float(apart(logged, own).max()) for own in expected)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from replay.arrays import Floats
 from replay.conventions.corrections import Accumulate, AddState
+from replay.core.arrays import Floats
 from replay.diagnosis.explanation import Fault
 from replay.diagnosis.matching.view import Form, View, shifted
 

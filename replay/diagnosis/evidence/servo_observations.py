@@ -12,32 +12,32 @@ from itertools import product
 
 import numpy as np
 
-from replay.arrays import Floats
-from replay.compare.channels import errors_between
-from replay.compare.values import openings_out_of_range
-from replay.conventions.commands import AS_TARGET, action_parts
+from replay.backends.physics.inverse_kinematics import reach
+from replay.backends.physics.kinematics import Kinematics
+from replay.backends.servo.commands import AS_TARGET, action_parts
+from replay.backends.servo.log import ServoLog
+from replay.backends.servo.simulator import ServoSimulator
+from replay.backends.servo.task_simulation import home_action
+from replay.backends.servo.tools import pose_channels
+from replay.checks.action_values import openings_out_of_range
+from replay.checks.without_model import MOST_RADIANS
 from replay.conventions.corrections import Rescale
-from replay.conventions.flaws import MOST_RADIANS
-from replay.diagnosis.evidence.columns import Columns, Implied
+from replay.core.arrays import Floats
+from replay.core.channels import errors_between
+from replay.core.episode import Signal
+from replay.core.poses import Poses
+from replay.core.quantity import Quantity
+from replay.diagnosis.evidence.columns import ColumnMatcher, Implied
+from replay.diagnosis.evidence.search_episode import SearchEpisode
 from replay.diagnosis.evidence.servo_first_row import (
     other_quaternions,
     quaternion_order,
     rough_frame,
 )
 from replay.diagnosis.evidence.servo_forms import accumulated
-from replay.diagnosis.evidence.specimen import Specimen
 from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, best, combined
 from replay.diagnosis.matching.numbers import explain
 from replay.diagnosis.matching.view import cells_of, names_of
-from replay.episode import Signal
-from replay.poses import Poses
-from replay.quantity import Quantity
-from replay.sim.inverse import reach
-from replay.sim.kinematics import Kinematics
-from replay.sim.servo.free_play import home_action
-from replay.sim.servo.log import ServoLog
-from replay.sim.servo.simulator import ServoSimulator
-from replay.sim.servo.tools import pose_channels
 
 _MEASURED = {target: kind for kind, target in AS_TARGET.items()}
 _OTHER_ENGINE_M = 1.5e-3
@@ -52,7 +52,7 @@ def measured(quantity: Quantity) -> Quantity:
     return quantity.model_copy(update={"kind": _MEASURED.get(quantity.kind, quantity.kind)})
 
 
-def logged_parts(specimen: Specimen) -> list[dict[Quantity, Signal]]:
+def logged_parts(specimen: SearchEpisode) -> list[dict[Quantity, Signal]]:
     """Joints and grippers, by the column or the family of columns that holds them."""
     signals = [own for own in specimen.episode.signals if not own.quantity.of_next_row]
     sharing = Counter(own.origin.column for own in signals if own.origin)
@@ -66,11 +66,11 @@ def logged_parts(specimen: Specimen) -> list[dict[Quantity, Signal]]:
     return list(families.values())
 
 
-def first_values(specimen: Specimen) -> dict[Quantity, Floats]:
+def first_values(specimen: SearchEpisode) -> dict[Quantity, Floats]:
     return {measured(s.quantity): s.values for s in reversed(specimen.episode.signals)}
 
 
-def is_exact(specimen: Specimen) -> bool:
+def is_exact(specimen: SearchEpisode) -> bool:
     """Whether our own servo can be inverted for it."""
     environment = specimen.episode.setup.environment
     if environment.recorded_in != "mujoco" or not environment.has_dynamics:
@@ -79,12 +79,12 @@ def is_exact(specimen: Specimen) -> bool:
     return all(("joints", arm) in kinds for arm in environment.arms)
 
 
-def noise_m(specimen: Specimen) -> float:
+def noise_m(specimen: SearchEpisode) -> float:
     """By how much a tool may trail its joint targets, where those are all that is logged."""
     return 0.0 if is_exact(specimen) else _OTHER_ENGINE_M
 
 
-def observation_explanations(specimens: Sequence[Specimen]) -> list[Explanation]:
+def observation_explanations(specimens: Sequence[SearchEpisode]) -> list[Explanation]:
     plain = _implausible(specimens[0])
     plain += quaternion_order(specimens[0].after(plain))
     specimens = [specimen.after(plain) for specimen in specimens]
@@ -95,17 +95,19 @@ def observation_explanations(specimens: Sequence[Specimen]) -> list[Explanation]
     return [plain + own for own in _with_dependents(specimens, roots)]
 
 
-def by_replay(specimens: Sequence[Specimen]) -> list[Explanation]:
+def by_replay(specimens: Sequence[SearchEpisode]) -> list[Explanation]:
     """Corrections of the measured joints, by where the actions lead."""
     roots = []
     for family in logged_parts(specimens[0])[:1]:
         parts = _parts(family, [_replayed(specimen) for specimen in specimens])
-        view = Columns(specimens).view(parts, is_masked=False)
+        view = ColumnMatcher(specimens).view(parts, is_masked=False)
         roots = explain(replace(view, shifts=[0])).explanations[:1]
     return _with_dependents(specimens, [root for root in roots if root.faults])
 
 
-def _with_dependents(specimens: Sequence[Specimen], roots: list[Explanation]) -> list[Explanation]:
+def _with_dependents(
+    specimens: Sequence[SearchEpisode], roots: list[Explanation]
+) -> list[Explanation]:
     options, copies = list[Explanation](), _copies(specimens)
     for root in sorted(roots, key=lambda own: not own.faults):
         if not root.faults and any(map(_settles_it, options)) and _poses_are_off(specimens):
@@ -121,7 +123,7 @@ def _settles_it(explanation: Explanation) -> bool:
     return is_whole and len(explanation.kinds) == 1 and explanation.kinds != ["time_shift"]
 
 
-def _copies(specimens: Sequence[Specimen]) -> set[str]:
+def _copies(specimens: Sequence[SearchEpisode]) -> set[str]:
     """The later columns that hold just what the first does, as a fault's subject names them."""
     families = [logged_parts(specimen) for specimen in specimens]
     return {
@@ -149,7 +151,7 @@ def _named_as(root: Explanation, rest: Explanation, copies: set[str]) -> Explana
     return replace(rest, faults=tuple(map(renamed, rest.faults)))
 
 
-def _implausible(specimen: Specimen) -> Explanation:
+def _implausible(specimen: SearchEpisode) -> Explanation:
     """Units that no robot's joints or poses can be in, where no model says more."""
     setup, faults = specimen.episode.setup, []
     if setup.environment.has_dynamics and not is_exact(specimen):
@@ -182,29 +184,29 @@ def _implausible(specimen: Specimen) -> Explanation:
     return Explanation(tuple(faults))
 
 
-def _starts_near_home(specimen: Specimen) -> bool:
+def _starts_near_home(specimen: SearchEpisode) -> bool:
     """Or at least within the joints' ranges."""
     log = specimen.log
     model, layout = log.states.layout.model, log.states.layout
-    joints_rad = log.anchors.qpos[:, layout.qpos_of(layout.arm_joints)]
+    joints_rad = log.reset_states.qpos[:, layout.qpos_of(layout.arm_joints)]
     low, high = model.jnt_range[layout.arm_joints].T
     return bool(((joints_rad > low - 0.1) & (joints_rad < high + 0.1) | (low == high)).all())
 
 
-def _roots(specimens: Sequence[Specimen]) -> Iterator[Explanation]:
+def _roots(specimens: Sequence[SearchEpisode]) -> Iterator[Explanation]:
     """Corrections of the first column of joints, by each other source."""
-    first, columns = specimens[0], Columns(specimens)
+    first, columns = specimens[0], ColumnMatcher(specimens)
     if not (families := logged_parts(first)):
         return
     sources = []
     is_off = _poses_are_off(specimens) or any(_is_beyond_its_range(own) for own in specimens)
     if is_off and first.episode.setup.environment.has_dynamics:
         sources.append([_solved_from_poses(specimen) for specimen in specimens])
-        columns = Columns(specimens, noise_m=noise_m(first))
+        columns = ColumnMatcher(specimens, noise_m=noise_m(first))
     others = [[_other_copies(specimen)[how] for specimen in specimens] for how in (0, 1)]
     sources += [own for own in others if own[0] and _differ(families[0], own[0])]
     for source in sources:
-        view, columns = columns.view(_parts(families[0], source)), Columns(specimens)
+        view, columns = columns.view(_parts(families[0], source)), ColumnMatcher(specimens)
         leader = explain(replace(view, forms=[accumulated(view, None)])).explanations[0]
         yield from [leader] * (not leader.is_rough)
     if is_exact(first):
@@ -213,7 +215,7 @@ def _roots(specimens: Sequence[Specimen]) -> Iterator[Explanation]:
         yield from [own for own in options if own.misfit < 1 and {*own.kinds} <= _PLAIN_KINDS][:1]
 
 
-def _is_beyond_its_range(specimen: Specimen) -> bool:
+def _is_beyond_its_range(specimen: SearchEpisode) -> bool:
     """Of a gripper whose logged opening is its target."""
     grippers = [s for q, s in logged_parts(specimen)[0].items() if q.kind == "gripper"]
     return not is_exact(specimen) and any(
@@ -238,7 +240,7 @@ def _differ(family: dict[Quantity, Signal], values: dict[Quantity, Floats]) -> b
     )
 
 
-def _other_copies(specimen: Specimen) -> tuple[dict[Quantity, Floats], dict[Quantity, Floats]]:
+def _other_copies(specimen: SearchEpisode) -> tuple[dict[Quantity, Floats], dict[Quantity, Floats]]:
     """The later columns of the same joints, and the actions of the rows before."""
     later = {q: s.values for own in logged_parts(specimen)[:0:-1] for q, s in own.items()}
     asked = {}
@@ -250,13 +252,13 @@ def _other_copies(specimen: Specimen) -> tuple[dict[Quantity, Floats], dict[Quan
     return later, asked
 
 
-def _home(specimen: Specimen) -> dict[Quantity, Floats]:
+def _home(specimen: SearchEpisode) -> dict[Quantity, Floats]:
     environment = specimen.episode.setup.environment
     home = home_action(environment)[None]
     return {q: home[:, own] for q, own in action_parts(environment) if q.kind == "joints"}
 
 
-def _replayed(specimen: Specimen) -> dict[Quantity, Floats]:
+def _replayed(specimen: SearchEpisode) -> dict[Quantity, Floats]:
     """Where the actions lead from the robot's home, or else from rest on the first of them."""
     episode, simulator = specimen.episode, ServoSimulator(specimen.episode.setup)
     actions, layout = episode.actions[: min(_HELD_STEPS, specimen.rows // 2)], simulator.layout
@@ -278,7 +280,7 @@ def _replayed(specimen: Specimen) -> dict[Quantity, Floats]:
     return values
 
 
-def _solved_from_poses(specimen: Specimen) -> dict[Quantity, Floats]:
+def _solved_from_poses(specimen: SearchEpisode) -> dict[Quantity, Floats]:
     """Each row from the one before, so that the logged joints choose no more than the first."""
     log = specimen.log
     assert isinstance(log, ServoLog)
@@ -305,7 +307,7 @@ def _solved_from_poses(specimen: Specimen) -> dict[Quantity, Floats]:
     return values
 
 
-def _poses_are_off(specimens: Sequence[Specimen]) -> bool:
+def _poses_are_off(specimens: Sequence[SearchEpisode]) -> bool:
     for specimen in specimens:
         log, tolerances = specimen.log, specimen.episode.tolerances.by_channel_kind()
         assert isinstance(log, ServoLog)
@@ -317,9 +319,9 @@ def _poses_are_off(specimens: Sequence[Specimen]) -> bool:
     return False
 
 
-def _dependents(specimens: Sequence[Specimen]) -> list[Explanation]:
+def _dependents(specimens: Sequence[SearchEpisode]) -> list[Explanation]:
     """The poses and the other columns of joints, by the first column."""
-    columns, options = Columns(specimens), []
+    columns, options = ColumnMatcher(specimens), []
     firsts = [first_values(specimen) for specimen in specimens]
     for index, family in enumerate(logged_parts(specimens[0])[1:], 1):
         if any(
@@ -332,7 +334,7 @@ def _dependents(specimens: Sequence[Specimen]) -> list[Explanation]:
     return combined(options)
 
 
-def _poses(specimens: Sequence[Specimen]) -> list[Explanation]:
+def _poses(specimens: Sequence[SearchEpisode]) -> list[Explanation]:
     log = specimens[0].log
     assert isinstance(log, ServoLog)
     signals = {signal.quantity: signal for signal in reversed(specimens[0].episode.signals)}
@@ -344,7 +346,7 @@ def _poses(specimens: Sequence[Specimen]) -> list[Explanation]:
             values = [own.log.by_joints.value(quantity) for own in specimens]  # type: ignore[attr-defined]
             parts[index].append(Implied(signal, values))
     return (
-        Columns(specimens, noise_m=noise_m(specimens[0])).poses(*parts, ())
+        ColumnMatcher(specimens, noise_m=noise_m(specimens[0])).poses(*parts, ())
         if parts[0]
         else [Explanation()]
     )

@@ -5,17 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from replay.arrays import Floats
-from replay.compare.channels import Channel
-from replay.compare.contacts import Touch
-from replay.conventions.commands import action_parts
+from replay.backends.servo.commands import action_parts
+from replay.backends.servo.replayer import ServoReplayer
+from replay.checks.contacts import ContactLevel
 from replay.conventions.corrections import Rescale
-from replay.diagnosis.bench import Bench, Case
+from replay.core.arrays import Floats
+from replay.core.channels import Channel
+from replay.core.episode import ServoSetup
+from replay.core.quantity import Quantity
 from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, single
 from replay.diagnosis.matching.view import cells_of, names_of
-from replay.episode import ServoSetup
-from replay.quantity import Quantity
-from replay.sim.servo.replayer import ServoReplayer
+from replay.diagnosis.trials import Case, TrialCache
 
 _STEPS, _FEWEST_STEPS = 120, 20
 _NEAR_RAD = 0.02  # a larger miss is another fault
@@ -23,13 +23,13 @@ _NUDGE_RAD = 1e-4
 _GRIPPER_ROUNDS = 3  # a finger's motor saturates, so one linear step falls short
 
 
-def polished(bench: Bench, trial: Case, explanation: Explanation) -> Iterator[Explanation]:
+def polished(bench: TrialCache, trial: Case, explanation: Explanation) -> Iterator[Explanation]:
     """`trial` failed under `explanation`. Solved targets are rough where a motor saturates."""
     fitted = [own for own in explanation.faults if own.is_fitted and own.subject == ACTIONS]
     if not fitted or trial.assessment is None or (steps := trial.assessment.steps) is None:
         return
     replayer = trial.assessment.replayer
-    if not isinstance(replayer, ServoReplayer) or not steps.fidelity.has_our_dynamics:
+    if not isinstance(replayer, ServoReplayer) or not steps.noise.has_same_dynamics:
         return
     setup, layout = replayer.episode.setup, replayer.simulator.layout
     parts = [part for part in action_parts(setup.environment) if part[0].kind == "joints"]
@@ -41,10 +41,10 @@ def polished(bench: Bench, trial: Case, explanation: Explanation) -> Iterator[Ex
     if scales != [1] * (len(layout.arms) + len(grippers)) or len(parts) > len(origins):
         return
     touches = [steps.touch[Channel("eef_position_mm", arm.name)] for arm in layout.arms]
-    rows = np.flatnonzero((np.array(touches) == Touch.FREE).all(axis=0)[1 : _STEPS + 1]) + 1
+    rows = np.flatnonzero((np.array(touches) == ContactLevel.FREE).all(axis=0)[1 : _STEPS + 1]) + 1
     if len(rows) < _FEWEST_STEPS:
         return
-    actions, anchors = replayer.episode.actions[: rows[-1]], replayer.log.anchors
+    actions, reset_states = replayer.episode.actions[: rows[-1]], replayer.log.reset_states
     places = np.concatenate([np.arange(own.start, own.stop) for _, own in parts])
     fingers = [arm.fingers[0] for arm in layout.arms if arm.name in {q.of for q, _ in grippers}]
     joints = layout.qpos_of([*layout.arm_joints, *fingers])
@@ -56,8 +56,8 @@ def polished(bench: Bench, trial: Case, explanation: Explanation) -> Iterator[Ex
         changed[:, places] += tilt * (actions[:, places] - middle) / spread + lift
         replayer.reset()
         bench.steps_spent += len(actions) // 7
-        reached = replayer.simulator.play(changed, anchors).qpos
-        return np.ravel((reached[rows] - anchors.qpos[rows])[:, joints])
+        reached = replayer.simulator.play(changed, reset_states).qpos
+        return np.ravel((reached[rows] - reset_states.qpos[rows])[:, joints])
 
     change_rad = np.zeros(2 * len(places))
     for _ in range(_GRIPPER_ROUNDS if grippers else 1):

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from replay.arrays import Floats
-from replay.conventions.commands import action_parts
+from replay.backends.servo.commands import action_parts
+from replay.backends.servo.log import ServoLog
+from replay.backends.servo.simulator import ServoSimulator
+from replay.core.arrays import Floats
+from replay.core.quantity import Quantity
 from replay.diagnosis.evidence.inverse_dynamics import solve_run
-from replay.diagnosis.evidence.specimen import Specimen
-from replay.quantity import Quantity
-from replay.sim.servo.log import ServoLog
-from replay.sim.servo.simulator import ServoSimulator
+from replay.diagnosis.evidence.search_episode import SearchEpisode
 
 _SOLVED_SHARE = 0.6
 _UNSURE_STEPS = 3  # at each end of a run
@@ -19,7 +19,7 @@ _OFF_ITS_STOPS = (0.12, 0.93)  # of a gripper's opening
 
 
 def solved_targets(
-    specimen: Specimen, logged: dict[Quantity, Floats], count: int
+    specimen: SearchEpisode, logged: dict[Quantity, Floats], count: int
 ) -> dict[Quantity, Floats]:
     """By row, and NaN outside the run. `logged` has the measured joints and grippers."""
     episode, environment = specimen.episode, specimen.episode.setup.environment
@@ -30,7 +30,7 @@ def solved_targets(
     for quantity, own in parts.items():
         guess[:, own] = logged[quantity][1:]
 
-    qpos, period_s = log.anchors.qpos, 1 / episode.setup.rate_hz
+    qpos, period_s = log.reset_states.qpos, 1 / episode.setup.rate_hz
     joints_rad = qpos[:, layout.qpos_of(layout.arm_joints)]
     has_moved = np.abs(joints_rad - joints_rad[1]).max(axis=1)[1:] > _MOVING_RAD
     count = min(count, max(int(_SOLVED_SHARE * len(guess)), min(len(guess), 12)))
@@ -50,24 +50,24 @@ def solved_targets(
         drives.append(drive)
     width = min(map(len, drives))
     places = np.array([[place for place, _, _ in drive[:width]] for drive in drives])
-    has_qpos, has_qvel = log.anchors.has_qpos.copy(), np.zeros(layout.model.nv, bool)
+    has_qpos, has_qvel = log.reset_states.has_qpos.copy(), np.zeros(layout.model.nv, bool)
     for _, joints, _ in (entry for drive in drives for entry in drive[:width]):
         has_qpos[layout.qpos_of(joints)] = has_qvel[layout.dofs_of(joints)] = True
 
     def ends(unknowns: Floats) -> Floats:
         """Speeds count as the way that they cover in a step."""
-        actions, qvel = guess[steps].copy(), log.anchors.qvel[steps].copy()
+        actions, qvel = guess[steps].copy(), log.reset_states.qvel[steps].copy()
         for arm, index in np.ndindex(places.shape):
             place, joints, travel = drives[arm][index]
             actions[:, place] = _UNIT_RAD * unknowns[arm, :, index]
             speeds = _UNIT_RAD * unknowns[arm, :, width + index] / period_s
             qvel[:, layout.dofs_of(joints)] = np.outer(speeds, travel)
-        anchors = log.anchors._replace(
+        reset_states = log.reset_states._replace(
             qpos=qpos[steps], qvel=qvel, has_qpos=has_qpos, has_qvel=has_qvel
         )
         simulator.reset(qpos[first], qvel[0], guess[max(first - 1, 0)])
         specimen.bench.steps_spent += count // 7
-        run, out = simulator.play(actions, anchors), np.empty_like(unknowns)
+        run, out = simulator.play(actions, reset_states), np.empty_like(unknowns)
         for arm, index in np.ndindex(places.shape):
             _, (joint, *_), (travel, *_) = drives[arm][index]
             own, dof = layout.qpos_of(joint), layout.dofs_of(joint)

@@ -4,22 +4,22 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from replay import quaternions
-from replay.arrays import Floats
 from replay.conventions import rotations
 from replay.conventions.corrections import Reencode
+from replay.core import quaternions
+from replay.core.arrays import Floats
+from replay.core.episode import ServoSetup
+from replay.core.errors import WrongWidth
+from replay.diagnosis.evidence.search_episode import SearchEpisode
 from replay.diagnosis.evidence.servo_first_row import starts_turned_right
-from replay.diagnosis.evidence.specimen import Specimen
 from replay.diagnosis.explanation import Explanation, Fault, single
 from replay.diagnosis.matching.turns import encoding_words
-from replay.episode import ServoSetup
-from replay.errors import WrongWidth
 
 _MOST_WIDTHS = 12
 _NEAR_RAD = np.radians(0.5)
 
 
-def other_widths(specimen: Specimen) -> list[Explanation]:
+def other_widths(specimen: SearchEpisode) -> list[Explanation]:
     """The readings that fit. A second fault can leave several."""
     if not (columns := _wrong_widths(specimen)):
         return [Explanation()]
@@ -33,7 +33,7 @@ def other_widths(specimen: Specimen) -> list[Explanation]:
     return fitting or [read[0][1]]
 
 
-def _wrong_widths(specimen: Specimen) -> list[WrongWidth]:
+def _wrong_widths(specimen: SearchEpisode) -> list[WrongWidth]:
     columns: list[WrongWidth] = []
     while len(columns) < _MOST_WIDTHS:
         try:
@@ -46,20 +46,22 @@ def _wrong_widths(specimen: Specimen) -> list[WrongWidth]:
     return columns
 
 
-def _logged_and_implied(specimen: Specimen) -> Iterator[tuple[Floats, Floats]]:
+def _logged_and_implied(specimen: SearchEpisode) -> Iterator[tuple[Floats, Floats]]:
     """By the states or the joints."""
     log = specimen.log
-    yield from ((own.logged, own.implied) for own in log.duplicates if own.kind == "rotation")
+    yield from (
+        (own.logged, own.implied) for own in log.redundant_columns if own.kind == "rotation"
+    )
     implied = log.measure(getattr(log, "by_joints", log.states))
     yield from ((log.measurements[c], implied[c]) for c in implied if c.kind == "eef_rotation_deg")
 
 
-def _apart_rad(specimen: Specimen) -> float:
+def _apart_rad(specimen: SearchEpisode) -> float:
     pairs = _logged_and_implied(specimen)
     return sum(float(np.nanmean(quaternions.angle_between_rad(*pair))) for pair in pairs)
 
 
-def _turns_apart_rad(specimen: Specimen) -> float:
+def _turns_apart_rad(specimen: SearchEpisode) -> float:
     """By how far each has turned in half an episode, which is the same in every frame."""
     total_rad = 0.0
     for pair in _logged_and_implied(specimen):

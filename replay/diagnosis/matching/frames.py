@@ -7,8 +7,8 @@ from itertools import product
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from replay import quaternions
-from replay.arrays import Floats
+from replay.core import quaternions
+from replay.core.arrays import Floats
 from replay.diagnosis.matching.lines import Linear, median_of, rounded
 from replay.diagnosis.matching.view import Block, Ruler
 

@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from replay.arrays import Floats
-from replay.compare.values import openings_out_of_range
+from replay.checks.action_values import openings_out_of_range
+from replay.core.arrays import Floats
 from replay.diagnosis.matching.lines import fit_lines
-from replay.diagnosis.matching.view import Gripper, Ruler
+from replay.diagnosis.matching.view import GripperRange, Ruler
 
 # As datasets have them: closed, then open.
 _USUAL_RANGES = ((1, -1), (-1, 1), (0, 1), (1, 0), (0, 100), (100, 0), (0, 255), (255, 0))
 _THRESHOLDS = 4  # tried on each side of the middle
 
 
-class Reading(NamedTuple):
+class GripperMapping(NamedTuple):
     scale: float
     offset: float
     price: float
@@ -24,18 +24,18 @@ class Reading(NamedTuple):
 
 def readings(
     values: Floats,
-    gripper: Gripper,
+    gripper: GripperRange,
     ruler: Ruler,
     rows: Floats,
     arm_scales: set[float],
     is_normalized: bool,
-) -> Iterator[Reading]:
+) -> Iterator[GripperMapping]:
     """`values` are those of every row, and `rows` those that `ruler` measures."""
-    yield Reading(1, 0, 0)
+    yield GripperMapping(1, 0, 0)
     ranges = [*_USUAL_RANGES, *([gripper.travel_m] if gripper.travel_m else [])]
     for factor in sorted({1.0, *arm_scales}):
         if factor != 1:
-            yield Reading(factor, 0, 0.05, follows_arms=True)
+            yield GripperMapping(factor, 0, 0.05, follows_arms=True)
         for closed, opened in ranges:
             reading = _between(closed, opened, gripper, 1.0)
             if reading[:2] != (1, 0):
@@ -44,18 +44,18 @@ def readings(
     known = np.unique(values[np.isfinite(values)])
     if len(known) == 1 and is_normalized:
         for level in (gripper.closed, gripper.open):
-            yield Reading(1, level - known[0], 0.3, follows_arms=True)
+            yield GripperMapping(1, level - known[0], 0.3, follows_arms=True)
     if len(known) < 2:
         return
     fitted = [_between(known[one], known[other], gripper, 0) for one, other in ((0, -1), (-1, 0))]
     if gripper.judge is None:
         slope, offset = fit_lines(rows[:, None], ruler, with_offset=True)
-        fitted.append(Reading(float(slope[0]), float(offset[0]), 0.3))
+        fitted.append(GripperMapping(float(slope[0]), float(offset[0]), 0.3))
     else:  # only the sign acts, and its threshold may lie beside the middle
         middle = np.searchsorted(known, known[[0, -1]].mean())
         near = known[max(middle - _THRESHOLDS, 0) : middle + _THRESHOLDS]
         thresholds = (near[1:] + near[:-1]) / 2
-        fitted += [Reading(r.scale, -r.scale * at, 0.3) for r in fitted for at in thresholds]
+        fitted += [GripperMapping(r.scale, -r.scale * at, 0.3) for r in fitted for at in thresholds]
     for reading in fitted:
         follows = is_normalized and reading.scale > 0
         yield reading._replace(
@@ -63,12 +63,12 @@ def readings(
         )
 
 
-def _between(closed: float, opened: float, gripper: Gripper, price: float) -> Reading:
+def _between(closed: float, opened: float, gripper: GripperRange, price: float) -> GripperMapping:
     scale = (gripper.open - gripper.closed) / (opened - closed)
-    return Reading(float(scale), float(gripper.closed - scale * closed) + 0.0, price)
+    return GripperMapping(float(scale), float(gripper.closed - scale * closed) + 0.0, price)
 
 
-def range_misfit(values: Floats, gripper: Gripper) -> float:
+def range_misfit(values: Floats, gripper: GripperRange) -> float:
     """Where the physics cannot choose, the reading that fills the declared range wins."""
     low, high = sorted((gripper.closed, gripper.open))
     ends = np.array([np.nanmin(values), np.nanmax(values)])
@@ -76,19 +76,19 @@ def range_misfit(values: Floats, gripper: Gripper) -> float:
     return float(np.minimum(off, 1).sum())
 
 
-def excess_misfit(values: Floats, gripper: Gripper) -> float:
+def excess_misfit(values: Floats, gripper: GripperRange) -> float:
     """An opening far outside its range fails any replay, though no row may imply another."""
     is_opening = gripper.judge is None
     return 5.0 * (is_opening and any(openings_out_of_range("", values[np.isfinite(values)])))
 
 
-def flattening_misfit(values: Floats, reading: Reading) -> float:
+def flattening_misfit(values: Floats, reading: GripperMapping) -> float:
     """A reading under which a gripper that is used hardly moves would pass any replay of an arm."""
     travel = abs(reading.scale) * (np.nanmax(values) - np.nanmin(values))
     return 3.0 if 0 < travel < 0.1 and abs(reading.scale) < 0.1 else 0.0
 
 
-def in_words(reading: Reading, gripper: Gripper) -> str:
+def in_words(reading: GripperMapping, gripper: GripperRange) -> str:
     closed, opened = (
         round((level - reading.offset) / reading.scale, 9) + 0.0
         for level in (gripper.closed, gripper.open)

@@ -6,8 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from replay import quaternions
-from replay.arrays import Floats
+from replay.core import quaternions
+from replay.core.arrays import Floats
 from replay.diagnosis.matching.view import Block, Ruler
 
 _ITERATIONS = 9

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from replay.arrays import Floats
+from replay.core.arrays import Floats
 from replay.diagnosis.explanation import Explanation, Fault, best, combined
 from replay.diagnosis.matching import grippers
 from replay.diagnosis.matching.frames import as_quarter_turn, turnings

@@ -6,7 +6,7 @@ from itertools import permutations
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from replay.arrays import Floats
+from replay.core.arrays import Floats
 from replay.diagnosis.matching.lines import median_of
 from replay.diagnosis.matching.view import Block, Ruler
 

@@ -6,10 +6,10 @@ from itertools import chain, product
 
 import numpy as np
 
-from replay import quaternions
-from replay.arrays import Floats
 from replay.conventions import rotations
 from replay.conventions.corrections import Reencode, Rescale, Turn
+from replay.core import quaternions
+from replay.core.arrays import Floats
 from replay.diagnosis.explanation import Explanation, Fault, best
 from replay.diagnosis.matching import frames
 from replay.diagnosis.matching.view import ALL_SHIFTS, Cell, Ruler, names_of, shift_faults, shifted

@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from replay.arrays import Floats, Ints
 from replay.conventions.corrections import Shift
+from replay.core.arrays import Floats, Ints
+from replay.core.episode import Origin
 from replay.diagnosis.explanation import ACTIONS, Fault
-from replay.episode import Origin
 
 MOST_SHIFT = 10
 ALL_SHIFTS = tuple(sorted(range(-MOST_SHIFT, MOST_SHIFT + 1), key=abs))
@@ -77,7 +77,7 @@ class Block(NamedTuple):
     units: Mapping[float, str] = {}  # by the factor that undoes each
 
 
-class Gripper(NamedTuple):
+class GripperRange(NamedTuple):
     closed: float
     open: float
     # The misfit of whole joined values, where the implied ones are too rough to be compared.
@@ -116,7 +116,7 @@ class View:
     implied: Floats
     floor: Floats  # by place: differences below this mean nothing
     limits: Floats | None = None  # (2, places): beyond these, all values act alike
-    grippers: Mapping[int, Gripper] = field(default_factory=dict)
+    grippers: Mapping[int, GripperRange] = field(default_factory=dict)
     forms: Sequence[Form] = ()
     shifts: Sequence[int] = ALL_SHIFTS
     may_reorder_blocks: bool = True

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from replay.arrays import Floats
 from replay.conventions.corrections import Reorder, Rescale, Turn
+from replay.core.arrays import Floats
 from replay.diagnosis.explanation import Fault, Kind
 from replay.diagnosis.matching import frames
 from replay.diagnosis.matching.lines import Linear, rounded

@@ -1,0 +1,125 @@
+"""Fitted chains as an environment: an MJCF stick figure, and the TOML that names its parts."""
+
+import xml.etree.ElementTree as ElementTree
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tomli_w
+
+from replay.backends.fitted.chain import Chain
+from replay.backends.servo.environment import ServoEnvironment
+from replay.core.arrays import Floats
+from replay.core.errors import ReplayError
+from replay.core.files import atomic_path
+
+_MODEL_FILE = "model.xml"
+_HEADER = """# Fitted to a dataset's joints and poses. The axes are measured; where the links
+# meet along them, the masses and the gains are made up, so no dynamics are checked with it.
+"""
+
+
+def _text(values: Any) -> str:
+    return " ".join(f"{value:.10g}" for value in np.ravel(values))
+
+
+def _body(parent: ElementTree.Element, name: str, at_m: Floats, **joint: str) -> Any:
+    body = ElementTree.SubElement(parent, "body", name=name, pos=_text(at_m))
+    ElementTree.SubElement(body, "inertial", pos="0 0 0", mass="1", diaginertia=".01 .01 .01")
+    ElementTree.SubElement(body, "joint", joint, name=name)
+    return body
+
+
+def _elbows_m(chain: Chain, tool_m: Floats) -> Floats:
+    """A joint can sit anywhere on its axis. These give the shortest figure to the tool."""
+    count, ends_m = chain.joint_count, np.vstack([chain.points_m, tool_m])
+    slides = np.zeros((count + 1, 3, count))
+    slides[np.arange(count), :, np.arange(count)] = chain.axes
+    links = np.diff(slides, axis=0).reshape(-1, count)
+    along_m = np.linalg.lstsq(links, -np.diff(ends_m, axis=0).ravel(), rcond=1e-3)[0]
+    return np.array(chain.points_m + along_m[:, None] * chain.axes)
+
+
+def environment_of(
+    chains: Mapping[str, Chain], rate_hz: float, has_mobile_base: bool
+) -> ServoEnvironment:
+    root = ElementTree.Element("mujoco", model="fitted")
+    ElementTree.SubElement(root, "compiler", angle="radian")
+    carrier, data = ElementTree.SubElement(root, "worldbody"), _without_arms(rate_hz)
+    if has_mobile_base:
+        data["mobile_base"] = {"joints": ("base_x", "base_y", "base_turn")}
+        carrier = _body(carrier, "base_x", np.zeros(3), type="slide", axis="1 0 0")
+        carrier = _body(carrier, "base_y", np.zeros(3), type="slide", axis="0 1 0")
+        carrier = _body(carrier, "base_turn", np.zeros(3), axis="0 0 1")
+    lift_axis = np.sum([chain.lift_axis for chain in chains.values()], axis=0)
+    if lift_axis.any():
+        data["lift"] = "lift"
+        carrier = _body(carrier, "lift", np.zeros(3), type="slide", axis=_text(lift_axis))
+
+    for name, chain in chains.items():
+        (tool_m,), (tool_wxyz,) = chain.poses(chain.reference[None])
+        body, last_m = carrier, chain.lift_axis * chain.reference[-1]
+        joints = [f"{name}_joint{number + 1}" for number in range(chain.joint_count)]
+        for joint, at_m, axis, angle_rad in zip(
+            joints, _elbows_m(chain, tool_m), chain.axes, chain.reference, strict=False
+        ):
+            body = _body(body, joint, at_m - last_m, axis=_text(axis), ref=_text(angle_rad))
+            last_m = at_m
+        place = {"pos": _text(tool_m - last_m), "quat": _text(tool_wxyz)}
+        tool = ElementTree.SubElement(body, "body", place, name=f"{name}_tool")
+        for axis in np.eye(3):  # the tool's frame, in red, green and blue
+            ends, colour = _text([np.zeros(3), 0.07 * axis]), _text([*(0.15 + 0.7 * axis), 1])
+            stick = {"type": "capsule", "size": ".006", "fromto": ends, "rgba": colour}
+            ElementTree.SubElement(tool, "geom", stick, contype="0", conaffinity="0")
+        data["arms"][name] = {
+            "joints": joints,
+            "tool": {"body": f"{name}_tool"},
+            "home_rad": chain.reference[:-1].round(4).tolist(),
+            "fit": {
+                "noise_mm": 1000 * chain.noise_m,
+                "pose_lag_s": chain.lag_rows / rate_hz,
+                "seen": chain.seen,
+            },
+        }
+    ElementTree.indent(root)
+    return ServoEnvironment(**data, model=ElementTree.tostring(root, "unicode"))
+
+
+def _without_arms(rate_hz: float) -> dict[str, Any]:
+    return {
+        "version": 1,
+        "name": "fitted",
+        "rate_hz": rate_hz,
+        "has_dynamics": False,
+        "servo": {"kp": 1000, "kv": 100, "gravity_compensation": True},
+        "arms": {},
+    }
+
+
+def environment_without_model(joint_counts: Mapping[str, int], rate_hz: float) -> ServoEnvironment:
+    """It only gives the actions a layout."""
+    arms = {
+        name: {"joints": [f"{name}{number}" for number in range(count)], "tool": {"body": ""}}
+        for name, count in joint_counts.items()
+    }
+    data = _without_arms(rate_hz) | {"name": "unknown", "arms": arms, "model": ""}
+    return ServoEnvironment.model_validate(data)
+
+
+def save_environment(environment: ServoEnvironment, folder: Path) -> None:
+    data = environment.model_dump(exclude_unset=True, exclude={"name"}) | {"model": _MODEL_FILE}
+    files = {_MODEL_FILE: environment.model + "\n", "env.toml": _HEADER + tomli_w.dumps(data)}
+    check_unused(folder, files)
+    for name, text in files.items():
+        with atomic_path(folder / name) as partial:
+            partial.write_text(text, encoding="utf-8")
+
+
+def check_unused(folder: Path, texts: Mapping[str, str] | None = None) -> None:
+    """A file that holds its text of `texts` already is no obstacle: a resumed run wrote it."""
+    for name in (_MODEL_FILE, "env.toml"):
+        file = folder / name
+        is_ours = texts and file.is_file() and file.read_text("utf-8", "replace") == texts[name]
+        if file.exists() and not is_ours:
+            raise ReplayError(f"{file} exists already. Choose another folder.")

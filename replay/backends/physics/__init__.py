@@ -1,0 +1,1 @@
+"""MuJoCo models, kinematics and stepping, which the backends share."""

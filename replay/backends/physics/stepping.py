@@ -1,0 +1,77 @@
+"""What every compiled loop does around a physics step."""
+
+import zlib
+from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from replay.backends.physics.layout import Layout
+from replay.backends.physics.libmujoco import Physics, mj_integratePos
+from replay.backends.simulator import ResetStates, Trajectory
+from replay.core.arrays import Floats, Ints
+
+
+def source_checksum(*others: ModuleType) -> int:
+    """numba's cache watches a loop's own file and its closure, but not the files that it calls."""
+    files = [__file__, *(str(module.__file__) for module in others)]
+    return zlib.crc32(b"".join(Path(file).read_bytes() for file in files))
+
+
+class ContactMonitor(NamedTuple):
+    """What it takes to note contacts and joint limits."""
+
+    geom_group: Ints
+    limited_joints: Ints
+    limited_qpos: Ints
+    limited_range: Floats
+
+    @classmethod
+    def of(cls, layout: Layout) -> "ContactMonitor":
+        model = layout.model
+        fingers = np.concatenate([arm.fingers for arm in layout.arms])
+        scalar = np.array([*layout.arm_joints, *fingers, *layout.articulations.values()], np.int64)
+        joints = scalar[model.jnt_limited[scalar].astype(bool)]
+        groups = layout.body_group[model.geom_bodyid].astype(np.int64)
+        return cls(groups, joints, layout.qpos_of(joints), model.jnt_range[joints])
+
+
+@njit(cache=True)
+def set_state(physics: Physics, reset_states: ResetStates, row: int) -> None:
+    for index in range(len(physics.qpos)):
+        if reset_states.has_qpos[index]:
+            physics.qpos[index] = reset_states.qpos[row, index]
+    catch_up = np.empty(len(physics.qvel))
+    is_late = False
+    for dof in range(len(physics.qvel)):
+        if reset_states.has_qvel[dof]:
+            physics.qvel[dof] = reset_states.qvel[row, dof]
+        catch_up[dof] = physics.qvel[dof] * reset_states.qpos_lag_s[dof]
+        is_late |= catch_up[dof] != 0
+    if is_late:
+        mj_integratePos(physics.model, physics.qpos.ctypes.data, catch_up.ctypes.data, 1.0)
+
+
+@njit(cache=True)
+def note_events(physics: Physics, monitor: ContactMonitor, out: Trajectory, step: int) -> None:
+    for contact in range(min(physics.contact_count[0], len(physics.contact_geoms))):
+        first = monitor.geom_group[physics.contact_geoms[contact, 0]]
+        second = monitor.geom_group[physics.contact_geoms[contact, 1]]
+        out.touches[step, first, second] = out.touches[step, second, first] = True
+    for index in range(len(monitor.limited_joints)):
+        position = physics.qpos[monitor.limited_qpos[index]]
+        if not monitor.limited_range[index, 0] <= position <= monitor.limited_range[index, 1]:
+            out.at_limit[step, monitor.limited_joints[index]] = True
+
+
+@njit(cache=True)
+def note_state(physics: Physics, out: Trajectory, step: int) -> None:
+    for index in range(len(physics.qpos)):
+        out.qpos[step + 1, index] = physics.qpos[index]
+    for dof in range(len(physics.qvel)):
+        out.qvel[step + 1, dof] = physics.qvel[dof]
+    for kind in range(len(physics.warning_counts)):
+        out.unstable[step] |= physics.warning_counts[kind] > 0
+        physics.warning_counts[kind] = 0

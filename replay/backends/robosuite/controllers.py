@@ -1,0 +1,42 @@
+"""Recorded controller configs, translated to what they meant to their own robosuite release."""
+
+from typing import Any
+
+from replay.backends.robosuite.environment import Release
+from replay.conventions.schema import Controller
+from replay.core.errors import Unreadable
+
+_ARMS = ("right", "left")
+
+
+def arm_configs(composite: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    return {name: part for name, part in composite["body_parts"].items() if name in _ARMS}
+
+
+def composite_config(recorded: Any, release: Release, overrides: Controller) -> dict[str, Any]:
+    """One robot's config in the composite form of robosuite 1.5."""
+    try:
+        if "body_parts" in recorded:
+            parts = dict(recorded["body_parts"])
+            parts |= parts.pop("arms", {})  # as in robosuite's JSON files, before it loads them
+            composite = {**recorded, "body_parts": parts}
+        else:
+            composite = {"type": "BASIC", "body_parts": dict.fromkeys(_ARMS, recorded)}
+        for name, arm in arm_configs(composite).items():
+            composite["body_parts"][name] = _arm_config(arm, release) | overrides.model_dump(
+                exclude_none=True
+            )
+    except (TypeError, ValueError, AttributeError) as error:
+        raise Unreadable(f"The recorded controller config is malformed: {error}.") from error
+    return composite
+
+
+def _arm_config(recorded: dict[str, Any], release: Release) -> dict[str, Any]:
+    arm = {"gripper": {"type": "GRIP"}, **recorded}
+    if "damping" in arm:
+        arm.setdefault("damping_ratio", arm.pop("damping"))
+    # Each era ignores the other's key for absolute actions without a word, and so must we.
+    is_delta = arm.pop("control_delta", True)
+    if not release.composite and str(arm.get("type")).startswith("OSC"):
+        arm |= {"input_type": "delta" if is_delta else "absolute", "input_ref_frame": "world"}
+    return arm

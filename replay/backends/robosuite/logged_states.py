@@ -1,0 +1,116 @@
+"""The logged state of each row: stored whole, or rebuilt from observations."""
+
+import numpy as np
+
+from replay.backends.physics.kinematics import can_evaluate
+from replay.backends.physics.layout import FreeObject
+from replay.backends.robosuite.layout import RobosuiteLayout
+from replay.backends.robosuite.simulator import RobosuiteSimulator
+from replay.backends.robosuite.task_inference import PARKED_BEYOND_M
+from replay.backends.simulator import ResetStates
+from replay.core import quaternions
+from replay.core.arrays import Floats, Ints
+from replay.core.episode import Episode, RobosuiteSetup
+from replay.core.errors import UnexpectedShape, Unreadable, Unverifiable
+from replay.core.quantity import Quantity
+
+_PARKED_AT_M = 10.0
+
+
+def logged_states(episode: Episode[RobosuiteSetup], simulator: RobosuiteSimulator) -> ResetStates:
+    if episode.states is None:
+        return _Rebuilder(episode, simulator).reset_states
+    model = simulator.layout.model
+    width = episode.states.shape[1]
+    if width != 1 + model.nq + model.nv + model.na and width != 1 + model.nq + model.nv:
+        cause = f"The states are {width} wide, and the model's are {1 + model.nq + model.nv}"
+        if episode.setup.model_xml is not None:
+            raise Unreadable(f"{cause}.")
+        raise UnexpectedShape(
+            f"{cause}. Name the task with --env and the robots in a convention file."
+        )
+    qpos, qvel = np.split(episode.states[:, 1 : 1 + model.nq + model.nv], [model.nq], axis=1)
+    everything = np.ones(model.nq, bool), np.ones(model.nv, bool)
+    return ResetStates(qpos.copy(), qvel.copy(), *everything, np.zeros(model.nv))
+
+
+def parked_objects(layout: RobosuiteLayout, reset_states: ResetStates) -> list[FreeObject]:
+    """Those that stay far outside the scene throughout."""
+    parked = []
+    for item in layout.objects:
+        start = layout.model.jnt_qposadr[item.joint]
+        distance_m = np.abs(reset_states.qpos[:, start : start + 2])
+        if (
+            layout.is_free(item.joint)
+            and (np.abs(distance_m[0] - _PARKED_AT_M) < PARKED_BEYOND_M).all()
+        ):
+            parked.append(item)
+    return parked
+
+
+class _Rebuilder:
+    def __init__(self, episode: Episode[RobosuiteSetup], simulator: RobosuiteSimulator) -> None:
+        layout = self._layout = simulator.layout
+        model = layout.model
+        self._logged: dict[Quantity, Floats] = {}
+        for signal in episode.signals:
+            if can_evaluate(layout, signal.quantity, signal.values.shape[1]):
+                self._logged.setdefault(signal.quantity, signal.values)
+        rows = len(episode.signals[0].values) if episode.signals else 0
+        self._nominal_qpos = simulator.nominal_qpos(model.qpos0)
+        self.reset_states = ResetStates.none(model)._replace(
+            qpos=np.tile(model.qpos0, (rows, 1)), qvel=np.zeros((rows, model.nv))
+        )
+        for name, joints in layout.joint_groups.items():
+            self._fill_joints(name, joints)
+        missing = [
+            name
+            for name, joints in layout.joint_groups.items()
+            if not self.reset_states.has_qpos[layout.qpos_of(joints)].all()
+        ]
+        missing += [item.name for item in layout.objects if not self._fill_object(item)]
+        if missing:
+            raise Unverifiable(
+                "No state is stored, and the observations do not give the start of "
+                f"{', '.join(missing)}. Supply the states, "
+                "the joint positions and object poses, or the task with --env."
+            )
+
+    def _fill_joints(self, name: str, joints: Ints) -> None:
+        positions, sine, cosine, velocities = (
+            self._logged.get(Quantity(kind=kind, of=name))
+            for kind in ("joints", "joints_sin", "joints_cos", "joint_velocities")
+        )
+        qpos, dofs = self._layout.qpos_of(joints), self._layout.dofs_of(joints)
+        if positions is None and sine is not None and cosine is not None:
+            positions = self._angles(joints, np.arctan2(sine, cosine))
+        if positions is not None:
+            self.reset_states.qpos[:, qpos], self.reset_states.has_qpos[qpos] = positions, True
+        if velocities is not None:
+            self.reset_states.qvel[:, dofs], self.reset_states.has_qvel[dofs] = velocities, True
+
+    def _angles(self, joints: Ints, wrapped_rad: Floats) -> Floats:
+        """Start on the turn that lies in each joint's range, or else nearest its nominal angle."""
+        low, high = self._layout.model.jnt_range[joints].T
+        is_unique = (high > low) & (high - low < 2 * np.pi)
+        nominal_rad = self._nominal_qpos[self._layout.qpos_of(joints)]
+        near_rad = np.where(is_unique, (low + high) / 2, nominal_rad)
+        return np.unwrap(np.vstack([near_rad, wrapped_rad]), axis=0)[1:]
+
+    def _fill_object(self, item: FreeObject) -> bool:
+        layout, reset_states = self._layout, self.reset_states
+        start = layout.model.jnt_qposadr[item.joint]
+        for name, frame in layout.frames.items():
+            position_m = self._logged.get(Quantity(kind="position", of=name))
+            wxyz = self._logged.get(Quantity(kind="rotation", of=name))
+            is_on_it = frame.origin_body == item.body and layout.is_free(item.joint)
+            if is_on_it and position_m is not None and wxyz is not None:
+                wxyz = quaternions.multiply(wxyz, quaternions.inverse(frame.axes_in_body_wxyz))
+                position_m = position_m - quaternions.rotate(wxyz, frame.origin_in_body_m)
+                reset_states.qpos[:, start : start + 7] = np.hstack([position_m, wxyz])
+                reset_states.has_qpos[start : start + 7] = True
+                return True
+        if item.name in layout.environment.parked:
+            reset_states.qpos[:, start : start + 3] = _PARKED_AT_M
+            return True
+        return False

@@ -1,0 +1,61 @@
+"""The compiled loop over actions and physics steps."""
+
+from collections.abc import Callable
+from typing import Any
+
+from numba import njit
+
+from replay.backends.physics.libmujoco import Physics, mj_step1, mj_step2
+from replay.backends.physics.stepping import (
+    ContactMonitor,
+    note_events,
+    note_state,
+    set_state,
+    source_checksum,
+)
+from replay.backends.robosuite import osc
+from replay.backends.simulator import ResetStates, Trajectory
+from replay.core.arrays import Floats
+
+
+def _entry_points(checksum: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    @njit(cache=True)
+    def build_controllers(arms: Any, physics: Physics) -> int:
+        for arm in arms:
+            arm.is_sensed_already = False
+            osc.sense(arm, physics)
+        return checksum
+
+    @njit(cache=True, nogil=True)
+    def play(
+        arms: Any,
+        physics: Physics,
+        monitor: ContactMonitor,
+        physics_steps: int,
+        actions: Floats,
+        reset_states: ResetStates,
+        out: Trajectory,
+    ) -> int:
+        for step in range(len(actions)):
+            action = actions[step]
+            if step < len(reset_states.qpos):
+                set_state(physics, reset_states, step)
+            for physics_step in range(physics_steps):
+                mj_step1(physics.model, physics.data)
+                note_events(physics, monitor, out, step)
+                for arm in arms:
+                    osc.sense(arm, physics)
+                    gripper_change = arm.gripper_change_per_physics_step
+                    if physics_step == 0:
+                        osc.set_goal(arm, action)
+                        gripper_change += arm.gripper_change_per_action
+                    osc.drive_arm(arm, physics)
+                    osc.drive_gripper(arm, physics, action, gripper_change)
+                mj_step2(physics.model, physics.data)
+            note_state(physics, out, step)
+        return checksum
+
+    return build_controllers, play
+
+
+build_controllers, play = _entry_points(source_checksum(osc))

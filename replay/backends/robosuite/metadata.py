@@ -1,0 +1,226 @@
+"""Working out the simulator that made a recording, from its metadata or for want of it."""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, PositiveFloat
+
+from replay.backends.environments import (
+    environment_for_task,
+    find_environment,
+    release_named,
+    stock,
+)
+from replay.backends.robosuite.controllers import composite_config
+from replay.backends.robosuite.environment import Release, RobosuiteEnvironment
+from replay.backends.robosuite.task_inference import infer_environment
+from replay.conventions.schema import Convention
+from replay.core.arrays import Floats
+from replay.core.episode import RobosuiteSetup
+from replay.core.errors import ReplayError, Unreadable, Unverifiable
+from replay.core.toml_files import validate
+from replay.formats.base import Record
+from replay.formats.text import parse_json, read_text
+
+DEFAULT_RATE_HZ = 20.0
+_POSITION_ONLY_WIDTH = 4
+
+
+class Metadata(BaseModel):
+    """`env_args` or `env_info`, flattened. Other keys are arguments of the task."""
+
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
+
+    env_name: str | None = None
+    env_version: str | None = None
+    robots: str | list[str] | None = None
+    controller_configs: dict[str, Any] | list[dict[str, Any]] | None = None
+    control_freq: PositiveFloat | None = None
+    reward_scale: float | None = 1.0
+
+
+@dataclass(frozen=True)
+class RecordingClues:
+    """The parts of an episode that stand in for missing metadata."""
+
+    action_width: int
+    states: Floats | None
+    observations: Collection[str]
+    object_state_width: int | None
+
+
+def read_metadata(record: Record) -> Metadata:
+    attributes = record.attributes
+    fields = {
+        "env_name": attributes.get("env"),
+        "env_version": attributes.get("repository_version"),
+        **({} if record.rate_hz is None else {"control_freq": record.rate_hz}),
+    }
+    key = next((key for key in ("env_args", "env_info") if key in attributes), "env_args")
+    origin = f"{record.file}: {key}"
+    try:
+        stored = attributes.get(key, {})
+        stated = dict(stored if isinstance(stored, dict) else parse_json(stored, origin))
+        fields |= dict(stated.pop("env_kwargs", {})) | stated
+    except (ValueError, TypeError) as error:
+        raise Unreadable(f"{origin} is not a JSON object: {error}.") from error
+    return validate(Metadata, fields, origin, Unreadable)
+
+
+def find_setup(
+    record: Record,
+    metadata: Metadata,
+    clues: RecordingClues,
+    convention: Convention,
+    assets: Path | None,
+    assumed: list[str],
+) -> RobosuiteSetup:
+    """Whatever is inferred on the way is added to `assumed`."""
+    stated = convention.recorder
+    model_xml = _recorded_xml(record)
+    environment = _environment(stated.env, metadata, model_xml, clues, assumed)
+    asset_dirs = [assets] if assets else []
+    if model_xml is None and environment.model is not None:
+        model_xml = _read_xml(Path(environment.model))
+        asset_dirs.append(Path(environment.model).parent)
+
+    release, basis = _file_release(metadata, model_xml, clues)
+    action_releases: tuple[Release, ...]
+    if stated.robosuite is not None:
+        action_releases = (release_named(stated.robosuite),)
+        release = release if basis else action_releases[0]
+    else:
+        # Tools that re-extract observations stamp their own version on older actions.
+        action_releases = (release, *(other for other in stock().releases if other != release))
+        if metadata.env_version is None:
+            assumed.append(f"robosuite {release.name}, {basis or 'since nothing states a version'}")
+
+    robots = _robots(stated.robots, metadata, model_xml, environment, assumed)
+    recorded = metadata.controller_configs
+    is_stated = bool(recorded or convention.controller.type)
+    if not recorded:
+        position_only = clues.action_width == _POSITION_ONLY_WIDTH * len(robots)
+        recorded = {"type": "OSC_POSITION" if position_only else "OSC_POSE"}
+        if not is_stated:
+            assumed.append(f"robosuite's default {recorded['type']} controller")
+    per_robot = recorded if isinstance(recorded, list) else [recorded] * len(robots)
+    if len(per_robot) != len(robots):
+        raise Unreadable(
+            f"{record.file} has {len(per_robot)} controllers for {len(robots)} robots."
+        )
+
+    return RobosuiteSetup(
+        environment=environment,
+        release=release,
+        action_releases=action_releases,
+        rate_hz=stated.rate_hz or metadata.control_freq or _rate_hz(clues.states, assumed),
+        robots=robots,
+        controllers=tuple(composite_config(c, release, convention.controller) for c in per_robot),
+        controller_is_stated=is_stated,
+        task_kwargs=dict(metadata.model_extra or {}),
+        model_xml=model_xml,
+        asset_dirs=tuple(asset_dirs),
+    )
+
+
+def _read_xml(file: Path, failure: type[ReplayError] = ReplayError) -> str:
+    try:
+        return read_text(file)
+    except Unreadable as error:
+        raise failure(f"The model {error}") from error
+
+
+def _recorded_xml(record: Record) -> str | None:
+    stored = record.attributes.get("model_file")
+    if not isinstance(stored, str) or not stored.strip():
+        return None
+    if "<" in stored:
+        return stored
+    return _read_xml(record.file.parent / "models" / Path(stored).name, Unverifiable)
+
+
+def _environment(
+    chosen: str | None,
+    metadata: Metadata,
+    model_xml: str | None,
+    clues: RecordingClues,
+    assumed: list[str],
+) -> RobosuiteEnvironment:
+    if chosen is not None:
+        named = find_environment(chosen)
+        assert isinstance(named, RobosuiteEnvironment)  # it is what chose this decoder
+        return named
+    if metadata.env_name:
+        return environment_for_task(metadata.env_name)
+    first_state = None if clues.states is None else clues.states[0]
+    width = clues.object_state_width
+    if environment := infer_environment(model_xml, first_state, clues.observations, width):
+        assumed.append(f"the task is {environment.robosuite_task}, judging by its objects")
+        return environment
+    if model_xml is None:
+        raise Unverifiable(
+            "The recording holds no model and names no task, and none that is known fits it. "
+            "Supply one with --env."
+        )
+    return environment_for_task("unnamed")
+
+
+def _file_release(
+    metadata: Metadata, model_xml: str | None, clues: RecordingClues
+) -> tuple[Release, str]:
+    """The release whose names and layout the file has, and what shows it."""
+    releases = stock().releases
+    if match := re.match(r"v?(\d+)\.(\d+)", metadata.env_version or ""):
+        version = (int(match[1]), int(match[2]))
+        older = [
+            release for release in releases if tuple(map(int, release.name.split("."))) <= version
+        ]
+        return (older[-1] if older else releases[0]), "as stated"
+    if model_xml is not None:
+        if re.search(r'"gripper\d+_(right|left)_grip_site"', model_xml) and "_center" in model_xml:
+            return release_named("1.5"), "judging by the names in its XML"
+        # Only the MuJoCo releases that robosuite 1.4 runs on write this attribute or OBJ meshes.
+        is_recent = "autolimits" in model_xml or '.obj"' in model_xml
+        return release_named("1.4" if is_recent else "1.2"), "judging by its XML"
+    if "body_parts" in json.dumps(metadata.controller_configs):
+        return release_named("1.5"), "judging by its controller config"
+    if any(name.endswith(("_eef_quat_site", "_joint_acc")) for name in clues.observations):
+        return release_named("1.5"), "judging by its observations"
+    return releases[0], ""
+
+
+def _robots(
+    chosen: tuple[str, ...] | None,
+    metadata: Metadata,
+    model_xml: str | None,
+    environment: RobosuiteEnvironment,
+    assumed: list[str],
+) -> tuple[str, ...]:
+    if named := chosen or metadata.robots:
+        return (named,) if isinstance(named, str) else tuple(named)
+    if model_xml is None:
+        assumed.append("the robot is a Panda")
+        return ("Panda",) * environment.arms
+    return tuple(_robots_in(model_xml).values())
+
+
+def _robots_in(model_xml: str) -> Mapping[str, str]:
+    first_joints: dict[str, str] = {}
+    for number, joint in re.findall(r'<joint\b[^<>]*?\bname="robot(\d+)_([^"]+)"', model_xml):
+        first_joints.setdefault(number, joint)
+    known = {robot.first_joint: robot.name for robot in reversed(stock().robots)}
+    return {number: known.get(joint, "unnamed") for number, joint in first_joints.items()}
+
+
+def _rate_hz(states: Floats | None, assumed: list[str]) -> float:
+    period_s = np.median(np.diff(states[:6, 0])) if states is not None and len(states) > 1 else 0
+    period_s = round(float(period_s), 4)
+    rate_hz = round(1 / period_s, 4) if period_s > 0 else DEFAULT_RATE_HZ
+    basis = "from the states' clock" if period_s > 0 else "robosuite's default"
+    assumed.append(f"{rate_hz:g} Hz, {basis}")
+    return rate_hz

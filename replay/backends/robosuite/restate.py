@@ -1,0 +1,71 @@
+"""A convention's rate and controller, as robosuite's metadata states them."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from replay.backends.robosuite.controllers import arm_configs
+from replay.conventions.schema import Controller, Convention
+from replay.core.episode import RobosuiteSetup
+
+Restate = Callable[[Any], Any]  # from the stored metadata, or None, to the new
+_ARMS = ("right", "left")
+
+
+def has_settings(changes: Convention) -> bool:
+    return bool(changes.recorder.rate_hz or changes.controller.model_dump(exclude_none=True))
+
+
+def json_number(value: float) -> int | float:
+    return int(value) if value.is_integer() else value
+
+
+def _controller_type(setup: RobosuiteSetup) -> str:
+    return str(next(iter(arm_configs(setup.controllers[0]).values()), {}).get("type"))
+
+
+def unstatable(controller: Controller, setup: RobosuiteSetup) -> set[str]:
+    """The keys that the recording's robosuite release has no words for."""
+    if setup.release.composite:
+        return set()
+    keys = {"input_ref_frame"} if controller.input_ref_frame == "base" else set()
+    return keys if _controller_type(setup).startswith("OSC") else keys | {"input_type"}
+
+
+def restated(stored: Any, changes: Convention, setup: RobosuiteSetup) -> dict[str, Any]:
+    """`env_args` or `env_info`, which may be absent."""
+    stated = dict(
+        json.loads(stored) if isinstance(stored, str | bytes) else stored or {"env_kwargs": {}}
+    )
+    kwargs = stated
+    if "env_kwargs" in stated:
+        kwargs = stated["env_kwargs"] = dict(stated["env_kwargs"])
+    if changes.recorder.rate_hz:
+        kwargs["control_freq"] = json_number(changes.recorder.rate_hz)
+    if settings := changes.controller.model_dump(exclude_none=True):
+        recorded = kwargs.get("controller_configs") or {"type": _controller_type(setup)}
+        robots = recorded if isinstance(recorded, list) else [recorded]
+        each = [_robot(own, settings, setup.release.composite) for own in robots]
+        kwargs["controller_configs"] = each if isinstance(recorded, list) else each[0]
+    return stated
+
+
+def _robot(recorded: dict[str, Any], settings: dict[str, Any], is_composite: bool) -> Any:
+    def with_settings(parts: dict[str, Any]) -> dict[str, Any]:
+        arms = {side: _arm(parts[side], settings, is_composite) for side in _ARMS if side in parts}
+        return parts | arms | ({"arms": with_settings(parts["arms"])} if "arms" in parts else {})
+
+    if "body_parts" in recorded:
+        return recorded | {"body_parts": with_settings(recorded["body_parts"])}
+    return _arm(recorded, settings, is_composite)
+
+
+def _arm(recorded: dict[str, Any], settings: dict[str, Any], is_composite: bool) -> Any:
+    arm = recorded | settings
+    if "damping" in arm and "damping_ratio" in settings:  # old files' name for it
+        arm["damping"] = settings["damping_ratio"]
+    if not is_composite:  # up to 1.4 the keys were others
+        arm.pop("input_ref_frame", None)
+        if input_type := arm.pop("input_type", None):
+            arm["control_delta"] = input_type == "delta"
+    return arm

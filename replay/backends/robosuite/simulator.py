@@ -1,0 +1,64 @@
+"""What the compiled simulator and stock robosuite have in common."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import mujoco
+import numpy as np
+
+from replay.backends.environments import stock
+from replay.backends.robosuite.environment import Gripper, Release
+from replay.backends.robosuite.layout import RobosuiteArm, RobosuiteLayout
+from replay.backends.simulator import Simulator
+from replay.core.arrays import Floats
+
+
+@dataclass(frozen=True)
+class HiddenState:
+    """What shaped a recording but stands in no file."""
+
+    release: Release
+    native_collisions: bool
+    # The robots' pose when their controllers were built. It stays the null-space target.
+    built_at_qpos: Floats
+    # A controller caches that pose, and starts its first action from it unless it has run since.
+    starts_from_built_pose: bool
+    gripper_commands: tuple[float, ...]  # by arm; -1 is open and 1 closed
+    # (arms, 3): from each tool's first rotation to a goal left by actions before the recording.
+    goal_turns_rad: Floats | None = None
+    # Or the goal is still the built pose's rotation, as no action has turned the tool since.
+    keeps_built_goal: bool = False
+
+
+class RobosuiteSimulator(Simulator, Protocol):
+    @property
+    def layout(self) -> RobosuiteLayout: ...
+
+    def nominal_qpos(self, start_qpos: Floats) -> Floats:
+        """`start_qpos` with the robots in the pose that robosuite gives them before its noise."""
+
+    def reset(self, qpos: Floats, qvel: Floats, hidden: HiddenState) -> None: ...
+
+
+def physics_steps_per_action(rate_hz: float, model: mujoco.MjModel) -> int:
+    return int(1 / rate_hz / model.opt.timestep + 1e-3)  # robosuite rounds down
+
+
+def choose_collisions(model: mujoco.MjModel, is_native: bool) -> None:
+    """The convex collision routine of MuJoCo 3.3 and later, or the one before it."""
+    flag = int(mujoco.mjtDisableBit.mjDSBL_NATIVECCD)
+    model.opt.disableflags = model.opt.disableflags & ~flag | (0 if is_native else flag)
+
+
+def gripper_actuators(model: mujoco.MjModel, arm: RobosuiteArm) -> list[int]:
+    return [a for a in range(model.nu) if model.actuator(a).name.startswith(arm.gripper_prefix)]
+
+
+def known_gripper(model: mujoco.MjModel, arm: RobosuiteArm) -> Gripper | None:
+    actuators = gripper_actuators(model, arm)
+    names = tuple(model.actuator(a).name.removeprefix(arm.gripper_prefix) for a in actuators)
+    matches = [gripper for gripper in stock().grippers if gripper.actuators == names]
+    signs = tuple(np.sign(model.actuator_ctrlrange[actuators].sum(axis=1)))
+    if len(matches) > 1:
+        matches = [gripper for gripper in matches if gripper.closing_direction == signs]
+    return matches[0] if matches else None

@@ -1,0 +1,110 @@
+"""The simulator for whatever is not compiled: a stock robosuite environment."""
+
+from typing import Any
+from unittest.mock import patch
+
+import mujoco
+import numpy as np
+
+from replay.backends.physics.libmujoco import bind
+from replay.backends.physics.stepping import ContactMonitor, note_events, note_state, set_state
+from replay.backends.robosuite.layout import RobosuiteLayout
+from replay.backends.robosuite.simulator import (
+    HiddenState,
+    choose_collisions,
+    gripper_actuators,
+    known_gripper,
+)
+from replay.backends.robosuite.stock_env import stock_failures
+from replay.backends.robosuite.stock_xml import xml_for_stock
+from replay.backends.simulator import ResetStates, Trajectory, no_warning_log
+from replay.core.arrays import Floats
+from replay.core.episode import RobosuiteSetup
+
+
+class StockSimulator:
+    name = "robosuite"
+
+    def __init__(self, env: Any, setup: RobosuiteSetup, is_users: bool = False) -> None:
+        """A user's own environment keeps its looks and its action semantics."""
+        self._env = env
+        self._is_users = is_users
+        with stock_failures("load the episode's model"):
+            env.reset_from_xml_string(xml_for_stock(env, setup, visuals=is_users))
+        model, self.data = env.sim.model._model, env.sim.data._data
+        self._nominal_qpos = self.data.qpos.copy()
+        self.layout = RobosuiteLayout(model, setup.environment)
+        self.physics_steps = int(env.control_timestep / env.model_timestep)
+        self.action_low, self.action_high = (np.array(bound, float) for bound in env.action_spec)
+        self._physics = bind(model, self.data)
+        self._monitor = ContactMonitor.of(self.layout)
+        self._grippers = [known_gripper(model, arm) for arm in self.layout.arms]
+        self._old_gripper_commands: list[float] | None = None
+        self.answer: Any = None  # what `env.step` last returned
+
+    def nominal_qpos(self, start_qpos: Floats) -> Floats:
+        indices = self.layout.qpos_of(self.layout.arm_joints)
+        qpos = start_qpos.copy()
+        qpos[indices] = self._nominal_qpos[indices]
+        return qpos
+
+    def reset(self, qpos: Floats, qvel: Floats, hidden: HiddenState) -> None:
+        env, data = self._env, self.data
+        choose_collisions(self.layout.model, hidden.native_collisions)
+        env.sim.reset()
+        data.qpos[:] = hidden.built_at_qpos
+        with stock_failures("reset its robots"), no_warning_log():
+            for robot in env.robots:
+                built_at = hidden.built_at_qpos[robot._ref_joint_pos_indexes]
+                with patch.object(robot, "init_qpos", built_at):
+                    robot.reset(deterministic=True)
+            data.qpos[:], data.qvel[:] = qpos, qvel
+            env.sim.forward()
+        for robot in env.robots:
+            for controller in robot.part_controllers.values():
+                controller.new_update |= not hidden.starts_from_built_pose
+        commands = hidden.gripper_commands
+        for arm, gripper, command in zip(self.layout.arms, self._grippers, commands, strict=True):
+            if gripper is not None:
+                direction = np.array(gripper.closing_direction)
+                env.robots[arm.robot].gripper[arm.side].current_action = command * direction
+        is_old = not hidden.release.composite and not self._is_users
+        self._old_gripper_commands = list(commands) if is_old else None
+        env.timestep, env.cur_time, env.done = 0, 0, False
+
+    def play(self, actions: Floats, reset_states: ResetStates | None = None) -> Trajectory:
+        env, physics = self._env, self._physics
+        out = Trajectory.starting_at(self.layout, self.data, len(actions))
+        control = env._pre_action
+
+        def control_and_watch(action: Floats, policy_step: bool = False) -> None:
+            note_events(physics, self._monitor, out, step)
+            control(action, policy_step)
+            self._drive_old_grippers(action)
+
+        with (
+            stock_failures("play the actions"),
+            no_warning_log(),
+            patch.object(env, "_pre_action", control_and_watch),
+        ):
+            for step, action in enumerate(actions):
+                if reset_states is not None and step < len(reset_states.qpos):
+                    set_state(physics, reset_states, step)
+                self.answer = env.step(np.array(action))
+                note_state(physics, out, step)
+        return out
+
+    def _drive_old_grippers(self, action: Floats) -> None:
+        """Before 1.5 a gripper's command moved at each physics step, not at each action."""
+        if (commands := self._old_gripper_commands) is None:
+            return
+        model: mujoco.MjModel = self.layout.model
+        ends = np.cumsum([robot.action_dim for robot in self._env.robots])
+        for index, (arm, gripper) in enumerate(zip(self.layout.arms, self._grippers, strict=True)):
+            if gripper is not None:
+                change = gripper.change_per_physics_step * np.sign(action[ends[arm.robot] - 1])
+                commands[index] = min(max(commands[index] + change, -1), 1)
+                actuators = gripper_actuators(model, arm)
+                low, high = model.actuator_ctrlrange[actuators].T
+                travel = (high - low) / 2 * gripper.closing_direction
+                self.data.ctrl[actuators] = (high + low) / 2 + travel * commands[index]

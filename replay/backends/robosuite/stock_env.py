@@ -1,0 +1,115 @@
+"""Building stock robosuite environments. The only place that imports robosuite."""
+
+import copy
+import inspect
+import io
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from functools import cache
+from types import ModuleType
+from typing import Any
+from unittest.mock import patch
+
+from replay.core.episode import RobosuiteSetup
+from replay.core.errors import ReplayError, Unverifiable
+
+_RENAMED_CONFIGURATIONS = {
+    "single-arm-opposed": "opposed",
+    "single-arm-parallel": "parallel",
+    "bimanual": "single-robot",
+}
+_NOT_ABOUT_PHYSICS = (
+    "camera_",
+    "has_",
+    "hard_reset",
+    "horizon",
+    "ignore_done",
+    "render",
+    "reward_",
+    "seed",
+    "use_camera_obs",
+    "use_object_obs",
+)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """robosuite logs advice on every import and every new controller, and prints some more."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with redirect_stdout(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)
+
+
+@contextmanager
+def stock_failures(doing: str) -> Iterator[None]:
+    """robosuite rejects what it cannot run with exceptions of every kind."""
+    try:
+        with quietly():
+            yield
+    except ReplayError:
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:200]
+        raise Unverifiable(
+            f"Stock robosuite cannot {doing} ({type(error).__name__}: {cause})."
+        ) from error
+
+
+@cache
+def import_robosuite() -> ModuleType:
+    # robosuite imports OpenCV for a viewer that we never open, and OpenCV needs libGL.
+    try:
+        import cv2  # noqa: F401
+    except ImportError:
+        sys.modules["cv2"] = ModuleType("cv2")
+    # It also overwrites MUJOCO_GL.
+    with patch.dict(os.environ), quietly():
+        import robosuite
+    return robosuite
+
+
+def physical_kwargs(setup: RobosuiteSetup) -> dict[str, Any]:
+    kwargs = {k: v for k, v in setup.task_kwargs.items() if not k.startswith(_NOT_ABOUT_PHYSICS)}
+    kwargs.pop("type", None)  # robomimic's code for the simulator
+    if isinstance(configuration := kwargs.get("env_configuration"), str):
+        kwargs["env_configuration"] = _RENAMED_CONFIGURATIONS.get(configuration, configuration)
+    return kwargs
+
+
+def make_stock_env(setup: RobosuiteSetup, with_controllers: bool) -> Any:
+    robosuite = import_robosuite()
+    task = setup.environment.robosuite_task
+    task_class = robosuite.environments.base.REGISTERED_ENVS.get(task)
+    if task_class is None:
+        raise Unverifiable(
+            f"This episode needs stock robosuite, which has no task '{task}'. Supply the episode's "
+            "XML with an OSC controller, or name a stock task with --env."
+        )
+    accepted = {
+        name
+        for base in task_class.__mro__
+        for name in inspect.signature(base.__init__).parameters
+        if base is not object
+    }
+    kwargs = {k: v for k, v in physical_kwargs(setup).items() if k in accepted}
+    if with_controllers and setup.controller_is_stated:
+        kwargs["controller_configs"] = copy.deepcopy(list(setup.controllers))
+    with stock_failures(f"build {task} with {' and '.join(setup.robots)}"):
+        return robosuite.make(
+            task,
+            robots=list(setup.robots),
+            control_freq=setup.rate_hz,
+            has_offscreen_renderer=False,
+            use_camera_obs=False,
+            ignore_done=True,
+            hard_reset=False,
+            seed=0,
+            **kwargs,
+        )

@@ -1,0 +1,207 @@
+"""From a stored record of joint targets and a convention to an `Episode`."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from replay.backends.servo import commands as acting
+from replay.backends.servo.calibration import calibrations
+from replay.backends.servo.environment import ServoEnvironment, Task
+from replay.backends.servo.unpacking import Unpacker, name_regex
+from replay.checks.without_model import find_flaws, follow_flaws
+from replay.conventions.columns import as_table, common_rows
+from replay.conventions.schema import Columns, Convention
+from replay.core.arrays import Image
+from replay.core.episode import FLOAT32_PRECISION, Episode, ServoSetup, Signal
+from replay.core.errors import UnexpectedShape, Unreadable, Unverifiable, choices_hint
+from replay.core.quantity import Quantity
+from replay.formats.base import Record
+
+_LONGEST_STRIDE = 1000
+
+
+def decode_servo(
+    record: Record,
+    convention: Convention,
+    environment: ServoEnvironment,
+    is_chosen: bool,
+    with_joints: Collection[str] = (),
+) -> Episode[ServoSetup]:
+    """`is_chosen` if the user named the environment.
+
+    `with_joints` names the convention's tables whose joints some episode of the dataset fills.
+    """
+    columns = convention.columns
+    if columns.actions in record.columns and not any(record.columns[columns.actions].shape):
+        raise UnexpectedShape("The episode has no rows, so there is nothing to compare.")
+    whole = None
+    if environment.has_dynamics and not convention.actions:
+        whole = acting.whole_actions(record, columns, environment)
+    unpacked = Unpacker(record, convention, convention.observations, environment)
+    parts = Unpacker(record, convention, convention.actions, environment)
+    assumed, unchecked = [*unpacked.assumed], [*unpacked.unchecked, *parts.unchecked]
+    if not is_chosen and environment.has_dynamics:
+        assumed.insert(0, f"the robot is {environment.name}")
+
+    observed = acting.in_use(
+        unpacked.signals, parts.signals, False, "observations" in with_joints, unchecked
+    )
+    logged = {signal.quantity: signal for signal in reversed(observed)}
+    used = acting.in_use(parts.signals, observed, True, "actions" in with_joints, unchecked)
+    stated = [acting.absolute(signal, logged) for signal in used]
+    commands = {signal.quantity: signal for signal in stated}
+    acting.refuse_zeros(record, parts.used_columns, commands, observed)
+    if commands:
+        actions = acting.assembled(commands, logged, environment, assumed)
+    elif whole is not None:
+        actions, commands = whole
+    elif not environment.has_dynamics:
+        raise UnexpectedShape(
+            "No column is known to hold the actions. Name their parts under [actions] in a "
+            "convention file: replay inspect --write-config starts one."
+        )
+    else:
+        actions = acting.next_targets(record, columns, observed, environment)
+        assumed.append("each action is the next row's joint targets")
+
+    lengths = {signal.name: len(signal.values) for signal in observed}
+    rows = common_rows(record, lengths, len(actions))
+    if columns.padding in record.columns and record.columns[columns.padding][-1:].any():
+        actions = actions[:-1]
+        rows = min(rows, len(actions) + 1)
+    if rows < 2:
+        raise UnexpectedShape(
+            "No state is logged after any action, so there is nothing to compare."
+        )
+    signals = [replace(signal, values=signal.values[:rows]) for signal in observed]
+    rate_hz = convention.recorder.rate_hz or _rate_hz(record, columns, environment)
+    copies = _copies(signals, commands)
+    signals = [_as_commanded(signal) if signal.quantity in copies else signal for signal in signals]
+    if copied := sorted({quantity.kind for quantity in copies if not quantity.is_pose}):
+        unchecked.append(
+            f"the logged {' and '.join(copied)}: each action is a copy of the next row"
+        )
+    unfollowed, lags = follow_flaws(
+        [s for s in signals if s.quantity not in copies],
+        commands,
+        rate_hz,
+        not environment.has_dynamics,
+    )
+    flaws = [*unpacked.flaws, *parts.flaws, *find_flaws(signals, commands), *unfollowed]
+
+    posed = [
+        {s.quantity.of for s in signals if s.quantity.kind == k} for k in ("position", "rotation")
+    ]
+    placed = set.intersection(*posed)
+    is_simulated = record.attributes.get(columns.is_simulated)
+    is_simulated = is_simulated if isinstance(is_simulated, np.bool_ | np.integer) else None
+    setup = ServoSetup(
+        environment=environment,
+        rate_hz=rate_hz,
+        task=_task(environment, placed, convention.objects),
+        objects=frozenset({*placed, *convention.objects}),
+        object_starts={name: at for name, at in convention.objects.items() if name not in placed},
+        arm_distance_m=convention.recorder.arm_distance_m,
+        stiffness=convention.servo.stiffness,
+        robot_is_assumed=not is_chosen and not is_simulated,
+        is_real_robot=is_simulated is not None and not is_simulated,
+        pose_frame=convention.poses.frame or "world",
+        is_driven_by_poses=convention.poses.drive_arms,
+        commands=commands,
+        copies=frozenset(copies),
+        lags_steps=lags,
+    )
+
+    image_loaders = _cameras(record, columns)
+    known = {*unpacked.used_columns, *parts.used_columns, *columns.action_parts, columns.success}
+    if others := [name for name in record.columns if name not in {*known, columns.actions}]:
+        unchecked.append(f"{', '.join(others)}: not compared with anything")
+    if image_loaders:
+        unchecked.append(f"images ({', '.join(image_loaders)})")
+    if rows == len(actions):
+        unchecked.append("the last action: no state is logged after it")
+    listed = record.attributes.get("listed_length")
+    if isinstance(listed, int | float) and listed != rows:
+        unchecked.append(f"the episode table lists {listed} rows, and there are {rows}")
+    has_success = columns.success in record.columns
+    return Episode(
+        id=record.id,
+        actions=actions,
+        setup=setup,
+        signals=tuple(signals),
+        states=None,
+        tolerances=environment.tolerances.changed_by(convention.tolerances),
+        states_precision=FLOAT32_PRECISION,
+        success=bool(as_table(record, columns.success).any()) if has_success else None,
+        assumed=tuple(assumed),
+        unchecked=tuple(unchecked),
+        image_loaders=image_loaders,
+        flaws=tuple(flaws),
+        calibrations=calibrations(record, convention, signals),
+    )
+
+
+def _copies(signals: list[Signal], commands: Mapping[Quantity, Signal]) -> set[Quantity]:
+    """No servo is on its target to the last digit: such a state and its command are one column.
+
+    An idle arm's may be equal by right, so a kind counts only if all its parts are.
+    """
+
+    def is_copy(signal: Signal) -> bool:
+        following, command = signal.values[1:], commands[signal.quantity].values
+        is_alike = following.shape[1] == command.shape[1]
+        return is_alike and np.allclose(
+            following, command[: len(following)], 0, 8 * FLOAT32_PRECISION
+        )
+
+    by_kind: dict[tuple[str, bool], list[Signal]] = {}
+    for signal in signals:
+        if signal.quantity in commands:
+            by_kind.setdefault((signal.quantity.kind, signal.quantity.of == "lift"), []).append(
+                signal
+            )
+    return {s.quantity for own in by_kind.values() if all(map(is_copy, own)) for s in own}
+
+
+def _as_commanded(signal: Signal) -> Signal:
+    return replace(signal, quantity=acting.as_target(signal.quantity))
+
+
+def _task(
+    environment: ServoEnvironment, logged: Collection[str], started: Collection[str]
+) -> Task | None:
+    """The one whose objects the log or the convention places."""
+    known = {name for task in environment.tasks.values() for name in task.objects}
+    if not known:
+        return None
+    for name in (name for name in started if name not in known):
+        hint = choices_hint(name, sorted(known))
+        raise Unverifiable(f"The environment {environment.name} has no object '{name}'. {hint}")
+    placed = known & {*logged, *started}
+    fitting = [task for task in environment.tasks.values() if placed <= set(task.objects)]
+    if not fitting:
+        raise Unverifiable(f"No task of {environment.name} has all of {', '.join(sorted(placed))}.")
+    return fitting[0] if placed else None
+
+
+def _rate_hz(record: Record, columns: Columns, environment: ServoEnvironment) -> float:
+    if record.rate_hz is not None:
+        return record.rate_hz
+    stride = record.attributes.get(columns.stride)
+    if stride is None or environment.timestep_s is None:
+        return environment.rate_hz
+    if not isinstance(stride, np.number) or not 1 <= stride <= _LONGEST_STRIDE:
+        raise Unreadable(f"{record.file}: {columns.stride} is not a count of steps: {stride!r}.")
+    return 1 / (float(stride) * environment.timestep_s)
+
+
+def _cameras(record: Record, columns: Columns) -> dict[str, Callable[[int], Image]]:
+    """Depth maps and point clouds are not cameras."""
+    loaders = record.image_loaders
+    return {name: loaders[key] for name, key in columns.cameras.items() if key in loaders} | {
+        match.groupdict().get("camera", name): loader
+        for pattern in columns.images
+        for name, loader in loaders.items()
+        if (match := name_regex(pattern, []).fullmatch(name))
+    }

@@ -1,0 +1,200 @@
+"""The schema of an `env.toml` for arms that are driven by joint targets."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
+
+from replay.backends.robosuite.environment import SuccessRule, Vector
+from replay.core.errors import UnexpectedShape
+from replay.core.tolerances import Tolerances
+from replay.core.toml_files import Table
+
+_UNIT_LENGTH_SLACK = 0.01  # for a quaternion typed with a few digits
+
+
+class Placement(Table):
+    position_m: Vector = (0, 0, 0)
+    rotation_wxyz: tuple[float, float, float, float] = (1, 0, 0, 0)
+
+    @field_validator("rotation_wxyz")
+    @classmethod
+    def _of_unit_length(cls, wxyz: tuple[float, ...]) -> tuple[float, ...]:
+        length = float(np.linalg.norm(wxyz))
+        if abs(length - 1) > _UNIT_LENGTH_SLACK:
+            raise ValueError(f"a quaternion has length 1, and this one {length:.3g}")
+        return tuple(part / length for part in wxyz)
+
+
+class ToolMount(Placement):
+    body: str
+
+
+class FitQuality(Table):
+    noise_mm: NonNegativeFloat = 0  # the median miss on rows that the fit did not see
+    pose_lag_s: float = 0  # by which poses are sampled before joints
+    seen: tuple[tuple[float, float], ...] = ()  # the range of each joint, and then of the lift
+
+
+class ArmSpec(Table):
+    joints: tuple[str, ...] = Field(min_length=1)  # in the action's order
+    tool: ToolMount
+    grasp_m: Vector = (0, 0, 0)  # between the fingertips, in the tool's frame
+    # Each finger joint's target when closed and when open. A log measures the first.
+    fingers: dict[str, tuple[float, float]] = {}
+    camera: str | None = None  # an MJCF camera, or a link that looks along x with z up
+    base: Placement | None = None  # the model is one arm, and is loaded for this one here
+    home_rad: tuple[float, ...] | None = None
+    fit: FitQuality = FitQuality()  # without dynamics only
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> "ArmSpec":
+        if self.home_rad is not None and len(self.home_rad) != len(self.joints):
+            raise ValueError(
+                f"home_rad has {len(self.home_rad)} values for {len(self.joints)} joints"
+            )
+        if self.fit.seen and len(self.fit.seen) != len(self.joints) + 1:
+            raise ValueError("fit.seen needs a range for each joint, and one for the lift")
+        for name, (closed, opened) in self.fingers.items():
+            if closed == opened:
+                raise ValueError(f"the finger {name} has the same target closed and open")
+        return self
+
+    @property
+    def action_width(self) -> int:
+        return len(self.joints) + bool(self.fingers)
+
+
+class Servo(Table):
+    """Without `kp`, the model's own position actuators are used."""
+
+    kp: PositiveFloat | None = None
+    kv: NonNegativeFloat | None = None
+    gripper_kp: PositiveFloat | None = None
+    gripper_kv: NonNegativeFloat | None = None
+    interpolation: Literal["hold", "linear"] = "hold"
+    velocity_feedforward: bool = False
+    gravity_compensation: bool = False
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> "Servo":
+        if (self.kp is None) != (self.kv is None):
+            raise ValueError("state both kp and kv, or neither")
+        if self.kp is None and (self.gripper_kp is None) != (self.gripper_kv is None):
+            raise ValueError("state both gripper_kp and gripper_kv, or neither")
+        if self.velocity_feedforward and self.interpolation == "hold":
+            raise ValueError('velocity_feedforward needs interpolation = "linear"')
+        return self
+
+
+class Friction(Table):
+    """The most that the recorder's joints have. It is allowed for, and not simulated."""
+
+    nm: NonNegativeFloat = 0
+    nm_per_n: NonNegativeFloat = 0  # of the weight that a joint carries
+
+
+class MobileBase(Table):
+    joints: tuple[str, str, str]  # two slides along the world's x and y, and then the turn
+    response_s: PositiveFloat = 0.05  # the time constant of its velocity servo
+
+
+class TaskObject(Table):
+    body: str
+    start_range_m: tuple[Vector, Vector] | None = None  # for the gymnasium environment's reset
+
+
+class Task(Table):
+    model: str | None = None
+    objects: dict[str, TaskObject]  # in the order of a packed column
+    success: SuccessRule | None = None
+
+
+class ServoEnvironment(Table):
+    version: Literal[1]
+    name: str
+    model: str  # a URDF or MJCF file
+    base: Placement | None = None  # where the whole model stands
+    rate_hz: PositiveFloat
+    timestep_s: PositiveFloat | None = None
+    # Only a recording made on this very model, in MuJoCo, can be held to rounding errors.
+    recorded_in: Literal["mujoco", "other"] = "other"
+    servo: Servo = Servo()
+    friction: Friction = Friction()
+    arms: dict[str, ArmSpec] = Field(min_length=1)  # in the action's order
+    mobile_base: MobileBase | None = None  # its twist follows the arms in the action
+    lift: str | None = None  # a sliding joint, whose target comes last
+    has_dynamics: bool = (
+        True  # false for a fitted chain, which has no masses or gains worth a replay
+    )
+    # Other closed targets of the first finger that recorders have used. The first steps choose.
+    other_closed_targets: tuple[float, ...] = ()
+    fit_arm_distance: bool = False  # along the world's x, between the first arm and the last
+    table_height_m: float | None = None  # to draw one
+    unlogged_below_m: float | None = None  # a grasp above this height can meet no unlogged object
+    tasks: dict[str, Task] = {}
+    tolerances: Tolerances = Tolerances()
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> "ServoEnvironment":
+        placed = {arm.base is not None for arm in self.arms.values()}
+        if True in placed and (False in placed or self.base is not None):
+            raise ValueError("state a base for every arm, or one for the whole model")
+        joints = [
+            self.prefix(n) + j for n, arm in self.arms.items() for j in (*arm.joints, *arm.fingers)
+        ]
+        for repeated in (joint for joint in joints if joints.count(joint) > 1):
+            raise ValueError(f"the joint {repeated} is named twice")
+        if True in placed and self.carrier_joints:
+            raise ValueError("arms on a lift or a mobile base have to be in one model")
+        if {"base", "lift"} & set(self.arms):
+            raise ValueError("no arm can be named base or lift")
+        if self.fit_arm_distance and (False in placed or len(self.arms) != 2):
+            raise ValueError("fit_arm_distance needs two arms, each with a base")
+        return self
+
+    @property
+    def action_width(self) -> int:
+        return self.arms_width + 3 * bool(self.mobile_base) + bool(self.lift)
+
+    @property
+    def arms_width(self) -> int:
+        return sum(arm.action_width for arm in self.arms.values())
+
+    @property
+    def twist_slice(self) -> slice:
+        return slice(self.arms_width, self.arms_width + 3 * bool(self.mobile_base))
+
+    @property
+    def carrier_joints(self) -> tuple[str, ...]:
+        """The base's and the lift's."""
+        return (*(self.mobile_base.joints if self.mobile_base else ()), *filter(None, [self.lift]))
+
+    def action_slices(self) -> dict[str, slice]:
+        """Each arm's joints, and then its gripper if it has one."""
+        ends = np.cumsum([arm.action_width for arm in self.arms.values()])
+        return {
+            name: slice(int(end) - arm.action_width, int(end))
+            for (name, arm), end in zip(self.arms.items(), ends, strict=True)
+        }
+
+    def closing_at(self, target: float) -> "ServoEnvironment":
+        """With that closed target for each first finger, and the others in proportion."""
+        arms = dict(self.arms)
+        for name, arm in self.arms.items():
+            for closed, opened in list(arm.fingers.values())[:1]:
+                share = (target - closed) / (opened - closed)
+                fingers = {j: (a + share * (b - a), b) for j, (a, b) in arm.fingers.items()}
+                arms[name] = arm.model_copy(update={"fingers": fingers})
+        return self.model_copy(update={"arms": arms})
+
+    def check_width(self, subject: str, width: int, expected: int) -> None:
+        if width != expected:
+            raise UnexpectedShape(
+                f"{subject} {width} wide, where {self.name} has {expected}. If this is another "
+                "robot, supply it with --env."
+            )
+
+    def prefix(self, arm: str) -> str:
+        """Of the arm's names in the scene."""
+        return "" if self.arms[arm].base is None else f"{arm}/"

@@ -1,0 +1,184 @@
+"""The model of a servo environment: its robots, their servos, and the objects that are known."""
+
+import copy
+import math
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import mujoco
+
+from replay.backends.physics.model_caches import model_cache
+from replay.backends.physics.specs import compile_spec, one_line
+from replay.backends.servo.actuators import add_servos
+from replay.backends.servo.environment import Placement, ServoEnvironment, Task
+from replay.backends.servo.layout import ServoLayout
+from replay.backends.servo.urdf import load_urdf
+from replay.backends.servo.visuals import add_stand_ins, add_surroundings
+from replay.core.episode import ServoSetup
+from replay.core.errors import ReplayError, Unverifiable, choices_hint
+from replay.core.limits import check_physics_steps
+
+_URDF_ROOT, _COMMENT = re.compile(rb"<robot[\s>]"), re.compile(rb"<!--.*?-->", re.DOTALL)
+DEFAULT_ARM_DISTANCE_M = 0.6
+
+
+class Scene(NamedTuple):
+    model: mujoco.MjModel
+    lacks_objects: bool  # that its file has
+
+
+def build_scene(setup: ServoSetup, visuals: bool = False) -> Scene:
+    environment = setup.environment
+    source = (setup.task and setup.task.model) or environment.model
+    modified_ns = 0
+    if not _is_text(source):
+        if not Path(source).is_file():
+            raise ReplayError(
+                f"The model of the environment {environment.name}, {source}, is missing."
+            )
+        source, modified_ns = str(Path(source).resolve()), Path(source).stat().st_mtime_ns
+    task = setup.task.model_dump_json() if setup.task else None
+    key = (environment.model_dump_json(), task, setup.objects, setup.rate_hz)
+    model, lacks_objects = _compiled(source, modified_ns, *key, visuals)
+    model = copy.copy(model)
+    if environment.fit_arm_distance:
+        distance_m = setup.arm_distance_m or DEFAULT_ARM_DISTANCE_M
+        for (name, arm), side in zip(environment.arms.items(), (-1, 1), strict=True):
+            root = model.body(environment.prefix(name) + arm.tool.body).rootid[0]
+            model.body_pos[root, 0] += side * distance_m / 2
+    return Scene(model, lacks_objects)
+
+
+@model_cache(4)
+def _compiled(
+    source: str,
+    modified_ns: int,
+    environment_json: str,
+    task_json: str | None,
+    objects: frozenset[str],
+    rate_hz: float,
+    visuals: bool,
+) -> Scene:
+    environment = ServoEnvironment.model_validate_json(environment_json)
+    task = Task.model_validate_json(task_json) if task_json else None
+    spec = _placed(source, environment, visuals)
+    _check_names(spec, environment, source)
+    _weld_robots(spec, environment)
+    joint_count = len(spec.joints)
+    _keep_objects(spec, task, objects)
+    check_physics_steps(rate_hz, environment.timestep_s or spec.option.timestep)
+    period_s = 1 / rate_hz
+    steps = math.ceil(period_s / (environment.timestep_s or spec.option.timestep) - 1e-3)
+    spec.option.timestep = period_s / max(steps, 1)
+    add_servos(spec, environment)
+    if visuals:
+        layout = ServoLayout(compile_spec(spec), ServoSetup(environment, rate_hz, task))
+        add_stand_ins(spec, layout)
+        add_surroundings(spec, environment.table_height_m)
+    return Scene(compile_spec(spec), len(spec.joints) < joint_count)
+
+
+def _is_text(source: str) -> bool:
+    """A model that was just fitted has no file."""
+    return source.startswith("<")
+
+
+def _placed(source: str, environment: ServoEnvironment, visuals: bool) -> mujoco.MjSpec:
+    bases: dict[str, Placement] = {
+        environment.prefix(name): base
+        for name, arm in environment.arms.items()
+        if (base := arm.base or environment.base)
+    }
+    if not bases:
+        return _load(source, environment, visuals)
+    scene = mujoco.MjSpec()
+    for prefix, base in bases.items():
+        robot = _load(source, environment, visuals)
+        scene.option = robot.option
+        frame = scene.worldbody.add_frame(pos=base.position_m, quat=base.rotation_wxyz)
+        scene.attach(robot, prefix=prefix, frame=frame)
+    scene.compiler.balanceinertia = True
+    return scene
+
+
+def _load(source: str, environment: ServoEnvironment, visuals: bool) -> mujoco.MjSpec:
+    if _is_text(source):
+        return mujoco.MjSpec.from_string(source)
+    file = Path(source)
+    if _URDF_ROOT.search(_COMMENT.sub(b"", file.read_bytes())):
+        driven = {j for arm in environment.arms.values() for j in (*arm.joints, *arm.fingers)}
+        return load_urdf(file, {*driven, *environment.carrier_joints}, visuals)
+    try:
+        spec = mujoco.MjSpec.from_file(str(file))
+    except ValueError as error:
+        raise ReplayError(f"{file} is neither a URDF nor valid MJCF: {one_line(error)}") from error
+    for key in spec.keys:  # they hold the poses of objects that may leave
+        spec.delete(key)
+    _drop_missing_meshes(spec, file.parent, environment)
+    return spec
+
+
+def _drop_missing_meshes(spec: mujoco.MjSpec, folder: Path, environment: ServoEnvironment) -> None:
+    has_objects = bool(_free_joints(spec))
+    for mesh in spec.meshes:
+        if not mesh.file or (folder / spec.meshdir / mesh.file).is_file():
+            continue
+        for geom in spec.geoms:
+            if geom.meshname != (mesh.name or Path(mesh.file).stem):
+                continue
+            collides = geom.contype or geom.conaffinity
+            if collides and (has_objects or environment.recorded_in == "mujoco"):
+                raise Unverifiable(
+                    f"The model needs the collision mesh {mesh.file}: it is missing."
+                )
+            spec.delete(geom)
+        spec.delete(mesh)
+
+
+def _check_names(spec: mujoco.MjSpec, environment: ServoEnvironment, file: str) -> None:
+    scalar = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
+    joints = [joint.name for joint in spec.joints if joint.type in scalar]
+    for name, arm in environment.arms.items():
+        for what, wanted, known in (
+            ("movable joint", (*arm.joints, *arm.fingers, *environment.carrier_joints), joints),
+            ("body", (arm.tool.body,), [body.name for body in spec.bodies]),
+        ):
+            own = [full.removeprefix(environment.prefix(name)) for full in known]
+            for missing in (part for part in wanted if part not in own):
+                raise ReplayError(f"{file} has no {what} '{missing}'. {choices_hint(missing, own)}")
+        body = spec.body(environment.prefix(name) + arm.tool.body)
+        above = set()
+        while body.name != "world":
+            above |= {joint.name for joint in body.joints}
+            body = body.parent
+        for idle in (
+            j
+            for j in (*arm.joints, *environment.carrier_joints)
+            if environment.prefix(name) + j not in above
+        ):
+            raise ReplayError(f"{file}: the joint '{idle}' does not move the tool of {name}.")
+
+
+def _free_joints(spec: mujoco.MjSpec) -> list[Any]:
+    return [joint for joint in spec.joints if joint.type == mujoco.mjtJoint.mjJNT_FREE]
+
+
+def _weld_robots(spec: mujoco.MjSpec, environment: ServoEnvironment) -> None:
+    """No action here keeps a floating robot upright."""
+    tools = {environment.prefix(name) + arm.tool.body for name, arm in environment.arms.items()}
+    for joint in _free_joints(spec):
+        if tools & {body.name for body in joint.parent.find_all("body")}:
+            spec.delete(joint)
+
+
+def _keep_objects(spec: mujoco.MjSpec, task: Task | None, objects: frozenset[str]) -> None:
+    """An object at a guessed place would be hit where the recording met nothing."""
+    bodies = {task.objects[n].body if task and n in task.objects else n for n in objects}
+    for joint in _free_joints(spec):
+        if joint.parent.name not in bodies:
+            spec.delete(joint.parent)
+    remaining = {"", *(body.name for body in spec.bodies)}
+    for watcher in (*spec.cameras, *spec.lights):
+        if watcher.targetbody not in remaining:
+            watcher.targetbody, watcher.mode = "", mujoco.mjtCamLight.mjCAMLIGHT_FIXED

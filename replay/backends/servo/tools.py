@@ -1,0 +1,92 @@
+"""Reading the tools' poses out of a log, and checking commanded ones against commanded joints."""
+
+from collections.abc import Iterator, Mapping
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from replay.backends.physics.kinematics import Kinematics
+from replay.core import quaternions
+from replay.core.arrays import Flags, Floats
+from replay.core.channels import Channel, errors_between
+from replay.core.episode import Episode, ServoSetup, Signal
+from replay.core.findings import Finding
+from replay.core.poses import Poses
+from replay.core.quantity import Quantity
+
+POSE_KINDS: tuple[Literal["position", "rotation"], ...] = ("position", "rotation")
+_SAME_MOUNT_M, _SAME_MOUNT_RAD = 5e-5, 1e-3
+_FURTHEST_CAMERA_M = 0.3  # from the tool that it is mounted on
+
+
+class Tool(NamedTuple):
+    """The frame that a log follows, and the one that it is given in; None for the world."""
+
+    frame: str
+    in_frame: str | None = None
+
+    @classmethod
+    def of(cls, arm: str, frame: str, setup: ServoSetup) -> "Tool":
+        return cls(frame, {"base": f"{arm}_base", "lift": "lift"}.get(setup.pose_frame))
+
+    def quantities(self) -> list[Quantity]:
+        return [Quantity(kind=kind, of=self.frame, in_frame=self.in_frame) for kind in POSE_KINDS]
+
+    def read(self, states: Kinematics) -> Poses:
+        return Poses(*map(states.value, self.quantities()))
+
+    def in_world(self, poses: Poses, states: Kinematics) -> Poses:
+        return poses if self.in_frame is None else states.poses(self.in_frame).then(poses)
+
+
+def pose_channels(what: str, part: str) -> list[Channel]:
+    return [Channel(f"{what}_position_mm", part), Channel(f"{what}_rotation_deg", part)]
+
+
+def poses_in(signals: Mapping[Quantity, Signal], frame: str) -> Poses | None:
+    own = [signals.get(quantity) for quantity in Tool(frame).quantities()]
+    return Poses(own[0].values, own[1].values) if own[0] and own[1] else None
+
+
+def camera_mount(
+    name: str, camera: Poses, tool: Poses, modelled: Poses | None, assumed: list[str]
+) -> Poses | None:
+    """The tool in the camera's frame: the model's, or else as the first row has it."""
+    mount = camera.first().inverse().then(tool.first())
+    if np.linalg.norm(mount.position_m) > _FURTHEST_CAMERA_M:
+        return modelled
+    how = "since the model has none"
+    if modelled is not None:
+        apart_m = np.linalg.norm(mount.position_m - modelled.position_m)
+        (apart_rad,) = quaternions.angle_between_rad(mount.rotation_wxyz, modelled.rotation_wxyz)
+        if apart_m < _SAME_MOUNT_M and apart_rad < _SAME_MOUNT_RAD:
+            return modelled
+        how = f"{1000 * apart_m:.0f} mm and {np.degrees(apart_rad):.0f} degrees from the model's"
+    assumed.append(f"the mount of {name} is taken from the first row, {how}")
+    return mount
+
+
+def commanded_pose_findings(
+    episode: Episode[ServoSetup], arm: str, candidates: list[Kinematics], is_judged: Flags | bool
+) -> Iterator[Finding]:
+    """`candidates` are the commanded joints, on a base as it stood before each action and after."""
+    setup, tolerances = episode.setup, episode.tolerances.by_channel_kind()
+    tool = Tool.of(arm, f"{arm}_eef", setup)
+    if setup.is_driven_by_poses or Quantity(kind="joints", of=arm) not in setup.commands:
+        return
+    for channel, quantity in zip(pose_channels("eef", arm), tool.quantities(), strict=True):
+        stored = quantity.model_copy(update={"in_frame": None})
+        if stored not in setup.commands or stored in setup.copies:
+            continue
+        command = setup.commands[stored]
+        asked = {channel: command.values[: len(candidates[0].qpos)]}
+        misses = [errors_between(asked, {channel: c.value(quantity)})[channel] for c in candidates]
+        errors: Floats = np.min(misses, axis=0) * is_judged
+        steps = np.flatnonzero(errors > tolerances[channel.kind])
+        for step in steps[:1]:
+            yield Finding(
+                int(step) + 1,
+                f"The actions contradict themselves: in action {step}, '{command.name}' is "
+                f"{channel.amount(errors[step])} from where the commanded joints put {arm}'s tool, "
+                f"and they disagree in {len(steps)} of {len(errors)} actions.",
+            )

@@ -1,0 +1,236 @@
+"""From the columns of a recording of joint targets to signals of one plain kind each."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from replay.backends.servo.environment import ServoEnvironment
+from replay.conventions import rotations
+from replay.conventions.columns import as_table, finite, precision_of, split_slice
+from replay.conventions.schema import Convention
+from replay.core import quaternions
+from replay.core.arrays import Floats
+from replay.core.episode import Origin, Signal
+from replay.core.errors import Unreadable, WrongWidth
+from replay.core.findings import Finding
+from replay.core.quantity import Quantity
+from replay.formats.base import Record
+
+_WIDTHS = {
+    "position": (3,),
+    "twist": (3,),
+    "gripper": (1,),
+    "gripper_velocity": (1,),
+    "gripper_target": (1,),
+    "camera_to_world_gl": (12, 16),
+    "world_to_camera_cv": (12, 16),
+    "camera_matrix": (12, 16),
+}
+_ARM_PARTS = {
+    "arms": ("joints", "gripper"),
+    "arm_velocities": ("joint_velocities", "gripper_velocity"),
+    "arm_targets": ("joint_targets", "gripper_target"),
+}
+_OPENCV_TO_OPENGL = np.diag([1.0, -1.0, -1.0])
+_RIGID_WITHIN = 1e-3
+_FEWEST_ROUNDED = 100
+_ROTATION_WITHIN = 0.1  # a policy's rotation_6d is only roughly one
+
+
+def name_regex(pattern: str, arms: list[str]) -> re.Pattern[str]:
+    regex = re.escape(pattern)
+    for key, stands_for in (("arm", "|".join(map(re.escape, arms))), ("camera", "[^/]+")):
+        regex = regex.replace(re.escape(f"{{{key}}}"), f"(?P<{key}>{stands_for})", 1)
+    return re.compile(regex)
+
+
+def _last_decimal(values: Floats) -> float:
+    """Of numbers that were rounded, as in a CSV. A few round commands are not."""
+    distinct = np.unique(values)
+    for decimals in range(3, 6) if len(distinct) > _FEWEST_ROUNDED else ():
+        if np.abs(distinct - distinct.round(decimals)).max() < 3e-7:
+            return 10.0**-decimals
+    return 0.0
+
+
+class Unpacker:
+    def __init__(
+        self,
+        record: Record,
+        convention: Convention,
+        table: Mapping[str, Quantity],
+        environment: ServoEnvironment | None,
+    ) -> None:
+        """`table` is the convention's observations, or its actions."""
+        self._record, self._convention, self._environment = record, convention, environment
+        self.used_columns: set[str] = set()
+        self.signals: list[Signal] = []
+        self.flaws: list[Finding] = []
+        self.assumed: list[str] = []
+        self.unchecked: list[str] = []
+        stored = list(self._stored(table))
+        # A rotation of all zeros is none: the slots of that arm are not in use.
+        unused = {
+            s.quantity.of.removesuffix("_eef")
+            for s in stored
+            if s.quantity.kind == "rotation" and s.values.shape[1] > 3 and not s.values.any()
+        }
+        filled = {s.quantity.of for s in stored if s.quantity.kind == "joints" and s.values.any()}
+        for signal in stored:
+            arm = signal.quantity.of.removesuffix("_eef")
+            if signal.values.any() or arm not in unused:
+                self._unpack(signal)
+            elif arm in filled:
+                self.unchecked.append(f"{signal.name}: it is all zeros, and taken for unused")
+
+    def _stored(self, table: Mapping[str, Quantity]) -> Iterator[Signal]:
+        group = self._convention.columns.observations
+        arms = list(self._environment.arms) if self._environment else ["left", "right"]
+        seen = set()
+        for pattern, template in table.items():
+            whole, own = split_slice(pattern)
+            regex = name_regex(f"{group}/" * bool(group) + whole, arms)
+            for column in self._record.columns:
+                name = f"{column}[{own.start}:{own.stop}]" if own else column
+                if name in seen or not (match := regex.fullmatch(column)):
+                    continue
+                seen.add(name)
+                self.used_columns.add(column)
+                if template.kind == "intrinsics":
+                    self.unchecked[:] = dict.fromkeys([*self.unchecked, "the cameras' intrinsics"])
+                    continue
+                values = finite(
+                    self._record, name, as_table(self._record, column)[:, own or slice(None)]
+                )
+                quantity = template.filled(match.groupdict())
+                precision = max(precision_of(self._record, column), _last_decimal(values))
+                start = own.start if own else 0
+                origin = Origin(column, start, start + values.shape[1])
+                yield Signal(name, quantity, values, precision, origin=origin)
+
+    def _part(self, whole: Signal, kind: str, own: slice, of: str = "", name: str = "") -> None:
+        quantity = whole.quantity.model_copy(update={"kind": kind, "of": of or whole.quantity.of})
+        self._unpack(replace(whole.part(own), name=name or whole.name, quantity=quantity))
+
+    def _unpack(self, signal: Signal) -> None:
+        quantity, values, environment = signal.quantity, signal.values, self._environment
+        stated = quantity.encoding or self._convention.columns.quaternion_order
+        encoding = rotations.full_name(stated, self._convention.poses)
+        turn, origin = rotations.width_of(encoding), signal.origin
+        assert origin is not None
+        widths = (_WIDTHS | {"rotation": (turn,), "pose": (3 + turn,)}).get(quantity.kind)
+        if widths and values.shape[1] not in widths:
+            cause = (
+                f"{self._record.file}: '{signal.name}' is {values.shape[1]} wide; a "
+                f"{quantity.kind} is {widths[-1]}."
+            )
+            if quantity.kind not in ("pose", "rotation"):
+                raise Unreadable(cause)
+            own = slice(origin.start + 3 * (quantity.kind == "pose"), origin.stop)
+            raise WrongWidth(cause, origin.column, own, encoding)
+        if quantity.kind == "pose":  # a scale is for its position
+            self._part(signal, "position", slice(0, 3))
+            unscaled = replace(signal, quantity=quantity.model_copy(update={"scale": 1.0}))
+            self._part(unscaled, "rotation", slice(3, None))
+            return
+        origin = replace(
+            origin,
+            scale=origin.scale * quantity.scale,
+            encoding=encoding if quantity.kind == "rotation" else None,
+        )
+        values = quantity.scale * values
+        signal = replace(signal, quantity=quantity.decoded(), values=values, origin=origin)
+        if quantity.kind == "rotation":
+            self._rotation(signal, encoding)
+        elif quantity.kind in ("camera_to_world_gl", "world_to_camera_cv", "camera_matrix"):
+            self._camera(signal)
+        elif environment is None:
+            self.signals.append(signal)
+        elif quantity.kind in _ARM_PARTS:
+            self._arms(signal, environment)
+        elif quantity.kind == "object_poses":
+            self._objects(signal, environment)
+        else:
+            self._for_robot(signal, environment)
+
+    def _rotation(self, signal: Signal, encoding: str) -> None:
+        plain = encoding.removesuffix("_rows").removesuffix("_columns")
+        wxyz, misfits = rotations.to_wxyz(signal.values, encoding)
+        for row in np.flatnonzero(misfits > _ROTATION_WITHIN)[:1]:
+            reason = f"'{signal.name}' is no {plain} at step {row}."
+            self.flaws.append(Finding(int(row), f"The log contradicts itself: {reason}"))
+        self.signals.append(replace(signal, values=wxyz))
+
+    def _arms(self, signal: Signal, environment: ServoEnvironment) -> None:
+        width = signal.values.shape[1]
+        if width != environment.action_width:
+            environment.check_width(f"'{signal.name}' is", width, environment.arms_width)
+        for arm, columns in environment.action_slices().items():
+            split = columns.start + len(environment.arms[arm].joints)
+            parts = slice(columns.start, split), slice(split, columns.stop)
+            for kind, own in zip(_ARM_PARTS[signal.quantity.kind], parts, strict=True):
+                if own.start < own.stop:
+                    self._part(signal, kind, own, arm)
+
+    def _for_robot(self, signal: Signal, environment: ServoEnvironment) -> None:
+        """Slots for joints that the robot lacks have to be zero."""
+        quantity, values = signal.quantity, signal.values
+        counts = {name: len(arm.joints) for name, arm in environment.arms.items()}
+        counts |= {"lift": bool(environment.lift), "base": 3 * bool(environment.mobile_base)}
+        if quantity.kind in ("joints", "joint_targets", "twist") and quantity.of in counts:
+            count = int(counts[quantity.of])
+            if not count and not environment.has_dynamics:
+                count = values.shape[1]  # such a robot is only asked to follow its commands
+            if not values[:, count:].any():
+                values = values[:, :count]
+            subject = f"'{signal.name}', for {quantity.of}, is"
+            environment.check_width(subject, values.shape[1], count)
+        if values.shape[1]:
+            self.signals.append(signal.part(slice(0, values.shape[1])))
+
+    def _objects(self, signal: Signal, environment: ServoEnvironment) -> None:
+        count, rest = divmod(signal.values.shape[1], 7)
+        tasks = [task for task in environment.tasks.values() if len(task.objects) == count]
+        if rest or len(tasks) != 1:
+            self.unchecked.append(f"{signal.name}: its width fits no task of the environment")
+            return
+        for index, name in enumerate(tasks[0].objects):
+            own = slice(7 * index, 7 * index + 7)
+            self._part(signal, "pose", own, name, f"{signal.name}[{name}]")
+
+    def _pose(self, signal: Signal, position_m: Floats, wxyz: Floats) -> None:
+        for kind, values in (("position", position_m), ("rotation", wxyz)):
+            quantity = signal.quantity.model_copy(update={"kind": kind})
+            self.signals.append(replace(signal, quantity=quantity, values=values, origin=None))
+
+    def _camera(self, signal: Signal) -> None:
+        """As the pose of an OpenGL camera in the world."""
+        matrices = signal.values.reshape(-1, signal.values.shape[1] // 4, 4)
+        axes, origin_m = matrices[:, :3, :3], matrices[:, :3, 3]
+        skew = np.abs(axes @ axes.transpose(0, 2, 1) - np.eye(3)).max(axis=(1, 2), initial=0)
+        skew += np.abs(matrices[:, 3:] - (0, 0, 0, 1)).max(axis=(1, 2), initial=0)
+        bad = np.flatnonzero(
+            (skew > _RIGID_WITHIN + 4 * signal.precision) | (np.linalg.det(axes) < 0)
+        )
+        if len(bad):
+            reason = f"'{signal.name}' is no rotation and translation at step {bad[0]}."
+            self.flaws.append(Finding(int(bad[0]), f"The log contradicts itself: {reason}"))
+            return
+        inverse_m = -np.einsum("rji,rj->ri", axes, origin_m)
+        kind = signal.quantity.kind
+        if kind == "world_to_camera_cv" or (
+            kind == "camera_matrix" and self._is_inverse(signal, origin_m, inverse_m)
+        ):
+            axes, origin_m = axes.transpose(0, 2, 1) @ _OPENCV_TO_OPENGL, inverse_m
+        self._pose(signal, origin_m, quaternions.from_matrix(axes))
+
+    def _is_inverse(self, signal: Signal, direct_m: Floats, inverse_m: Floats) -> bool:
+        """One name serves for both. A wrist camera is where its tool is."""
+        tool = Quantity(kind="position", of=signal.quantity.of.removesuffix("_camera") + "_eef")
+        for tool_m in (known.values[:1] for known in self.signals if known.quantity == tool):
+            if np.linalg.norm(inverse_m[:1] - tool_m) < np.linalg.norm(direct_m[:1] - tool_m):
+                self.assumed.append(f"{signal.name} maps the world to an OpenCV camera")
+                return True
+        return False

@@ -1,0 +1,73 @@
+"""What all simulators have in common."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, Protocol
+
+import mujoco
+import numpy as np
+
+from replay.backends.physics.layout import Layout
+from replay.core.arrays import Flags, Floats
+
+
+class ResetStates(NamedTuple):
+    """Logged states to set before each action. What the log lacks is carried along."""
+
+    qpos: Floats  # (rows, nq)
+    qvel: Floats  # (rows, nv)
+    has_qpos: Flags  # (nq,)
+    has_qvel: Flags  # (nv,)
+    qpos_lag_s: Floats  # (nv,) how much older the logged position is than its row
+
+    @classmethod
+    def none(cls, model: mujoco.MjModel) -> "ResetStates":
+        nq, nv = model.nq, model.nv
+        masks = np.zeros(nq, bool), np.zeros(nv, bool)
+        return cls(np.zeros((0, nq)), np.zeros((0, nv)), *masks, np.zeros(nv))
+
+
+class Trajectory(NamedTuple):
+    qpos: Floats  # (steps + 1, nq), the start first
+    qvel: Floats
+    touches: Flags  # (steps, groups, groups): whether two groups met at any time in the step
+    at_limit: Flags  # (steps, njnt)
+    unstable: Flags  # (steps,): MuJoCo gave up and reset the state
+
+    @classmethod
+    def starting_at(cls, layout: Layout, data: mujoco.MjData, steps: int) -> "Trajectory":
+        model, groups = layout.model, len(layout.group_names)
+        trajectory = cls(
+            np.empty((steps + 1, model.nq)),
+            np.empty((steps + 1, model.nv)),
+            np.zeros((steps, groups, groups), bool),
+            np.zeros((steps, model.njnt), bool),
+            np.zeros(steps, bool),
+        )
+        trajectory.qpos[0], trajectory.qvel[0] = data.qpos, data.qvel
+        return trajectory
+
+
+class Simulator(Protocol):
+    name: str  # as the report has it
+    data: mujoco.MjData
+    physics_steps: int  # in one action
+    action_low: Floats
+    action_high: Floats
+
+    @property
+    def layout(self) -> Layout: ...
+
+    def play(self, actions: Floats, reset_states: ResetStates | None = None) -> Trajectory:
+        """Go on from the present state."""
+
+
+@contextmanager
+def no_warning_log() -> Iterator[None]:
+    """MuJoCo would print its warnings and write a file; `Trajectory.unstable` has them."""
+    before = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(lambda message: None)
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(before)

@@ -1,0 +1,167 @@
+"""`replay inspect`: what a dataset holds and how it is understood."""
+
+from collections import Counter
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from replay.backends.robosuite.controllers import arm_configs
+from replay.backends.servo.unpacking import name_regex
+from replay.conventions.columns import split_slice
+from replay.conventions.schema import Convention
+from replay.conventions.writing import write_convention
+from replay.core.episode import Episode, RobosuiteSetup, ServoSetup
+from replay.core.errors import ReplayError, Unreadable, Unverifiable
+from replay.core.quantity import Quantity
+from replay.core.text import printable
+from replay.formats.base import Record
+from replay.formats.dataset import Dataset
+from replay.pipeline.load import Loader
+
+_CONTROLLER_KEYS = ("input_type", "input_ref_frame", "kp", "damping_ratio", "output_max")
+
+
+def print_inspection(
+    path: Path, loader: Loader, console: Console, write_config: Path | None = None
+) -> bool:
+    """Describe each dataset by its first episode. False if one could not be read."""
+    dataset = Dataset(path)
+    if write_config is not None and write_config.exists():
+        raise ReplayError(f"{write_config} exists already. Choose another name.")
+    is_readable = True
+    shown = set()
+    counts = Counter(entry.source.home for entry in dataset.entries)
+    firsts = {id(entry.source): entry for entry in dataset.entries if entry.index == 0}
+    for source in dataset.sources:
+        # Files of one episode each are described together, folder by folder.
+        if source.home in shown:
+            continue
+        shown.add(source.home)
+        console.print(
+            Text(printable(str(source.home if len(dataset.sources) > 1 else source.path)), "bold")
+        )
+        count = counts[source.home]
+        facts = {"format": source.format, "episodes": str(count), "absent": " ".join(source.notes)}
+        columns = None
+        entry = firsts.get(id(source))
+        try:
+            if entry is not None:
+                record = source.read(entry.index)
+                facts |= {"masks": ", ".join(source.mask_names()), "first episode": record.id}
+                resolved = loader.resolved(source, loader.stored(entry).record())
+                convention = resolved.convention
+                facts["convention"] = str(convention.preset)
+                if write_config is not None:
+                    write_convention(resolved.convention_to_write, write_config)
+                    facts["written"], write_config = str(write_config), None
+                columns = _columns(record, convention, None)
+                episode = loader.episode(entry, record)
+                facts |= _recorder(episode)
+                columns = _columns(record, convention, episode)
+        except (Unreadable, Unverifiable) as error:
+            facts["problem"] = str(error)
+            is_readable &= isinstance(error, Unverifiable)
+        grid = Table.grid(padding=(0, 2))
+        grid.add_column(style="cyan")
+        grid.add_column(overflow="fold")
+        for name, value in facts.items():
+            if value:
+                grid.add_row(name, Text(printable(value)))
+        console.print(grid, "")
+        if columns is not None:
+            console.print(columns, "")
+    return is_readable
+
+
+def _recorder(episode: Episode) -> dict[str, str]:
+    setup, actions = episode.setup, episode.actions
+    facts = _servos(setup) if isinstance(setup, ServoSetup) else _robosuite(episode)
+    return facts | {
+        "actions": f"{len(actions)} at {setup.rate_hz:.4g} Hz, {actions.shape[1]} wide, "
+        f"from {actions.min():.3g} to {actions.max():.3g}",
+        "assumed": "; ".join(episode.assumed),
+    }
+
+
+def _servos(setup: ServoSetup) -> dict[str, str]:
+    environment = setup.environment
+    servo = environment.servo.model_dump(exclude_none=True) if environment.has_dynamics else {}
+    return {
+        "environment": f"none. {setup.why_no_model}" if setup.why_no_model else environment.name,
+        "arms": "; ".join(
+            f"{name}, {len(arm.joints)} joints{' and a gripper' * bool(arm.fingers)}"
+            for name, arm in environment.arms.items()
+        ),
+        "objects": ", ".join(setup.task.objects if setup.task else ()),
+        "servo": ", ".join(f"{key} {str(value).lower()}" for key, value in servo.items()),
+    }
+
+
+def _robosuite(episode: Episode[RobosuiteSetup]) -> dict[str, str]:
+    setup = episode.setup
+    arm = next(iter(arm_configs(setup.controllers[0]).values()), {}) if setup.controllers else {}
+    settings = [f"{key} {arm[key]}" for key in _CONTROLLER_KEYS if key in arm]
+    return {
+        "task": setup.environment.robosuite_task,
+        "robots": ", ".join(setup.robots),
+        "robosuite": setup.action_releases[0].name,
+        "controller": ", ".join([str(arm.get("type")), *settings]),
+        "model": "its own XML" if setup.model_xml else "robosuite's scene",
+        "start": "the first observation" if episode.states is None else "the first stored state",
+    }
+
+
+def _describe(quantity: Quantity) -> str:
+    relative = f" minus {quantity.minus}" if quantity.minus else ""
+    relative += f" in {quantity.in_frame}" if quantity.in_frame else ""
+    relative += " on the next row" if quantity.of_next_row else ""
+    relative += f", as {quantity.encoding}" if quantity.encoding else ""
+    relative += f", times {quantity.scale:g}" if quantity.scale != 1 else ""
+    relative += ", a delta" if quantity.is_delta else ""
+    if quantity.kind == "values":
+        return f"{quantity.of}: not understood"
+    return f"{quantity.kind.replace('_', ' ')} of {quantity.of}{relative}"
+
+
+def _columns(record: Record, convention: Convention, episode: Episode | None) -> Table:
+    columns = convention.columns
+    meanings = {name: role for role, name in columns.model_dump().items() if isinstance(name, str)}
+    meanings |= dict.fromkeys(columns.action_parts, "a part of the actions")
+    parts: dict[str, list[str]] = {}
+    for signal in episode.signals if episode else ():
+        column, _, part = signal.name.partition("[")
+        column = column if column in record.columns else f"{columns.observations}/{column}"
+        is_named = part and ":" not in part
+        parts.setdefault(column, []).append(part[:-1] if is_named else _describe(signal.quantity))
+    meanings |= {column: ", ".join(dict.fromkeys(own)) for column, own in parts.items()}
+    lines: dict[str, list[str]] = {}
+    for table_name, lead in (("observations", ""), ("actions", "commands the ")):
+        for key, quantity in getattr(convention, table_name).items():
+            column, own = split_slice(key)
+            if own is not None:
+                said = lead * (quantity.kind != "values") + _describe(quantity)
+                lines.setdefault(column, []).append(f"{own.start}:{own.stop} {said}")
+            elif quantity.kind == "intrinsics":
+                regex = name_regex(key, [])
+                meanings |= {name: "intrinsics" for name in record.columns if regex.fullmatch(name)}
+            elif lead:
+                meanings[column] = lead + _describe(quantity)
+
+    table = Table(box=None, pad_edge=False)
+    table.add_column("column", no_wrap=True, max_width=40)
+    table.add_column("shape", no_wrap=True)
+    table.add_column("read as", overflow="fold")
+    repeats = f"{columns.next_observations}/"
+    for name, values in sorted(record.columns.items()):
+        if not name.startswith(repeats):
+            shape = f"{'x'.join(map(str, values.shape))} {values.dtype}"
+            said = "\n".join(map(printable, lines.get(name, [meanings.get(name, "-")])))
+            table.add_row(Text(printable(name)), Text(shape), Text(said))
+    if any(name.startswith(repeats) for name in record.columns):
+        table.add_row(Text(printable(f"{repeats}*")), "", "the next row's observations")
+    for name in record.image_loaders:
+        if not name.startswith(repeats):
+            table.add_row(Text(printable(name)), "", "images")
+    return table

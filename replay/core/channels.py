@@ -1,0 +1,88 @@
+"""The channels on which a replay is compared with its log, and their errors."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from replay.core import quaternions
+from replay.core.arrays import Floats
+
+
+class Channel(NamedTuple):
+    kind: str  # a key of KINDS, and of the report
+    part: str  # an arm, an object, a joint or a column
+
+    @property
+    def unit(self) -> str:
+        return re.split("_(?=mm|deg|rad)", self.kind)[-1].replace("_", "/")
+
+    def __str__(self) -> str:
+        return KINDS[self.kind].phrase.format(self.part)
+
+    @property
+    def value_name(self) -> str:
+        return KINDS[self.kind].value_name.format(self.part)
+
+    def amount(self, error: float) -> str:
+        return f"{np.format_float_positional(error, 3, fractional=False, trim='-')} {self.unit}"
+
+
+class Names(NamedTuple):
+    phrase: str  # in a sentence
+    value_name: str  # in the gymnasium wrapper's `info`
+
+
+KINDS = {
+    "eef_position_mm": Names("{}'s end effector", "{}_eef_position_m"),
+    "eef_rotation_deg": Names("{}'s end-effector rotation", "{}_eef_rotation_wxyz"),
+    "camera_position_mm": Names("{}'s wrist, by its camera,", "{}_eef_by_camera_position_m"),
+    "camera_rotation_deg": Names("{}'s wrist rotation, by its camera,", "{}_eef_by_camera_wxyz"),
+    "joint_rad": Names("a joint of {}", "{}_joints_rad"),
+    "gripper_mm": Names("{}'s gripper", "{}_fingers_m"),
+    "lift_mm": Names("the {}", "{}_m"),
+    "base_speed_mm_s": Names("the {}'s speed", "{}_speed_m_s"),
+    "base_turn_deg_s": Names("the {}'s turning", "{}_turn_rad_s"),
+    "object_position_mm": Names("{}'s position", "{}_position_m"),
+    "object_rotation_deg": Names("{}'s rotation", "{}_rotation_wxyz"),
+    "object_joint_mm": Names("the joint {}", "{}_m"),
+    "object_joint_deg": Names("the joint {}", "{}_rad"),
+    "derived_position_mm": Names("the observation {}", "{}_m"),
+    "derived_rotation_deg": Names("the observation {}", "{}_wxyz"),
+}
+ARM_KINDS = ("eef_position_mm", "eef_rotation_deg", "joint_rad")
+CARRIER_KINDS = ("lift_mm", "base_speed_mm_s", "base_turn_deg_s")
+_PER_SI_UNIT = {"mm": 1000.0, "deg": 180 / np.pi, "rad": 1.0, "mm/s": 1000.0, "deg/s": 180 / np.pi}
+
+Measurements = Mapping[Channel, Floats]  # (rows, width) in metres, radians and wxyz
+Errors = Mapping[Channel, Floats]  # (rows,) in the channel's unit; NaN where not compared
+
+
+def distance(kind: str, first: Floats, second: Floats) -> Floats:
+    """Per row, in SI units, for a kind of channel or of quantity."""
+    if "position" in kind:
+        return np.linalg.norm(first - second, axis=1)
+    if "rotation" in kind:
+        return quaternions.angle_between_rad(first, second)
+    return np.abs(first - second).max(axis=1)
+
+
+def motion(channel: Channel, values: Floats) -> Floats:
+    """From the row before, in the channel's unit."""
+    moved = distance(channel.kind, values[1:], values[:-1])
+    return np.concatenate([[0.0], _PER_SI_UNIT[channel.unit] * moved])
+
+
+def largest_nearby(values: Floats) -> Floats:
+    """Of each row and the two beside it."""
+    padded = np.pad(values, 1)
+    return np.maximum.reduce([padded[:-2], padded[1:-1], padded[2:]])
+
+
+def errors_between(logged: Measurements, replayed: Measurements) -> Errors:
+    return {
+        channel: _PER_SI_UNIT[channel.unit]
+        * distance(channel.kind, values, replayed[channel][: len(values)])
+        for channel, values in logged.items()
+    }

@@ -1,0 +1,90 @@
+"""Where shipped data and caches live, and how outputs are written."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from stat import S_ISREG
+
+from platformdirs import user_cache_path
+
+from replay.core.errors import ReplayError
+
+_PACKAGE = Path(__file__).parents[1]
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def data_dir(name: str) -> Path:
+    """`envs` or `configs`: beside the package in a checkout, inside it in a wheel."""
+    in_wheel = _PACKAGE / "_data" / name
+    return in_wheel if in_wheel.is_dir() else _PACKAGE.parent / name
+
+
+@cache
+def package_dir(name: str) -> Path | None:
+    """Where a package is installed. It is not imported."""
+    spec = find_spec(name)
+    return Path(spec.origin).parent if spec and spec.origin else None
+
+
+def cache_dir() -> Path:
+    return user_cache_path("replay-harness")
+
+
+def explain_unopened(file: Path) -> str | None:
+    """The usual reasons why a download is not the file that it seems."""
+    try:
+        if not S_ISREG(file.stat().st_mode):  # a pipe or a device might never end
+            return f"{file} is not a file that can be opened."
+        with file.open("rb") as opened:
+            head = opened.read(len(_LFS_POINTER))
+    except FileNotFoundError:
+        if file.is_symlink():
+            return f"{file} is a link to {file.readlink()}, which is missing."
+        return f"{file} is missing."
+    except OSError as error:
+        return f"{file} is not a file that can be opened: {error.strerror}."
+    if head == _LFS_POINTER:
+        return f"{file} is a Git LFS pointer. Run `git lfs pull` to fetch the data."
+    return None if head else f"{file} is empty."
+
+
+def _nearest_existing(folder: Path) -> Path:
+    return next(filter(os.path.exists, (folder, *folder.absolute().parents)))
+
+
+def is_writable(folder: Path) -> bool:
+    """Or whether it could be made."""
+    existing = _nearest_existing(folder)
+    return existing.is_dir() and os.access(existing, os.W_OK)
+
+
+def check_writable(folder: Path) -> None:
+    """Before a long run, and without creating anything."""
+    if not is_writable(folder):
+        existing = _nearest_existing(folder)
+        raise ReplayError(f"Cannot write to {folder}: {existing} is not a writable folder.")
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yield a path for a file or a folder, which takes the name `path` only once it is whole."""
+    partial = path.with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield partial
+            partial.replace(path)
+        finally:
+            shutil.rmtree(partial) if partial.is_dir() else partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise ReplayError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def remove_partials(folder: Path, pid: int) -> None:
+    """The files that `atomic_path` had begun in a process that was killed."""
+    for partial in folder.glob(f".*.{pid}.partial.*"):
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,114 @@
+"""Checking each camera of one episode by the best evidence that there is for it."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from functools import cached_property, partial
+from typing import Any
+
+import mujoco
+
+from replay.backends.replayer import Replayer
+from replay.core.arrays import Floats
+from replay.core.episode import Episode, RobosuiteSetup, ServoSetup, Setup
+from replay.core.errors import NoOpenGL, ReplayError
+from replay.diagnosis.images import motion
+from replay.diagnosis.images.colours import judge_colours
+from replay.diagnosis.images.frame_windows import FrameWindow, RenderedWindow
+from replay.diagnosis.images.frames import Frames, Unusable
+from replay.diagnosis.images.matching import CameraMatch, find_match
+from replay.diagnosis.images.orientation import judge_orientation
+from replay.diagnosis.images.outcomes import (
+    ImageCheck,
+    Outcomes,
+    Unchecked,
+    nothing_checked,
+    summarise,
+)
+from replay.diagnosis.images.palette import judge_by_palette
+from replay.diagnosis.images.renderer import CameraRenderer
+from replay.diagnosis.images.timing import judge_by_rhythm, judge_timing
+from replay.diagnosis.images.viewpoints import viewpoints
+
+_FEWEST_ROWS = 12
+
+# It returns why there is no match, where there is none.
+_Matcher = Callable[[Frames, list[FrameWindow]], CameraMatch | str]
+
+
+def check_images(replayer: Replayer) -> ImageCheck:
+    """Hold each camera's frames against the logged states."""
+    if not replayer.episode.cameras:
+        return ImageCheck()
+    with ExitStack() as cleanup:
+        matcher = _ModelMatcher(replayer, cleanup)
+        return _check(replayer.episode, motion.speeds_of_states(replayer.log.states), matcher)
+
+
+def check_images_without_model(episode: Episode[Any]) -> ImageCheck:
+    """For an episode that has no replayer. Only a lag can show."""
+    speeds = motion.speeds_of_signals(episode)
+    return _check(episode, speeds, lambda *_: "there is no model to draw")
+
+
+def _check(episode: Episode[Any], speeds: Floats, matcher: _Matcher) -> ImageCheck:
+    judge = partial(_judge_camera, episode, speeds, matcher)
+    return summarise({camera: judge(camera) for camera in episode.cameras})
+
+
+def _judge_camera(
+    episode: Episode[Any], speeds: Floats, matcher: _Matcher, camera: str
+) -> Outcomes:
+    rate_hz = episode.setup.rate_hz
+    speeds = speeds[: len(episode.actions)]  # a last, extra row may have no frame
+    if len(speeds) < _FEWEST_ROWS:
+        return nothing_checked(f"it takes {_FEWEST_ROWS} rows of measured motion")
+    spans = motion.liveliest_stretches(speeds)
+    try:
+        frames = Frames(episode, camera, spans[0].start)
+        stretches = [FrameWindow(frames, rows, speeds, rate_hz) for rows in spans]
+    except Unusable as error:
+        return nothing_checked(str(error))
+
+    match = matcher(frames, stretches)
+    if isinstance(match, str):
+        return nothing_checked(match) | {"timing": judge_by_rhythm(stretches, speeds, rate_hz)}
+    return _judge_match(match, episode.setup, speeds)
+
+
+def _judge_match(match: CameraMatch, setup: Setup, speeds: Floats) -> Outcomes:
+    colours = judge_colours(match)
+    if isinstance(colours, Unchecked) and isinstance(setup, ServoSetup):
+        colours = judge_by_palette(match, setup) or colours
+    orientation = judge_orientation(match, is_robosuite=isinstance(setup, RobosuiteSetup))
+    timing = judge_timing(match, speeds, setup.rate_hz)
+    return {"orientation": orientation, "colours": colours, "timing": timing}
+
+
+class _ModelMatcher:
+    def __init__(self, replayer: Replayer, cleanup: ExitStack) -> None:
+        self._replayer, self._cleanup = replayer, cleanup
+
+    @cached_property
+    def _studio(self) -> CameraRenderer | str:
+        setup, qpos = self._replayer.episode.setup, self._replayer.log.states.qpos
+        try:
+            return self._cleanup.enter_context(closing(CameraRenderer(setup, qpos)))
+        except NoOpenGL as error:
+            return f"nothing can be drawn. {error}".rstrip(".")
+        except (ReplayError, mujoco.FatalError) as error:
+            return f"the model cannot be drawn. {error}".rstrip(".")
+
+    def __call__(self, frames: Frames, stretches: list[FrameWindow]) -> CameraMatch | str:
+        if isinstance(studio := self._studio, str):
+            return studio
+        episode = self._replayer.episode
+        views = viewpoints(episode, studio.model, frames.camera, frames.stored_size)
+        if not views:
+            return "no calibration is logged, and the model has no camera"
+        search, confirmation = stretches
+        takes = [
+            (RenderedWindow(search, view, studio), RenderedWindow(confirmation, view, studio))
+            for view in views
+        ]
+        through = views[0].name if len(views) == 1 else "any of the model's cameras"
+        return find_match(takes) or f"the frames do not resemble the view through {through}"

@@ -1,1 +1,0 @@
-"""Tasks and robots, as described by the data in `envs/`."""

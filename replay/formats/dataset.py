@@ -1,0 +1,92 @@
+"""All the episodes under a path, in one order, and the choice of some of them."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, cast
+
+from replay.core.errors import ReplayError, choices_hint
+from replay.formats.base import Record, Source
+from replay.formats.discover import find_sources
+
+_RANGE = re.compile(r"(-?\d*):(-?\d*)")
+_MASK_PREFIX = "mask:"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Where one episode is."""
+
+    position: int  # among all the episodes under the path
+    source: Source
+    index: int  # within the source
+    prefix: str  # tells several sources apart
+
+    def full_id(self, own_id: str) -> str:
+        return "/".join(part for part in (self.prefix, own_id) if part)
+
+    def holding(self, record: Record) -> "Entry":
+        return replace(self, source=cast(Source, _Overlay(self.source, self.index, record)))
+
+
+class _Overlay:
+    """A source, but with another record for one episode."""
+
+    def __init__(self, source: Source, index: int, record: Record) -> None:
+        self._source, self._index, self._record = source, index, record
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._source, name)
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def read(self, index: int) -> Record:
+        return self._record if index == self._index else self._source.read(index)
+
+
+class Dataset:
+    def __init__(self, path: Path, sources: list[Source] | None = None) -> None:
+        self.sources = find_sources(path) if sources is None else sources
+        self.entries: list[Entry] = []
+        for source in self.sources:
+            prefix = "/".join(source.home.relative_to(path).parts) if len(self.sources) > 1 else ""
+            first = len(self.entries)
+            self.entries += [Entry(first + i, source, i, prefix) for i in range(len(source))]
+
+    def select(self, spec: str | None) -> list[Entry]:
+        """Positions (`3`), ranges (`0:10`), ids and masks (`mask:train`), joined by commas."""
+        if spec is None:
+            return self.entries
+        terms = [term.strip() for term in spec.split(",") if term.strip()]
+        positions = dict.fromkeys(position for term in terms for position in self._positions(term))
+        if not positions:
+            raise ReplayError(f"'{spec}' selects none of the {len(self.entries)} episodes.")
+        return [self.entries[position] for position in positions]
+
+    def _positions(self, term: str) -> list[int]:
+        count = len(self.entries)
+        if match := _RANGE.fullmatch(term):
+            start, stop = (int(bound) if bound.strip("-") else None for bound in match.groups())
+            return list(range(count)[start:stop])
+        if re.fullmatch(r"-?\d+", term) and -count <= int(term) < count:
+            return [int(term) % count]
+        for name in (term, _MASK_PREFIX + term):
+            if name in self._named:
+                return self._named[name]
+        if re.fullmatch(r"-?\d+", term):
+            raise ReplayError(f"There is no episode at position {term}: there are {count}, from 0.")
+        raise ReplayError(
+            f"No episode or mask is named '{term}'. {choices_hint(term, self._named)}"
+        )
+
+    @cached_property
+    def _named(self) -> dict[str, list[int]]:
+        named: dict[str, list[int]] = {}
+        for entry in self.entries:
+            label = entry.source.label(entry.index)
+            masks = sorted(_MASK_PREFIX + mask for mask in label.masks)
+            for name in dict.fromkeys([entry.full_id(label.id), label.id, *masks]):
+                named.setdefault(name, []).append(entry.position)
+        return named

@@ -1,0 +1,124 @@
+"""Finding the datasets under a path, by their content."""
+
+import os
+import re
+from pathlib import Path
+
+import h5py
+
+from replay.core.errors import ReplayError, Unreadable
+from replay.core.files import explain_unopened
+from replay.formats.base import Label, Record, Source
+from replay.formats.hdf5.reader import open_hdf5
+from replay.formats.paths import natural_key
+from replay.formats.rlds.reader import FEATURES_FILE, INFO_FILE, RldsSource
+
+_HDF5_SUFFIXES = (".hdf5", ".h5")
+_LEROBOT_INFO = "meta/info.json"
+_LEROBOT_DATA = "data/chunk-*/*.parquet"
+_TFDS_SHARD = re.compile(r".*\.(tfrecord|array_record)-\d+-of-\d+")
+
+
+class DamagedSource:
+    """Stands for a dataset that cannot be opened, so that those beside it are still verified."""
+
+    format = "unreadable"
+    notes: list[str] = []
+    has_shared_reading = False
+
+    def __init__(self, path: Path, reason: str) -> None:
+        self.path = self.home = path
+        self._reason = reason
+
+    def __len__(self) -> int:
+        return 1
+
+    def mask_names(self) -> list[str]:
+        return []
+
+    def label(self, index: int) -> Label:
+        return Label("")
+
+    def read(self, index: int) -> Record:
+        raise Unreadable(self._reason)
+
+
+def find_sources(path: Path) -> list[Source]:
+    if not path.exists():
+        cause = explain_unopened(path) if path.is_symlink() else f"{path} does not exist."
+        raise ReplayError(cause)
+    if not path.is_dir():
+        return [_open(path, path.parent)]
+    places = sorted(_places_under(path), key=lambda place: natural_key(str(place)))
+    if not places:
+        raise Unreadable(
+            f"{path} holds no dataset that can be read: no HDF5 file, no TFDS folder with a "
+            f"{INFO_FILE}, and no LeRobot folder with a {_LEROBOT_INFO}."
+        )
+    sources: list[Source] = []
+    for place in places:
+        try:
+            sources.append(_open(place, path))
+        except Unreadable as error:
+            if len(places) == 1:
+                raise
+            sources.append(DamagedSource(place, str(error)))
+    return sources
+
+
+def _places_under(root: Path) -> list[Path]:
+    """Half a download counts too, or it would be passed over in silence."""
+    places, seen = [], set()
+
+    def keep_unlisted(error: OSError) -> None:
+        if (folder := Path(error.filename)).name != "lost+found":
+            places.append(folder)
+
+    for folder, subfolders, files in os.walk(root, onerror=keep_unlisted, followlinks=True):
+        here = Path(folder)
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        if here.resolve() in seen:
+            subfolders.clear()
+        elif INFO_FILE in files or FEATURES_FILE in files or os.path.lexists(here / _LEROBOT_INFO):
+            places.append(here)
+            subfolders.clear()
+        else:
+            visible = [here / name for name in files if not name.startswith(".")]
+            places += [f for f in visible if f.suffix.lower() in _HDF5_SUFFIXES or _is_hdf5(f)]
+            if any(map(_TFDS_SHARD.fullmatch, files)) or (
+                "data" in subfolders and _is_lerobot(here)
+            ):
+                places.append(here)
+        seen.add(here.resolve())
+    return places
+
+
+def _is_hdf5(file: Path) -> bool:
+    return os.access(file, os.R_OK) and file.is_file() and bool(h5py.is_hdf5(file))
+
+
+def _is_lerobot(folder: Path) -> bool:
+    return os.path.lexists(folder / _LEROBOT_INFO) or any(folder.glob(_LEROBOT_DATA))
+
+
+def _open(place: Path, root: Path) -> Source:
+    if os.path.isdir(place):  # noqa: PTH112 - pathlib's raises where permission is lacking
+        if not os.access(place, os.R_OK | os.X_OK):
+            raise Unreadable(f"{place} is a folder that you have no permission to read.")
+        if not _is_lerobot(place):
+            return RldsSource(place)
+        from replay.formats.lerobot.reader import LeRobotSource  # pyarrow is slow to import
+
+        return LeRobotSource(place)
+    if _is_hdf5(place):
+        return open_hdf5(place, root)
+    if cause := explain_unopened(place):
+        raise Unreadable(cause)
+    for folder in place.absolute().parents:
+        if (folder / _LEROBOT_INFO).is_file():
+            raise Unreadable(
+                f"{place} is one file of a LeRobot dataset. Pass its folder, {folder}."
+            )
+    if (place.parent / INFO_FILE).exists():
+        raise Unreadable(f"{place} is one file of a TFDS dataset. Pass its folder, {place.parent}.")
+    raise Unreadable(f"{place} is not an HDF5 file.")

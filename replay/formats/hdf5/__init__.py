@@ -1,0 +1,1 @@
+"""The reader and the writer for HDF5 files."""

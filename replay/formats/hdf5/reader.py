@@ -1,0 +1,187 @@
+"""HDF5 files: of many episodes under `data/`, as robosuite writes them, or of one episode."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from math import prod
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+
+from replay.core.arrays import Image
+from replay.core.errors import Unreadable
+from replay.core.limits import Limit
+from replay.formats.base import Label, Record, Source
+from replay.formats.hdf5.links import Name, as_text, check_storage, follow, open_file, walk
+from replay.formats.images import decode_frame, is_encoded
+from replay.formats.paths import natural_key
+
+
+class _EpisodeGroup(NamedTuple):
+    """Where an episode is."""
+
+    file: Path
+    root: Path  # the folder that links may not leave
+    groups: tuple[Name, ...] = ()
+
+
+@contextmanager
+def _damage_of(subject: object) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, KeyError, RuntimeError, ValueError, TypeError) as error:
+        raise Unreadable(f"{subject} cannot be read as HDF5: {error}") from error
+
+
+@contextmanager
+def _open(place: _EpisodeGroup) -> Iterator[list[Any]]:
+    """The file, and each group on the way to the episode."""
+    with _damage_of(place.file), open_file(place.file) as file:
+        nodes = [file]
+        for name in place.groups:
+            nodes.append(follow(nodes[-1], name, place.root))
+            if not isinstance(nodes[-1], h5py.Group):
+                path = "/".join(map(as_text, place.groups))
+                raise Unreadable(f"{place.file}: {path} is an array, not an episode.")
+        yield nodes
+
+
+def _text(value: Any) -> Any:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _count(array: h5py.Dataset, shape: Sequence[int] | None) -> int:
+    """The numbers in that much of it. A wide item counts as the float64s that would fill it."""
+    return prod(max(side, 1) for side in shape or ()) * -(-array.dtype.itemsize // 8)
+
+
+def _check_size(array: h5py.Dataset, shape: Sequence[int] | None, subject: str) -> None:
+    """A chunk is unpacked whole, however little of it is read."""
+    Limit.NUMBERS.check(max(_count(array, shape), _count(array, array.chunks)), subject)
+
+
+def _read_image(place: _EpisodeGroup, key: bytes, row: int) -> Image:
+    with _open(place) as nodes:
+        array = follow(nodes[-1], key, place.root)
+        name = as_text(array.name)
+        origin = f"{place.file}: row {row} of {name}"
+        check_storage(array, place.root)
+        if not -len(array) <= row < len(array):
+            raise Unreadable(f"{place.file}: {name} has {len(array)} rows, and no row {row}.")
+        _check_size(array, array.shape[1:], origin)
+        stored = array[row]
+    return np.asarray(stored) if np.ndim(stored) > 1 else decode_frame(bytes(stored), origin)
+
+
+def _holds_images(array: h5py.Dataset, subject: str) -> bool:
+    if array.ndim > 2:
+        return prod(array.shape[1:]) > 16  # more than a pose matrix
+    is_bytes = array.dtype.kind in "SO" if array.ndim == 1 else array.dtype == np.uint8
+    if not is_bytes or not all(array.shape):
+        return False
+    _check_size(array, array.shape[1:], subject)
+    return any(is_encoded(bytes(array[row])) for row in (0, -1))
+
+
+def _read(place: _EpisodeGroup, name: str) -> Record:
+    columns, image_loaders, links, count = {}, {}, [], 0
+    with _open(place) as nodes:
+        group = nodes[-1]
+        parent = nodes[-2] if place.groups and nodes[-2].file == group.file else group.parent
+        attributes = {key: _text(v) for key, v in (*parent.attrs.items(), *group.attrs.items())}
+        for stored_key, array in walk(group, f"{place.file}: {name}"):
+            key = as_text(stored_key)
+            subject = f"{place.file}: '{key}' of {name}"
+            if array is None:
+                links.append(key)
+                continue
+            with _damage_of(subject):
+                check_storage(array, place.root)
+                if array.shape and _holds_images(array, subject):
+                    image_loaders[key] = partial(_read_image, place, stored_key)
+                    continue
+                _check_size(array, array.shape, subject)
+                Limit.NUMBERS.check(count := count + _count(array, array.shape), subject)
+                if array.shape:
+                    columns[key] = array[()]
+                else:
+                    attributes.setdefault(key, _text(array[()]))
+    return Record(name, place.file, columns, image_loaders, attributes, tuple(links))
+
+
+def open_hdf5(path: Path, root: Path) -> Source:
+    """Other files that it refers to are read only under `root`."""
+    with _open(_EpisodeGroup(path, root)) as (file,):
+        has_many = isinstance(follow(file, "data", root), h5py.Group)
+        return Hdf5Source(path, file, root) if has_many else Hdf5Episode(path, root)
+
+
+class Hdf5Episode:
+    """As RoboTwin and ACT write them."""
+
+    format = "HDF5, an episode a file"
+    notes: list[str] = []
+    has_shared_reading = False
+
+    def __init__(self, path: Path, root: Path) -> None:
+        self.path, self.home, self._root = path, path.parent, root
+
+    def __len__(self) -> int:
+        return 1
+
+    def mask_names(self) -> list[str]:
+        return []
+
+    def label(self, index: int) -> Label:
+        return Label(self.path.stem)
+
+    def read(self, index: int) -> Record:
+        return _read(_EpisodeGroup(self.path, self._root), self.path.stem)
+
+
+class Hdf5Source:
+    format = "HDF5"
+    has_shared_reading = False
+
+    def __init__(self, path: Path, file: h5py.File, root: Path) -> None:
+        self.path = self.home = path
+        self.notes: list[str] = []
+        self._root = root
+        data = follow(file, "data", root)
+        Limit.EPISODES.check(len(data), path)
+        self._names: list[Name] = sorted(data, key=lambda name: natural_key(as_text(name)))
+        try:
+            self._masks = dict(self._read_masks(file))
+        except Unreadable as error:
+            self._masks = {}
+            self.notes.append(f"The masks are not used. {error}")
+
+    def _read_masks(self, file: h5py.File) -> Iterator[tuple[str, set[Any]]]:
+        subject, count = f"{self.path}: 'mask'", 0
+        with _damage_of(subject):
+            group = follow(file, "mask", self._root)
+            if not isinstance(group, h5py.Group | None):
+                raise Unreadable(f"{subject} is not a group.")
+            for name in group or ():
+                if not isinstance(members := follow(group, name, self._root), h5py.Dataset):
+                    raise Unreadable(f"{subject} holds '{as_text(name)}', which is no list of ids.")
+                check_storage(members, self._root)
+                _check_size(members, members.shape, subject)
+                Limit.EPISODES.check(count := count + (members.size or 0), subject)
+                yield as_text(name), {_text(member) for member in np.ravel(members[()])}
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def mask_names(self) -> list[str]:
+        return list(self._masks)
+
+    def label(self, index: int) -> Label:
+        name = as_text(self._names[index])
+        return Label(name, frozenset(mask for mask, ids in self._masks.items() if name in ids))
+
+    def read(self, index: int) -> Record:
+        name = self._names[index]
+        return _read(_EpisodeGroup(self.path, self._root, ("data", name)), as_text(name))

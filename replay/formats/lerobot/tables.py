@@ -1,0 +1,38 @@
+"""Putting numbers into a parquet table's column, in the type that the column had."""
+
+from typing import Any
+
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from replay.formats.lerobot import parquet
+
+
+def values_of(table: pa.Table, name: str) -> NDArray[Any]:
+    return parquet.numbers(table[name].combine_chunks(), f"'{name}'")
+
+
+def with_values(table: pa.Table, name: str, values: NDArray[Any]) -> pa.Table:
+    """`values` are (rows, width). Another width or precision gives the column another type."""
+    old, flat = table[name].combine_chunks(), pa.array(values.ravel())
+    if values.shape[1] == values_of(table.slice(0, 1), name).shape[1]:
+        cells = _nested_as(old, flat)
+    else:
+        cells = pa.FixedSizeListArray.from_arrays(flat, values.shape[1])
+        cells = cells if pa.types.is_fixed_size_list(old.type) else cells.cast(pa.list_(flat.type))
+    field = table.schema.field(name).with_type(cells.type)
+    return table.set_column(table.schema.get_field_index(name), field, cells)
+
+
+def _nested_as(old: pa.Array, flat: pa.Array) -> pa.Array:
+    is_same_leaf = parquet.leaf_type(old.type) == flat.type
+    if isinstance(old, pa.ExtensionArray):
+        storage = _nested_as(old.storage, flat)
+        return pa.ExtensionArray.from_storage(old.type, storage) if is_same_leaf else storage
+    if not hasattr(old.type, "value_field"):
+        return flat
+    inner = _nested_as(old.flatten(), flat)
+    cells = pa.FixedSizeListArray.from_arrays(inner, len(inner) // len(old))
+    if is_same_leaf:
+        return cells.cast(old.type)
+    return cells if pa.types.is_fixed_size_list(old.type) else cells.cast(pa.list_(inner.type))

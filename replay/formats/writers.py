@@ -1,0 +1,53 @@
+"""Which formats can be rewritten, what each has a place for, and by which writer."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from replay.backends.robosuite.restate import Restate
+from replay.conventions.corrected_record import CorrectedRecord
+from replay.core.errors import ReplayError
+from replay.formats.base import Source
+from replay.formats.discover import DamagedSource
+from replay.formats.hdf5.reader import Hdf5Episode, Hdf5Source
+from replay.formats.hdf5.writer import write_hdf5
+from replay.formats.lerobot.reader import LeRobotSource
+from replay.formats.lerobot.writer import LeRobotCopy
+
+
+def check_rewritable(source: Source) -> None:
+    if not isinstance(source, Hdf5Episode | Hdf5Source | LeRobotSource | DamagedSource):
+        raise ReplayError(
+            f"{source.path} is {source.format}, which cannot be rewritten here. Make the "
+            "convention's corrections in its builder and build it again, or in your input "
+            "pipeline: replay.read_episodes(path, config=...) yields the corrected actions."
+        )
+
+
+def can_hold_controller(source: Source) -> bool:
+    return not isinstance(source, Hdf5Episode)
+
+
+def can_hold_rate(source: Source) -> bool:
+    """Apart from a controller's."""
+    return isinstance(source, LeRobotSource)
+
+
+def write_copy(
+    source: Source,
+    target: Path,
+    sheets: Sequence[Callable[[], CorrectedRecord | None]],
+    restate: Restate | None,
+    rate_hz: float | None,
+) -> list[str]:
+    """Write one corrected episode for each of the source's, and return what is worth noting."""
+    if isinstance(source, LeRobotSource):
+        copy = LeRobotCopy(source, target, rate_hz)
+        copy.write(sheets, restate)
+        return copy.notes
+    groups = {_group_of(source, index): sheet for index, sheet in enumerate(sheets)}
+    write_hdf5(source.path, target, groups, restate)
+    return []
+
+
+def _group_of(source: Source, index: int) -> str:
+    return "/" if isinstance(source, Hdf5Episode) else f"/data/{source.label(index).id}"

@@ -1,0 +1,135 @@
+"""`resume.jsonl`: each result on a line of JSON, written as it arrives.
+
+The report is made from it too, so that a run holds no results in memory.
+"""
+
+import io
+import json
+import os
+from base64 import b64decode, b64encode
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from replay.core.errors import ReplayError
+from replay.core.files import atomic_path
+from replay.formats.dataset import Entry
+from replay.pipeline.job import Outcome
+from replay.report.curves import Curves
+from replay.report.model import EpisodeResult
+
+JOURNAL_FILE = "resume.jsonl"
+_HEADER = b'{"schema": 1}\n'
+Spans = dict[int, tuple[int, int]]  # by position: the offset and the length of its last line
+
+
+class Journal:
+    def __init__(self, file: IO[bytes], spans: Spans) -> None:
+        self._file, self._spans = file, spans
+
+    def __contains__(self, entry: Entry) -> bool:
+        return entry.position in self._spans
+
+    def __getitem__(self, entry: Entry) -> Outcome:
+        return _parse(_line_at(self._file, *self._spans[entry.position]))[1]
+
+    def add(self, entry: Entry, outcome: Outcome) -> None:
+        line, end = _line(entry, outcome), self._file.seek(0, os.SEEK_END)
+        try:
+            written = 0
+            while written < len(line):  # a disk takes what fits, and only then says it is full
+                written += self._file.write(line[written:])
+        except OSError as error:
+            with suppress(OSError):
+                self._file.truncate(end)
+            raise ReplayError(
+                f"Cannot write {self._file.name}: {error.strerror}. Make room, and go on with "
+                "--resume."
+            ) from error
+        self._spans[entry.position] = end, len(line)
+
+
+class Results(Sequence[EpisodeResult]):
+    """Each is read from the journal when it is asked for."""
+
+    def __init__(self, journal: Journal, entries: list[Entry]) -> None:
+        self._journal, self._entries = journal, entries
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return Results(self._journal, self._entries[index])
+        return self._journal[self._entries[index]].result
+
+
+@contextmanager
+def open_journal(folder: Path | None, entries: list[Entry]) -> Iterator[Journal]:
+    """In memory if there is no folder. It starts with what earlier runs found for `entries`.
+
+    So a forgotten `--resume` loses nothing. And it is always a new file, so two runs into one
+    folder cannot take each other's results.
+    """
+    if folder is None:
+        yield Journal(io.BytesIO(), {})
+        return
+    path = folder / JOURNAL_FILE
+    with atomic_path(path) as partial, partial.open("wb") as new:
+        new.write(_HEADER)
+        spans, ours = _carry_over(path, new, entries), os.fstat(new.fileno())
+    with path.open("r+b", buffering=0) as file:
+        if not os.path.samestat(ours, os.fstat(file.fileno())):
+            raise ReplayError(f"Another run is writing to {folder}. Give each its own --out.")
+        yield Journal(file, spans)
+
+
+def _carry_over(path: Path, new: IO[bytes], entries: list[Entry]) -> Spans:
+    if not path.is_file():
+        return {}
+    positions = {_place(entry): entry.position for entry in entries}
+    spans: Spans = {}
+    with path.open("rb") as old:
+        if old.readline(len(_HEADER)) != _HEADER:
+            return {}
+        for line in old:
+            with suppress(ValueError, KeyError, TypeError):  # cut short, or of another dataset
+                if line.endswith(b"\n"):
+                    spans[positions[_parse(line)[0]]] = old.tell() - len(line), len(line)
+        for position, span in spans.items():
+            spans[position] = new.tell(), new.write(_line_at(old, *span))
+    return spans
+
+
+def _line_at(file: IO[bytes], offset: int, length: int) -> bytes:
+    file.seek(offset)
+    return file.read(length)
+
+
+def _place(entry: Entry) -> str:
+    """It stays when the dataset is moved, or when other files come beside this one."""
+    return f"{entry.prefix}:{entry.source.path.name}:{entry.index}"
+
+
+def _line(entry: Entry, outcome: Outcome) -> bytes:
+    curves = outcome.result.curves
+    stored = outcome._asdict() | {
+        "place": _place(entry),
+        "result": outcome.result.model_dump(),
+        "curves": [curves.open_loop, curves.one_step, curves.rows, curves.stride_rows],
+        "points": [curves.values.shape, b64encode(curves.values.tobytes()).decode()],
+    }
+    return json.dumps(stored, separators=(",", ":")).encode() + b"\n"
+
+
+def _parse(line: bytes) -> tuple[str, Outcome]:
+    stored = json.loads(line)
+    (open_loop, one_step, rows, stride_rows), (shape, points) = stored["curves"], stored["points"]
+    curves = Curves(tuple(open_loop), tuple(one_step), rows, stride_rows)
+    values = np.frombuffer(b64decode(points), curves.values.dtype).reshape(shape)
+    result = EpisodeResult(**stored["result"], curves=replace(curves, values=values))
+    return stored["place"], Outcome(result, stored["note"], stored["fingerprint"])

@@ -1,0 +1,229 @@
+"""One run of `verify`, from its options to its files."""
+
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from replay.backends.fitted.model import check_unused, save_environment
+from replay.backends.servo.environment import ServoEnvironment
+from replay.core.errors import ReplayError
+from replay.core.files import check_writable
+from replay.core.text import printable
+from replay.formats.dataset import Dataset, Entry
+from replay.pipeline import sampling
+from replay.pipeline.fingerprint import digest, model_files, software
+from replay.pipeline.job import Job, Outcome, Videos, build_report, check_videos
+from replay.pipeline.journal import Journal, Results, open_journal
+from replay.pipeline.load import AnyPath, Loader
+from replay.pipeline.pool import Answers, run_here, run_on_cores
+from replay.pipeline.workers import EpisodeTask, Lost, Order, Plan
+from replay.report.junit import is_junit, write_junit
+from replay.report.model import EpisodeResult, Report
+from replay.report.writing import KEEP_FILE, PAGE_FILE, REPORT_FILE, write_report
+
+_TIMEOUT_S = 900.0
+_FEW_EPISODES = 4  # they are done before workers would have paid for their start
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerifyOptions:
+    """Those of `replay.verify`, but for the three that make a `Loader`."""
+
+    episodes: str | None
+    sample: int | None
+    seed: int
+    open_loop_only: bool
+    videos: Videos
+    video_dir: Path
+    out: Path | None
+    junit: Path | None
+    save_env: Path | None
+    resume: bool
+    progress: bool
+    jobs: int | None  # None for every core
+    timeout_s: float | None
+    scheduler: str | None
+    stays_in_process: bool = False  # unless a timeout or a scheduler rules that out
+
+    def __post_init__(self) -> None:
+        check_videos(self.videos)
+        for name, count in (("jobs", self.jobs), ("sample", self.sample)):
+            if count is not None and count < 1:
+                raise ReplayError(f"{name} must be 1 or more.")
+        if self.timeout_s is not None and not 0 < self.timeout_s < math.inf:
+            raise ReplayError("The timeout must be a number of seconds above 0.")
+        if self.resume and self.out is None:
+            raise ReplayError("resume needs out: the folder of the run to go on with.")
+
+    def say(self, text: str) -> None:
+        """What is true of this run alone, and so has no place in the report."""
+        if self.progress:
+            print(printable(text), file=sys.stderr)
+
+
+@contextmanager
+def verified(path: AnyPath, loader: Loader, options: VerifyOptions) -> Iterator[Report]:
+    """The report's episodes stay in the journal, and can be read until the block ends."""
+    _remove_earlier_outputs(options)
+    dataset = Dataset(Path(path))
+    entries = selected = dataset.select(options.episodes)
+    if options.sample is not None:
+        entries = sampling.draw(selected, options.sample, options.seed)
+    _check_outputs(options, dataset)
+    loader.prepare(entries)
+    notes = [note for source in dataset.sources for note in source.notes]
+    if options.save_env is not None:
+        notes.append(_save_fit(loader, options.save_env))
+    settings = None
+    if options.out is not None:
+        settings = digest(software(), model_files(loader, options.junit), options.open_loop_only)
+    job = Job(loader, options.open_loop_only, options.videos, options.video_dir, settings)
+
+    with open_journal(options.out, dataset.entries) as journal:
+        notes += _fill(journal, Plan(job, entries), Path(path), options)
+        report = build_report(path, loader, Results(journal, entries), notes)
+        if options.sample is not None and entries:
+            sound = sum(episode.is_sound for episode in report.episodes)
+            report.sample = sampling.estimate(sound, len(entries), len(selected), options.seed)
+            report.notes.append(sampling.in_words(report.sample))
+        _write(report, options, is_partial=len(entries) < len(selected))
+        yield report
+
+
+def _fill(journal: Journal, plan: Plan, path: Path, options: VerifyOptions) -> list[str]:
+    """Give every entry a result that is true today, and return the notes that came with them."""
+    answers = _answers(plan, _tasks(journal, plan, options.resume), path, options)
+    notes, kept_count, lost_count = {}, 0, 0
+    with closing(answers), _progress(len(plan.entries), options.progress) as advance:
+        for task, answer in answers:
+            advance()
+            entry = plan.entries[task.number]
+            if answer is None:
+                kept_count += 1
+                kept = journal[entry]
+                if (outcome := _as_of_today(kept, plan.job, entry)) == kept:
+                    continue
+            elif isinstance(answer, Lost):
+                lost_count += 1
+                outcome = _unfinished(entry, answer)
+            else:
+                outcome = answer
+            journal.add(entry, outcome)
+            if outcome.note:
+                notes[task.number] = outcome.note
+    if options.resume:
+        options.say(f"Resumed: {kept_count} of {len(plan.entries)} results were kept.")
+    lost = (
+        f"Episodes that were lost with their worker, and count as unreadable: {lost_count}. "
+        "--resume tries them again, and --timeout allows more time."
+    )
+    return [notes[number] for number in sorted(notes)] + [lost] * (lost_count > 0)
+
+
+@contextmanager
+def _progress(total: int, is_wanted: bool) -> Iterator[Callable[[], None]]:
+    console = Console(stderr=True)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    bar = Progress(*columns, console=console, transient=True)
+    task = bar.add_task("Replaying", total=total)
+    with bar if is_wanted and console.is_terminal else nullcontext():
+        yield lambda: bar.advance(task)
+
+
+def _tasks(journal: Journal, plan: Plan, resume: bool) -> Iterator[EpisodeTask]:
+    """What has no result comes first, so that even a short run adds some."""
+    done = []
+    for number, entry in enumerate(plan.entries):
+        if resume and entry in journal:
+            done.append(number)
+        else:
+            yield EpisodeTask(number)
+    for number in done:
+        kept = journal[entry := plan.entries[number]]
+        video = _as_of_today(kept, plan.job, entry).result.video
+        has_video = video is None or (video == kept.result.video and Path(video).is_file())
+        yield EpisodeTask(number, kept.fingerprint if has_video else None)
+
+
+def _as_of_today(kept: Outcome, job: Job, entry: Entry) -> Outcome:
+    """The fingerprint leaves out what can change without a replay."""
+    result = kept.result.model_copy(update={"position": entry.position})
+    video = job.video_file(result)
+    result.video = None if video is None else str(video)
+    return Outcome(result, fingerprint=kept.fingerprint)
+
+
+def _unfinished(entry: Entry, lost: Lost) -> Outcome:
+    """Unreadable, since that is the verdict that blames no action and yet fails the run."""
+    name = entry.full_id(f"#{entry.index}") if lost.episode_id is None else lost.episode_id
+    reason = f"Its worker {lost.how}, so it was not judged. The data may be sound."
+    return Outcome(
+        EpisodeResult(id=name, position=entry.position, verdict="unreadable", reason=reason)
+    )
+
+
+def _answers(
+    plan: Plan, tasks: Iterable[EpisodeTask], path: Path, options: VerifyOptions
+) -> Answers:
+    few = _FEW_EPISODES if options.jobs in (None, 1) else 1
+    needs_workers = options.timeout_s is not None or options.scheduler is not None
+    if not needs_workers and (options.stays_in_process or len(plan.entries) <= few):
+        return run_here(plan, tasks)
+    order = Order.of(plan, path, options.timeout_s or _TIMEOUT_S)
+    if options.scheduler is not None:
+        from replay.pipeline.cluster import run_on_cluster
+
+        return run_on_cluster(order, tasks, options.scheduler, options.say)
+    from joblib import cpu_count  # it knows of affinity and of a container's quota
+
+    return run_on_cores(order, tasks, options.jobs or cpu_count())
+
+
+def _write(report: Report, options: VerifyOptions, is_partial: bool) -> None:
+    if options.out is not None:
+        if is_partial:
+            report.notes.append(f"There is no {KEEP_FILE}: a sample cannot say what to keep.")
+        write_report(report, options.out / REPORT_FILE, keep_list=not is_partial)
+    if options.junit is not None:
+        write_junit(report, options.junit)
+
+
+def _remove_earlier_outputs(options: VerifyOptions) -> None:
+    """If this run fails they would pass for its own. The journal can bring them back."""
+    files = [options.out / n for n in (REPORT_FILE, PAGE_FILE, KEEP_FILE)] if options.out else []
+    files += [options.junit] if options.junit and is_junit(options.junit) else []
+    for file in files:
+        with suppress(OSError):  # `_check_outputs` has better words for it
+            file.unlink()
+
+
+def _check_outputs(options: VerifyOptions, dataset: Dataset) -> None:
+    if options.out is not None:
+        check_writable(options.out)
+    if options.junit is not None:
+        _check_junit(options.junit, dataset)
+    if options.save_env is not None and not options.resume:
+        check_unused(options.save_env)
+
+
+def _check_junit(file: Path, dataset: Dataset) -> None:
+    check_writable(file.parent)
+    if file.is_dir():
+        raise ReplayError(f"Cannot write JUnit XML to {file}: it is a folder. Name a file.")
+    places = (file, *file.absolute().parents, *file.resolve().parents) if file.exists() else ()
+    if any(place.samefile(source.path) for place in places for source in dataset.sources):
+        raise ReplayError(f"Cannot write JUnit XML to {file}: it is the dataset, or a file of it.")
+
+
+def _save_fit(loader: Loader, folder: Path) -> str:
+    fits = [resolved.environment for resolved in loader.by_dataset.values() if resolved.chains]
+    if len(fits) != 1 or not isinstance(fits[0], ServoEnvironment):
+        return f"No environment was saved: {len(fits) or 'no'} robots were fitted, and not one."
+    save_environment(fits[0], folder)
+    return f"The fitted robot is saved in {folder}. Use it with --env."
