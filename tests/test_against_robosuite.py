@@ -56,7 +56,7 @@ def test_joints_agree_until_the_first_contact(stock, case):
     assert assessment.result.verdict in SOUND
     assert assessment.result.simulator == "compiled"
 
-    events = assessment.run.contacts.robot_events()
+    events = assessment.open_loop.contacts.robot_events()
     contacts = [e.step for e in events if not e.is_limit and e.between[1] != "itself"]
     rows = min(contacts, default=70)
     if assessment.replayer.noise().linkage_arms:  # one rattles as it closes, which is chaos too

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import replay
-from replay.checks.consistency import RedundantColumn, contradiction
+from replay.checks.consistency import contradiction
+from replay.core.check_inputs import RedundantColumn
 from tests.faults import (
     copy_hdf5,
     copy_rlds,

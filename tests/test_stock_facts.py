@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from replay.backends.environments import find_environment, stock
+from replay.backends.environments import find_environment
 from replay.backends.physics.kinematics import Kinematics
 from replay.backends.physics.success import solved
+from replay.backends.robosuite.catalog import stock
 from replay.backends.robosuite.layout import RobosuiteLayout
 from tests import recorder
 

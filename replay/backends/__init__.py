@@ -1,1 +1,4 @@
-"""Stepping MuJoCo with an episode's actions."""
+"""The simulators and models that replay actions, behind the `Backend` protocol of `base.py`.
+
+A backend produces trajectories and states their noise. It never judges them.
+"""

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from replay.backends.physics.kinematics import Kinematics
 from replay.backends.physics.layout import FreeObject
-from replay.backends.simulator import ResetStates
-from replay.checks.consistency import RedundantColumn
+from replay.backends.physics.simulator import ResetStates
 from replay.core.arrays import Floats
 from replay.core.channels import Channel, Measurements
+from replay.core.check_inputs import RedundantColumn
+from replay.core.poses import Poses
 from replay.core.quantity import Quantity
 
 
@@ -29,6 +30,8 @@ class Log:
     states: Kinematics  # the logged ones, or the nearest that the log allows
     objects: list[FreeObject]  # those that take part
     precision: float  # relative, of the stored numbers
+    measured_arms: list[str]  # whose joints were measured
+    commands: Floats | None = None  # by row, the joint targets in force, if the actions are such
 
     def __init__(self) -> None:
         self._readers: dict[Channel, ChannelReader] = {}
@@ -40,6 +43,10 @@ class Log:
     @property
     def rows(self) -> int:
         return len(self.reset_states.qpos)
+
+    def tool_poses(self, arm: str, frame: str) -> Poses:
+        """Return the logged world poses of a frame that is fixed to the arm's tool."""
+        return self.states.poses(frame)
 
     def measure(self, states: Kinematics) -> Measurements:
         return {channel: probe.read(states) for channel, probe in self._readers.items()}

@@ -1,86 +1,50 @@
-"""The one place that tells robosuite's recordings from those of joint targets."""
+"""The list of backends, and the choice of one for a dataset or an episode."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-import mujoco
-import numpy as np
-
-from replay.backends.fitted.replayer import KinematicReplayer
-from replay.backends.log import Log
-from replay.backends.physics.specs import compile_spec
-from replay.backends.replayer import Replayer
-from replay.backends.robosuite import task_simulation as robosuite_play
-from replay.backends.robosuite.build import build_simulator
-from replay.backends.robosuite.environment import RobosuiteEnvironment
-from replay.backends.robosuite.log import RobosuiteLog
-from replay.backends.robosuite.replayer import make_robosuite_replayer
-from replay.backends.robosuite.scene import VISUAL_GROUP, load_spec
-from replay.backends.robosuite.stock_scene import scene_xml
-from replay.backends.servo import task_simulation as servo_play
-from replay.backends.servo.environment import ServoEnvironment
-from replay.backends.servo.layout import ServoLayout
-from replay.backends.servo.log import ServoLog
-from replay.backends.servo.replayer import ServoReplayer
-from replay.backends.servo.scene import build_scene
-from replay.backends.servo.simulator import ServoSimulator
-from replay.backends.servo.visuals import BACKDROP, side_on_azimuth_deg
-from replay.backends.simulator import Simulator
-from replay.core.episode import Episode, RobosuiteSetup, Setup
+from replay.backends.base import Backend, Environment, VisualScene
+from replay.backends.fitted.backend import FittedBackend
+from replay.backends.robosuite.backend import RobosuiteBackend
+from replay.backends.servo.backend import ServoBackend
+from replay.conventions.presets import lineage
+from replay.conventions.schema import Convention
+from replay.core.episode import Episode, Setup
 from replay.core.errors import naming
 
+if TYPE_CHECKING:
+    from replay.backends.log import Log
+    from replay.backends.replayer import Replayer
 
-class VisualScene(NamedTuple):
-    """A scene with its looks."""
-
-    model: mujoco.MjModel
-    geom_groups: tuple[int, ...]  # to draw
-    azimuth_deg: float  # of a camera that faces the robots
-    has_own_sky: bool = True
-
-
-class TaskSimulation(NamedTuple):
-    """A task without a recording."""
-
-    setup: Setup
-    simulator: Simulator
-    reset: Callable[[Any, Any, np.random.Generator], None]  # takes the two above
+BACKENDS: dict[str, Backend] = {
+    backend.name: backend for backend in (RobosuiteBackend(), ServoBackend(), FittedBackend())
+}
 
 
-def make_log(episode: Episode[Any]) -> Log:
-    """Without a look at the actions."""
+def backend_of(owner: Setup | Environment | None) -> Backend:
+    """Return a setup's or an environment's backend. Only robosuite does without an environment."""
+    return BACKENDS[owner.backend_name if owner else RobosuiteBackend.name]
+
+
+def backend_for(convention: Convention, environment: Environment | None) -> Backend:
+    """Return the environment's backend or, without one, that of the convention's preset."""
+    if environment is None:
+        presets = lineage(convention)
+        for backend in BACKENDS.values():
+            if backend.base_preset in presets:
+                return backend
+        return BACKENDS[FittedBackend.name]
+    return backend_of(environment)
+
+
+def make_log(episode: Episode[Any]) -> "Log":
     with naming(episode.file):
-        if isinstance(episode.setup, RobosuiteSetup):
-            return RobosuiteLog(episode, build_simulator(episode.setup)[0])
-        return ServoLog(episode, ServoSimulator(episode.setup))
+        return backend_of(episode.setup).make_log(episode)
 
 
-def make_replayer(episode: Episode[Any]) -> Replayer:
+def make_replayer(episode: Episode[Any]) -> "Replayer":
     with naming(episode.file):
-        if isinstance(episode.setup, RobosuiteSetup):
-            return make_robosuite_replayer(episode)
-        has_dynamics = episode.setup.environment.has_dynamics
-        return ServoReplayer(episode) if has_dynamics else KinematicReplayer(episode)
+        return backend_of(episode.setup).make_replayer(episode)
 
 
 def make_visual_scene(setup: Setup) -> VisualScene:
-    if not isinstance(setup, RobosuiteSetup):
-        environment = setup.environment
-        faces_x = environment.mobile_base or not environment.has_dynamics
-        model = build_scene(setup, visuals=True).model
-        has_own_sky = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_TEXTURE, BACKDROP) < 0
-        azimuth_deg = side_on_azimuth_deg(ServoLayout(model, setup))
-        if azimuth_deg is None:
-            azimuth_deg = 150 if faces_x else -100
-        return VisualScene(model, (0, 1, 2), azimuth_deg, has_own_sky)
-    model = compile_spec(load_spec(scene_xml(setup), setup.asset_dirs, visuals=True))
-    model.geom_group[model.geom_type == int(mujoco.mjtGeom.mjGEOM_PLANE)] = VISUAL_GROUP
-    return VisualScene(model, (VISUAL_GROUP, 2), azimuth_deg=165)
-
-
-def make_task_simulation(
-    environment: RobosuiteEnvironment | ServoEnvironment, task: str | None
-) -> TaskSimulation:
-    if isinstance(environment, RobosuiteEnvironment):
-        return TaskSimulation(*robosuite_play.build(environment), robosuite_play.reset)
-    return TaskSimulation(*servo_play.build(environment, task), servo_play.reset)
+    return backend_of(setup).make_visual_scene(setup)

@@ -1,78 +1,66 @@
-"""One episode, ready to be played, and what its recorder lets us conclude."""
+"""One episode, tied to a simulator and ready to be played."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from replay.backends.log import Log
 from replay.backends.physics.kinematics import Kinematics
-from replay.backends.simulator import ResetStates, Simulator, Trajectory
-from replay.checks.contacts import Event
-from replay.checks.thresholds import Noise
-from replay.checks.verdict import Verdict
-from replay.core.arrays import Flags
-from replay.core.channels import Errors
-from replay.core.episode import Episode, Setup
-from replay.core.findings import Finding
+from replay.backends.physics.simulator import ResetStates, Simulator, Trajectory
+from replay.core.check_inputs import CheckInputs
+from replay.core.episode import Episode
 
 _NUDGE_RAD = 2e-5
 
 
 class Replayer(ABC):
-    episode: Episode[Setup]
+    episode: Episode[Any]
     simulator: Simulator
     log: Log
     assumed: list[str]
     unchecked: list[str]
-    has_dynamics = True
+    has_dynamics = True  # without them there is no one-step replay
     remark = ""  # for the end of every reason
 
     @abstractmethod
-    def reset(self) -> None: ...
+    def reset(self) -> None:
+        """Put the simulator at the episode's start."""
+
+    @abstractmethod
+    def check_inputs(self, open_loop: Kinematics) -> CheckInputs:
+        """State the noise and the limitations of this replay, and what else can be checked."""
+
+    @property
+    def starts_at_home(self) -> bool:
+        """Return whether the log starts exactly at the robot's home pose, and so at rest."""
+        return False
+
+    @property
+    def is_from_older_mujoco(self) -> bool:
+        """Return whether the recorder is known to predate the box contacts of MuJoCo 3.4."""
+        return False
 
     def open_loop(self) -> Trajectory:
         self.reset()
         return self.simulator.play(self.episode.actions)
 
-    def one_step(self) -> Trajectory:
-        """Row `t + 1` is where action `t` leads from logged row `t`."""
+    def one_step(self, lag_rows: int = 0) -> Trajectory:
+        """Return, as row `t + 1`, where action `t - lag_rows` leads from logged row `t`."""
         self.reset()
-        return self._play_from(self.log.reset_states)
+        return self._play_from(self.log.reset_states, lag_rows)
 
-    def one_step_variants(self) -> Iterator[Trajectory]:
-        """The same under changes too small to be a fault."""
-        reset_states, layout = self.log.reset_states, self.simulator.layout
+    def perturbed_one_steps(self) -> Iterator[Trajectory]:
+        """Repeat `one_step` under changes too small to be a fault."""
+        states, layout = self.log.reset_states, self.simulator.layout
         nudge_rad = np.zeros(layout.model.nq)
         nudge_rad[layout.qpos_of(layout.arm_joints)] = _NUDGE_RAD
         for sign in (1, -1):
             self.reset()
-            yield self._play_from(reset_states._replace(qpos=reset_states.qpos + sign * nudge_rad))
+            yield self._play_from(states._replace(qpos=states.qpos + sign * nudge_rad))
 
-    def _play_from(self, reset_states: ResetStates) -> Trajectory:
-        return self.simulator.play(self.episode.actions[: self.log.rows - 1], reset_states)
-
-    @abstractmethod
-    def noise(self) -> Noise: ...
-
-    def warnings(self) -> list[str]:
-        """About values that the physics is blind to."""
-        return []
-
-    def maybe_contact(self) -> Flags:
-        """Rows that get the bars of contact, though the replay has none."""
-        return np.zeros(self.log.rows, bool)
-
-    def unseen_events(self, replayed: Kinematics) -> Mapping[str, Event]:
-        """By arm: from when on something that the replay lacks can move it."""
-        return {}
-
-    @abstractmethod
-    def findings(
-        self, replayed: Kinematics, step_errors: Errors | None, unchecked: list[str]
-    ) -> list[Finding]:
-        """Those that are particular to the recorder. It adds to `unchecked`."""
-
-    @abstractmethod
-    def doubt(self, verdict: Verdict, has_findings: bool) -> str | None:
-        """Why this verdict is not certain, if it is not."""
+    def _play_from(self, states: ResetStates, lag_rows: int = 0) -> Trajectory:
+        actions = self.episode.actions
+        rows = np.clip(np.arange(self.log.rows - 1) - lag_rows, 0, len(actions) - 1)
+        return self.simulator.play(actions[rows], states)

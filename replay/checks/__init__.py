@@ -1,1 +1,4 @@
-"""Errors and verdicts. Works on arrays, and knows neither files nor MuJoCo."""
+"""All judging: arrays go in, typed findings come out, and `verdict.judge` gives the verdict.
+
+It imports only `replay.core`, and so knows neither files nor MuJoCo.
+"""

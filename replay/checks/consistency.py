@@ -1,77 +1,101 @@
-"""Checking the log against itself."""
+"""Checks of the log against itself."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
 
 import numpy as np
 
-from replay.core.arrays import Floats
-from replay.core.channels import distance
-from replay.core.findings import Finding
+from replay.checks.allowances import Allowance, CheckResult, Threshold
+from replay.checks.replays import ReplayedEpisode
+from replay.core.channels import channel_error, distance
+from replay.core.check_inputs import RedundantColumn
+from replay.core.findings import Finding, FindingKind, NotChecked
 
 # Far above rounding in a recorded XML (six digits), and far below any real fault.
-_BARS_SI = {"position": 5e-5, "rotation": 1e-3, "joint_velocities": 1e-3}
-_JOINT_BAR_SI = 1e-4
+_LIMITS_SI = {"position": 5e-5, "rotation": 1e-3, "joint_velocities": 1e-3}
+_JOINT_LIMIT_SI = 1e-4
 _LARGEST_VALUE_SI = 8.0  # of a joint angle or a scene's coordinate; it scales a relative precision
 _INEXACT_FACTOR = 10
-_LOOSE_SAMPLING_ROWS = 2.0
-_DETOUR_FACTOR = 1.5  # between two readings an object need not go straight
+_DETOUR_FACTOR = 1.5  # between two samples an object need not go straight
+_SHOWN_AS = {"position": (1000, " mm"), "rotation": (180 / np.pi, " deg")}
 
 
-@dataclass(frozen=True)
-class RedundantColumn:
-    """A logged column beside the value that the rest of the log implies for it."""
-
-    name: str
-    kind: str
-    logged: Floats
-    implied: Floats
-    precision: float  # relative, of the coarser of the two
-    # The share of a row's motion by which `implied` may be off, where it had to be extrapolated.
-    slack_share: float = 0.0
-    # If the column may have been sampled at any time up to another reading: that reading.
-    latest: Floats | None = None
-
-    def sampled_between_actions(self) -> "RedundantColumn":
-        logged = self.logged.copy()
-        logged[1, np.isnan(logged[0])] = np.nan  # row 1 can repeat a first sample that is junk
-        logged[0] = np.nan  # in a trimmed episode, it was sampled in a motion that no row shows
-        return replace(self, logged=logged, slack_share=_LOOSE_SAMPLING_ROWS)
+def check_redundant_columns(episode: ReplayedEpisode) -> Iterator[CheckResult]:
+    """Compare each observation with the value that the rest of the log implies for it."""
+    columns, loose = episode.inputs.redundant_columns, episode.inputs.loosely_sampled_columns
+    if loose is not None and any(map(is_contradicted, columns)):
+        yield NotChecked("the observations' timing: at this rate they are sampled between actions")
+        columns = loose
+    for column in columns:
+        yield from compare_column(column)
 
 
-def contradiction(duplicate: RedundantColumn, against: str) -> Finding | None:
-    kind, implied = duplicate.kind, duplicate.implied
-    errors = distance(kind, duplicate.logged, implied)
-    bar = np.full(len(errors), _BARS_SI.get(kind, _JOINT_BAR_SI))
-    if duplicate.slack_share or duplicate.latest is not None:
+def is_contradicted(column: RedundantColumn) -> bool:
+    return any(isinstance(result, Finding) for result in compare_column(column))
+
+
+def compare_column(column: RedundantColumn) -> Iterator[CheckResult]:
+    errors, threshold = distance(column.kind, column.logged, column.implied), _threshold(column)
+    yield from threshold.allowance_uses(errors)
+    rows = threshold.rows_over(errors)
+    for row in rows[:1]:
+        scale, unit = _SHOWN_AS.get(column.kind, (1, ""))
+        yield Finding(
+            FindingKind.CONTRADICTION,
+            int(row),
+            f"The log contradicts itself: at step {row}, '{column.name}' is "
+            f"{errors[row] * scale:.3g}{unit} from what {column.implied_by} give, and it "
+            f"disagrees on {len(rows)} of {len(errors)} rows.",
+        )
+
+
+def _threshold(column: RedundantColumn) -> Threshold:
+    kind, implied = column.kind, column.implied
+    limit = _LIMITS_SI.get(kind, _JOINT_LIMIT_SI)
+    threshold = Threshold(limit)
+    if column.slack_share or column.latest is not None:
         motion = np.pad(distance(kind, implied[1:], implied[:-1]), 2)
         nearby = np.maximum.reduce([motion[:-3], motion[1:-2], motion[2:-1]])
-        bar = _INEXACT_FACTOR * bar + duplicate.slack_share * nearby
-    if duplicate.latest is not None:
+        widened = _INEXACT_FACTOR * limit + column.slack_share * nearby
+        threshold = threshold.set_to(Allowance.SAMPLING_TIME, widened)
+    if column.latest is not None:
         # An object that lands can swing out and back, at the speed of the row before.
-        apart = np.pad(distance(kind, implied, duplicate.latest), (1, 0))
-        bar += _DETOUR_FACTOR * np.maximum(apart[:-1], apart[1:])
-    bar += _LARGEST_VALUE_SI * duplicate.precision
-    rows = np.flatnonzero(errors > bar)
-    if not len(rows):
-        return None
-    row = int(rows[0])
-    scale, unit = {"position": (1000, " mm"), "rotation": (180 / np.pi, " deg")}.get(kind, (1, ""))
-    return Finding(
-        row,
-        f"The log contradicts itself: at step {row}, '{duplicate.name}' is "
-        f"{errors[row] * scale:.3g}{unit} from what {against} give, and it disagrees on "
-        f"{len(rows)} of {len(errors)} rows.",
-    )
+        apart = np.pad(distance(kind, implied, column.latest), (1, 0))
+        detour = _DETOUR_FACTOR * np.maximum(apart[:-1], apart[1:])
+        threshold = threshold.plus(Allowance.SAMPLING_TIME, detour)
+    return threshold.plus(Allowance.ROUNDING, _LARGEST_VALUE_SI * column.precision)
 
 
-def clock_gap(times_s: Floats, period_s: float, slack_s: float) -> Finding | None:
-    gaps_s = np.diff(times_s)
-    steps = np.flatnonzero(np.abs(gaps_s - period_s) > slack_s)
-    if not len(steps) or not gaps_s.any():  # some converters store no clock
-        return None
-    row = int(steps[0]) + 1
-    return Finding(
-        row,
-        f"The states' clock moves {gaps_s[row - 1]:.4g} s into step {row}, where one action takes "
-        f"{period_s:.4g} s: rows are missing or repeated, or the rate is wrong.",
-    )
+def check_clock(episode: ReplayedEpisode) -> Iterator[CheckResult]:
+    """Check that the stored time advances by one action's period at each row."""
+    clock = episode.inputs.clock
+    if clock is None or not (gaps_s := np.diff(clock.times_s)).any():  # some converters store none
+        return
+    rounding_s = 2 * clock.precision * np.abs(clock.times_s).max()
+    threshold = Threshold(clock.timestep_s / 2).plus(Allowance.ROUNDING, rounding_s)
+    errors_s = np.r_[0, np.abs(gaps_s - clock.period_s)]
+    yield from threshold.allowance_uses(errors_s)
+    for row in threshold.rows_over(errors_s)[:1]:
+        yield Finding(
+            FindingKind.CLOCK_GAP,
+            int(row),
+            f"The states' clock moves {gaps_s[row - 1]:.4g} s into step {row}, where one action "
+            f"takes {clock.period_s:.4g} s: rows are missing or repeated, or the rate is wrong.",
+        )
+
+
+def check_commanded_poses(episode: ReplayedEpisode) -> Iterator[CheckResult]:
+    """Where actions hold both joints and a tool pose, check that the two agree."""
+    for pose in episode.inputs.commanded_poses:
+        channel = pose.channel
+        misses = [channel_error(channel, pose.commanded, option) for option in pose.by_joints]
+        errors = np.where(pose.is_judged, np.min(misses, axis=0), 0)
+        steps = np.flatnonzero(errors > episode.open_loop.tolerances[channel.kind])
+        for step in steps[:1]:
+            yield Finding(
+                FindingKind.CONTRADICTION,
+                int(step) + 1,
+                f"The actions contradict themselves: in action {step}, '{pose.name}' is "
+                f"{channel.amount(errors[step])} from where the commanded joints put "
+                f"{channel.part}'s tool, and they disagree in {len(steps)} of {len(errors)} "
+                "actions.",
+            )

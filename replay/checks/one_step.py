@@ -1,167 +1,154 @@
-"""Whether the actions explain the log, one step at a time."""
+"""Checks of whether the actions explain the log, for a replay with the recorder's own dynamics."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
-from replay.checks.contacts import ContactLevel, Contacts
-from replay.checks.thresholds import UNSEEN_CONTACT_BARS, Noise, single_step_bars
-from replay.core.arrays import Flags, Floats, Ints
-from replay.core.channels import Channel, Errors, Measurements, errors_between, motion
-from replay.core.findings import Finding
+from replay.checks.allowances import CheckResult
+from replay.checks.contacts import ContactLevel
+from replay.checks.jumps import jumps
+from replay.checks.replays import OneStep, ReplayedEpisode
+from replay.checks.thresholds import has_step_limits, step_threshold
+from replay.core.arrays import Floats
+from replay.core.channels import Channel, errors_between
+from replay.core.findings import Finding, FindingKind, NotChecked
 
-FEWEST_STEPS = 4  # that make an error persistent
+_FEWEST_STEPS = 4  # that make an error persistent
 _PERSISTENT_SHARE = 0.05
-_SCATTER_FACTOR = 2.0
-_SLIP_FACTOR = 4.0  # millimetres or degrees of an object for each millimetre of a finger
 _FEWEST_CONTACT_STEPS = 10
 _BIAS_SHARE = 0.009  # of the motion; actions times 0.97 give 0.013 or more
 _BIAS_STANDARD_ERRORS = 6.0
 _SMALLEST_SKIP_MM = 0.2
+_ACCUMULATION_FACTOR = 5.0  # over the single-step limit, for a whole run without contact
 
 
-@dataclass(frozen=True)
-class OneStep:
-    logged: Measurements
-    predicted: Measurements  # each row from the logged row before it
-    contacts: Contacts
-    noise: Noise
-    # Rows on which the recorder may have had a contact that the replay cannot know of.
-    maybe_contact: Flags
+def check_steps(episode: ReplayedEpisode) -> Iterator[CheckResult]:
+    """Find errors that persist, missing rows, and single steps that miss the log."""
+    if (steps := episode.one_step) is None:
+        return
+    throughout = [*_persistent_errors(steps), *_bias_along_motion(steps)]
+    # The first says it all: a wrong action shows on every channel.
+    findings = list(islice((result for result in throughout if isinstance(result, Finding)), 1))
+    yield from findings
+    yield from (result for result in throughout if not isinstance(result, Finding))
+    yield from _missing_rows(steps)
 
-    @cached_property
-    def errors(self) -> Errors:
-        return errors_between(self.logged, self.predicted)
+    single = list(jumps(steps, scatter={}))
+    if not findings and any(isinstance(result, Finding) for result in single):
+        repeats = [errors_between(steps.predicted, repeat) for repeat in steps.perturbed()]
+        scatter = {c: np.max([repeat[c] for repeat in repeats], 0) for c in steps.contact_levels}
+        single = list(jumps(steps, scatter))
+    yield from single
 
-    @cached_property
-    def touch(self) -> dict[Channel, Ints]:
-        """For the channels that are judged."""
-        return {
-            channel: np.where(self.maybe_contact, ContactLevel.HARD, self.contacts.touch(channel))
-            for channel in self.logged
-            if self.noise.has_bar(channel)
-        }
-
-    def arms_hardly_free(self) -> list[str]:
-        return [
-            channel.part
-            for channel, touch in self.touch.items()
-            if channel.kind == "eef_position_mm"
-            and (touch[1:] != ContactLevel.HARD).sum() < FEWEST_STEPS
-        ]
-
-    def findings(self, variants: Callable[[], Iterable[Measurements]]) -> list[Finding]:
-        """`variants` repeats the prediction under changes too small to be a fault."""
-        throughout = [*self._persistent(), *self._biased()]
-        skips, jumps = list(self._skips()), list(self._jumps({}))
-        if jumps and not throughout:
-            repeats = [errors_between(self.predicted, variant) for variant in variants()]
-            scatter = {c: np.max([repeat[c] for repeat in repeats], axis=0) for c in self.touch}
-            jumps = list(self._jumps(scatter))
-        return [*throughout[:1], *skips, *jumps]
-
-    def _persistent(self) -> Iterator[Finding]:
-        for channel, touch in self.touch.items():
-            errors, bar = self.errors[channel], self.noise.bar(channel)
-            free, touching = (
-                np.flatnonzero(touch == ContactLevel.FREE),
-                np.flatnonzero(touch != ContactLevel.FREE),
+    for channel, levels in steps.contact_levels.items():
+        has_few = (levels[1:] != ContactLevel.HARD).sum() < _FEWEST_STEPS
+        if channel.kind == "eef_position_mm" and has_few:
+            yield NotChecked(
+                f"small faults of {channel.part}: it has too few steps without contact"
             )
-            if channel.kind != "eef_position_mm":  # an unseen load bends a wrist and stops fingers
-                touching = touching[~self.contacts.is_unseen(channel)[touching]]
-            fewest_free = np.clip((len(free) - 1) / 2, 2, FEWEST_STEPS)  # for very short episodes
-            for where, rows, limit, fewest, share in (
-                ("without", free, bar.persistent, fewest_free, _PERSISTENT_SHARE),
-                ("in", touching, bar.contact, _FEWEST_CONTACT_STEPS, 0.5),
-            ):
-                rows = rows[rows > 0]
-                off = rows[errors[rows] > limit]
-                if len(off) >= max(fewest, share * len(rows)):
-                    yield Finding(
-                        int(off[0]),
-                        f"The actions do not explain the log: from step {off[0]} on, {channel} "
-                        f"misses it by {channel.amount(np.median(errors[off]))} a step (median), "
-                        f"on {len(off)} of the {len(rows)} steps {where} contact.",
-                    )
 
-    def _tool_motions_mm(self) -> Iterator[tuple[Channel, Floats, Floats]]:
-        """By step: how each tool moved in the log, and by how much the prediction fell short."""
-        for channel, logged_m in self.logged.items():
-            if channel.kind == "eef_position_mm" and channel in self.touch:
-                shortfall_m = (logged_m - self.predicted[channel])[1:]
-                yield channel, 1000 * np.diff(logged_m, axis=0), 1000 * shortfall_m
 
-    def _biased(self) -> Iterator[Finding]:
-        """Light contact adds noise to a step. A wrong scale adds error along the motion."""
-        for channel, motion_mm, shortfall_mm in self._tool_motions_mm():
-            length_mm = np.linalg.norm(motion_mm, axis=1)
-            steps = np.flatnonzero(
-                (self.touch[channel][1:] == ContactLevel.LIGHT) & (length_mm > 0)
+def check_before_contact(episode: ReplayedEpisode) -> Iterator[CheckResult]:
+    """Stand in for `check_steps`: until a contact, open loop has no reason to leave the log."""
+    if episode.one_step is not None:
+        return
+    run, noise = episode.open_loop, episode.inputs.noise
+    end = run.events[0].step - 1 if run.events else None
+    for channel, errors in run.errors.items():
+        if channel.is_of_object or not has_step_limits(channel, noise):
+            continue
+        threshold = step_threshold(channel, noise, "free")
+        errors_a_step = errors[:end] / _ACCUMULATION_FACTOR
+        yield from threshold.allowance_uses(errors_a_step)
+        for row in threshold.rows_over(errors_a_step)[:1]:
+            worst = channel.amount(errors[:end].max())
+            reason = f"From step {row}, before any contact, {channel} strays by up to {worst}."
+            yield Finding(FindingKind.PERSISTENT_ERROR, int(row), reason)
+
+
+def _persistent_errors(steps: OneStep) -> Iterator[CheckResult]:
+    for channel, levels in steps.contact_levels.items():
+        is_free, is_touching = levels == ContactLevel.FREE, levels != ContactLevel.FREE
+        if channel.kind != "eef_position_mm":  # an unlogged load bends a wrist and stops fingers
+            is_touching &= ~steps.contacts.may_be_unlogged(channel)
+        fewest_free = np.clip((is_free.sum() - 1) / 2, 2, _FEWEST_STEPS)  # for very short episodes
+        free = step_threshold(channel, steps.noise, "persistent")
+        touching = step_threshold(channel, steps.noise, "contact")
+        for where, is_counted, threshold, fewest, share in (
+            ("without", is_free, free, fewest_free, _PERSISTENT_SHARE),
+            ("in", is_touching, touching, _FEWEST_CONTACT_STEPS, 0.5),
+        ):
+            is_counted[0] = False
+            errors = np.where(is_counted, steps.errors[channel], 0)
+            off, needed = threshold.rows_over(errors), max(fewest, share * is_counted.sum())
+            if len(off) >= needed:
+                yield Finding(
+                    FindingKind.PERSISTENT_ERROR,
+                    int(off[0]),
+                    f"The actions do not explain the log: from step {off[0]} on, {channel} "
+                    f"misses it by {channel.amount(np.median(errors[off]))} a step (median), "
+                    f"on {len(off)} of the {is_counted.sum()} steps {where} contact.",
+                )
+            elif (errors > threshold.base).sum() >= needed:
+                yield from threshold.allowance_uses(errors)
+
+
+def _tool_motions_mm(steps: OneStep) -> Iterator[tuple[Channel, Floats, Floats]]:
+    """Yield each tool's logged motion by step, and by how much the prediction fell short of it."""
+    for channel, logged_m in steps.logged.items():
+        if channel.kind == "eef_position_mm" and channel in steps.contact_levels:
+            shortfall_m = (logged_m - steps.predicted[channel])[1:]
+            yield channel, 1000 * np.diff(logged_m, axis=0), 1000 * shortfall_m
+
+
+def _bias_along_motion(steps: OneStep) -> Iterator[CheckResult]:
+    """Find a wrong scale, which adds error along the motion. Light contact only adds noise."""
+    for channel, motion_mm, shortfall_mm in _tool_motions_mm(steps):
+        length_mm = np.linalg.norm(motion_mm, axis=1)
+        is_light = steps.contact_levels[channel][1:] == ContactLevel.LIGHT
+        light = np.flatnonzero(is_light & (length_mm > 0))
+        if len(light) < _FEWEST_CONTACT_STEPS:
+            continue
+        along_mm = np.sum(shortfall_mm * motion_mm, axis=1)[light] / length_mm[light]
+        bias_mm = along_mm.mean()
+        noise_mm = _BIAS_STANDARD_ERRORS * along_mm.std() / np.sqrt(len(light))
+        if not abs(bias_mm) > max(noise_mm, _BIAS_SHARE * length_mm[light].mean()):
+            continue
+        errors_mm = np.zeros(len(motion_mm) + 1)
+        errors_mm[light[along_mm / bias_mm > 0.5] + 1] = abs(bias_mm)
+        threshold = step_threshold(channel, steps.noise, "persistent")
+        yield from threshold.allowance_uses(errors_mm)
+        for row in threshold.rows_over(errors_mm)[:1]:
+            yield Finding(
+                FindingKind.WRONG_GAIN,
+                int(row),
+                f"The actions do not explain the log: from step {row} on, {channel} "
+                f"moves {channel.amount(abs(bias_mm))} a step "
+                f"{'less' if bias_mm > 0 else 'more'} than logged.",
             )
-            if len(steps) < _FEWEST_CONTACT_STEPS:
-                continue
-            along_mm = np.sum(shortfall_mm * motion_mm, axis=1)[steps] / length_mm[steps]
-            bias_mm = along_mm.mean()
-            noise_mm = _BIAS_STANDARD_ERRORS * along_mm.std() / np.sqrt(len(steps))
-            least_mm = _BIAS_SHARE * length_mm[steps].mean()
-            if abs(bias_mm) > max(noise_mm, least_mm, self.noise.bar(channel).persistent):
-                first = steps[np.argmax(along_mm / bias_mm > 0.5)]
-                yield Finding(
-                    int(first) + 1,
-                    f"The actions do not explain the log: from step {first + 1} on, {channel} "
-                    f"moves {channel.amount(abs(bias_mm))} a step "
-                    f"{'less' if bias_mm > 0 else 'more'} than logged.",
-                )
 
-    def _skips(self) -> Iterator[Finding]:
-        """A missing row shows even in contact: the log makes the predicted move, and one more."""
-        for channel, motion_mm, shortfall_mm in self._tool_motions_mm():
-            before, here, after = motion_mm[:-2], motion_mm[1:-1], motion_mm[2:]
-            usual, extra = (before + after) / 2, shortfall_mm[1:-1]
-            size = np.linalg.norm(extra, axis=1)
-            neighbours = np.linalg.norm(shortfall_mm, axis=1)
-            is_skip = (
-                (size > max(_SMALLEST_SKIP_MM, self.noise.bar(channel).free))
-                & (size > 3 * np.maximum(neighbours[:-2], neighbours[2:]))
-                & (np.linalg.norm(extra - usual, axis=1) < 0.4 * size)
-                & (np.linalg.norm(here - extra - usual, axis=1) < 0.4 * size)
+
+def _missing_rows(steps: OneStep) -> Iterator[CheckResult]:
+    """Find steps on which the log makes the predicted move and one more, even in contact."""
+    for channel, motion_mm, shortfall_mm in _tool_motions_mm(steps):
+        before, here, after = motion_mm[:-2], motion_mm[1:-1], motion_mm[2:]
+        usual, extra = (before + after) / 2, shortfall_mm[1:-1]
+        size_mm = np.linalg.norm(extra, axis=1)
+        neighbours_mm = np.linalg.norm(shortfall_mm, axis=1)
+        is_skip = (
+            (size_mm > _SMALLEST_SKIP_MM)
+            & (size_mm > 3 * np.maximum(neighbours_mm[:-2], neighbours_mm[2:]))
+            & (np.linalg.norm(extra - usual, axis=1) < 0.4 * size_mm)
+            & (np.linalg.norm(here - extra - usual, axis=1) < 0.4 * size_mm)
+        )
+        errors_mm = np.pad(np.where(is_skip, size_mm, 0), (2, 0))
+        threshold = step_threshold(channel, steps.noise, "free")
+        yield from threshold.allowance_uses(errors_mm)
+        for row in threshold.rows_over(errors_mm)[:1]:
+            yield Finding(
+                FindingKind.MISSING_ROW,
+                int(row),
+                f"A row seems to be missing before step {row}: there {channel} moves "
+                f"{channel.amount(errors_mm[row])} further than its action takes it.",
             )
-            for index in np.flatnonzero(is_skip)[:1]:
-                yield Finding(
-                    int(index) + 2,
-                    f"A row seems to be missing before step {index + 2}: there {channel} moves "
-                    f"{channel.amount(size[index])} further than its action takes it.",
-                )
-
-    @cached_property
-    def _slip_allowance(self) -> Floats:
-        """An object that slips in a grasp moves the fingers too. One moved in the log does not."""
-        fingers_mm = [e for channel, e in self.errors.items() if channel.kind == "gripper_mm"]
-        return _SLIP_FACTOR * np.max(fingers_mm, axis=0) if fingers_mm else np.zeros(1)
-
-    def _unseen_bars(self, channel: Channel) -> Floats:
-        """An object that the replay lacks can deflect an arm a little, and stop it altogether."""
-        logged, bar = self.logged[channel], UNSEEN_CONTACT_BARS.get(channel.kind, 0.0)
-        meant = errors_between({channel: logged[:-1]}, {channel: self.predicted[channel][1:]})
-        undone = np.pad(meant[channel], (1, 0)) - motion(channel, logged)
-        return self.contacts.is_unseen(channel) * (bar + np.clip(undone, 0, 2 * bar))
-
-    def _jumps(self, scatter: Errors) -> Iterator[Finding]:
-        for channel, touch in self.touch.items():
-            errors = self.errors[channel]
-            bars = single_step_bars(self.noise.bar(channel), errors, touch)
-            bars = np.maximum(bars, self._unseen_bars(channel))
-            bars = np.maximum(bars, _SCATTER_FACTOR * scatter.get(channel, 0.0))
-            if channel.kind.startswith("object"):
-                bars = np.maximum(bars, (touch != ContactLevel.FREE) * self._slip_allowance)
-            rows = np.flatnonzero(errors[1:] > bars[1:]) + 1
-            if len(rows):
-                row = int(rows[0])
-                more = f", and {len(rows) - 1} later steps miss too" if len(rows) > 1 else ""
-                yield Finding(
-                    row,
-                    f"No action explains step {row}: {channel} is {channel.amount(errors[row])} "
-                    f"from where one step leads (the bar is {channel.amount(bars[row])}){more}.",
-                )

@@ -32,6 +32,7 @@ from replay.cli.options import (
     WhichVideos,
 )
 from replay.core.errors import ReplayError
+from replay.core.internal_errors import report_internal_error
 from replay.core.text import printable
 
 if TYPE_CHECKING:
@@ -266,7 +267,7 @@ def render(
     for item in draw_all(path, Loader.of(config, env, assets), episodes, out, options):
         print(item if isinstance(item, Skipped) else printable(f"Video: {item}"), flush=True)
         drawn.append(item)
-    if any(isinstance(item, Skipped) and item.is_damaged for item in drawn):
+    if any(isinstance(item, Skipped) and item.fails_the_run for item in drawn):
         raise typer.Exit(2)
     if not any(isinstance(item, Path) for item in drawn):
         print("No episode could be drawn.")
@@ -315,4 +316,7 @@ def main() -> None:
         app(prog_name="replay")
     except (ReplayError, OSError) as error:
         print(f"replay: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)
+    except Exception as error:  # Python's own exit code, 1, would claim a mismatch
+        print(f"replay: {printable(report_internal_error(error))}", file=sys.stderr)
         sys.exit(2)

@@ -7,20 +7,18 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from replay.backends.robosuite.controllers import arm_configs
-from replay.backends.servo.unpacking import name_regex
+from replay.backends.registry import backend_of
 from replay.conventions.columns import split_slice
+from replay.conventions.patterns import name_regex
 from replay.conventions.schema import Convention
 from replay.conventions.writing import write_convention
-from replay.core.episode import Episode, RobosuiteSetup, ServoSetup
+from replay.core.episode import Episode
 from replay.core.errors import ReplayError, Unreadable, Unverifiable
 from replay.core.quantity import Quantity
 from replay.core.text import printable
 from replay.formats.base import Record
 from replay.formats.dataset import Dataset
 from replay.pipeline.load import Loader
-
-_CONTROLLER_KEYS = ("input_type", "input_ref_frame", "kp", "damping_ratio", "output_max")
 
 
 def print_inspection(
@@ -50,7 +48,7 @@ def print_inspection(
             if entry is not None:
                 record = source.read(entry.index)
                 facts |= {"masks": ", ".join(source.mask_names()), "first episode": record.id}
-                resolved = loader.resolved(source, loader.stored(entry).record())
+                resolved = loader.resolve(entry, loader.read_corrected(entry))
                 convention = resolved.convention
                 facts["convention"] = str(convention.preset)
                 if write_config is not None:
@@ -77,39 +75,11 @@ def print_inspection(
 
 def _recorder(episode: Episode) -> dict[str, str]:
     setup, actions = episode.setup, episode.actions
-    facts = _servos(setup) if isinstance(setup, ServoSetup) else _robosuite(episode)
+    facts = backend_of(setup).describe(episode)
     return facts | {
         "actions": f"{len(actions)} at {setup.rate_hz:.4g} Hz, {actions.shape[1]} wide, "
         f"from {actions.min():.3g} to {actions.max():.3g}",
         "assumed": "; ".join(episode.assumed),
-    }
-
-
-def _servos(setup: ServoSetup) -> dict[str, str]:
-    environment = setup.environment
-    servo = environment.servo.model_dump(exclude_none=True) if environment.has_dynamics else {}
-    return {
-        "environment": f"none. {setup.why_no_model}" if setup.why_no_model else environment.name,
-        "arms": "; ".join(
-            f"{name}, {len(arm.joints)} joints{' and a gripper' * bool(arm.fingers)}"
-            for name, arm in environment.arms.items()
-        ),
-        "objects": ", ".join(setup.task.objects if setup.task else ()),
-        "servo": ", ".join(f"{key} {str(value).lower()}" for key, value in servo.items()),
-    }
-
-
-def _robosuite(episode: Episode[RobosuiteSetup]) -> dict[str, str]:
-    setup = episode.setup
-    arm = next(iter(arm_configs(setup.controllers[0]).values()), {}) if setup.controllers else {}
-    settings = [f"{key} {arm[key]}" for key in _CONTROLLER_KEYS if key in arm]
-    return {
-        "task": setup.environment.robosuite_task,
-        "robots": ", ".join(setup.robots),
-        "robosuite": setup.action_releases[0].name,
-        "controller": ", ".join([str(arm.get("type")), *settings]),
-        "model": "its own XML" if setup.model_xml else "robosuite's scene",
-        "start": "the first observation" if episode.states is None else "the first stored state",
     }
 
 

@@ -11,17 +11,15 @@ from numpy.typing import NDArray
 from replay.conventions.columns import required, split_slice
 from replay.core.arrays import Floats, Image
 from replay.core.errors import Unreadable, Unverifiable
-from replay.core.poses import Poses
 from replay.formats.base import Record
 
 StoredColumns = Mapping[str, NDArray[Any]]
-ToolPoses = Callable[[Record, str, bool], Poses]
 _ACTIONS = ("action", "actions")
 
 
 class CorrectedRecord:
-    def __init__(self, record: Record, tool_poses: ToolPoses | None = None) -> None:
-        self._record, self._tool_poses = record, tool_poses
+    def __init__(self, record: Record) -> None:
+        self._record = record
         self.changed: dict[str, Floats] = {}
         self.lost_first = self.lost_last = 0  # rows that some column has no value for
         self._shifts: dict[str, Floats] = {}  # by column, of each place so far
@@ -106,10 +104,6 @@ class CorrectedRecord:
                 f"{self.lost_last} at the end"
             )
         return said
-
-    def tool_poses(self, frame: str, is_observed: bool) -> Poses:
-        assert self._tool_poses is not None
-        return self._tool_poses(self.record(is_cut=False), frame, is_observed)
 
     def record(self, is_cut: bool = True) -> Record:
         record = self._record

@@ -15,12 +15,13 @@ from pydantic import (
     model_validator,
 )
 
-from replay.backends.robosuite.environment import Vector
 from replay.conventions import rotations
 from replay.conventions.corrected_record import CorrectedRecord
 from replay.core import quaternions
 from replay.core.arrays import Floats
 from replay.core.errors import choices_hint
+from replay.core.placement import Vector
+from replay.core.poses import Poses
 from replay.core.toml_files import Table
 
 WHERE_MISMATCHED = "mismatched"
@@ -59,9 +60,6 @@ class _Correction(Table):
             return episodes
         hint = choices_hint(str(episodes), scopes)
         raise ValueError(f'it cannot be {episodes!r}. {hint} Or list ids, as in ["demo_0"].')
-
-    def apply(self, sheet: CorrectedRecord) -> None:
-        raise NotImplementedError
 
 
 class _OfColumns(_Correction):
@@ -217,8 +215,8 @@ class FromTool(_OfColumns):
     unit: PositiveFloat = 1.0  # the metres or radians that the result counts in
     observed: bool = False  # the pose in the observations, and not that of the states or joints
 
-    def apply(self, sheet: CorrectedRecord) -> None:
-        tool = sheet.tool_poses(self.tool, self.observed)
+    def apply_at(self, sheet: CorrectedRecord, tool: Poses) -> None:
+        """Apply it with the tool's pose on each row, which takes a model to work out."""
 
         def change(values: Floats) -> Floats:
             rows = np.minimum(np.arange(len(values)), len(tool.position_m) - 1)

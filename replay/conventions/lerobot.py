@@ -2,28 +2,38 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-from replay.backends.environments import Environment, shipped_robots
-from replay.backends.robosuite.environment import RobosuiteEnvironment
-from replay.backends.robosuite.signals import meaning_by_pattern
 from replay.conventions.columns import as_table
 from replay.conventions.modality import ACTION_COLUMNS, STATE_COLUMNS, Part, describe, meaning
+from replay.conventions.patterns import meaning_by_pattern
 from replay.conventions.presets import overlay, preset_named
 from replay.conventions.schema import Convention
 from replay.core.errors import Unreadable
 from replay.core.quantity import Quantity
 from replay.formats.base import Record
 
-_WIDE_LAYOUT, _ROBOSUITE = "lerobot-canonical80", "lerobot-robosuite"
-_BY_ROBOT = {"aloha": "lerobot-aloha", "aloha-agilex": "lerobot-robotwin"}
+_WIDE_LAYOUT, ROBOSUITE_PRESET = "lerobot-canonical80", "lerobot-robosuite"
 _ROBOT_ALIASES = {"agilex": "aloha-agilex", "robotwin": "aloha-agilex"}
 
 
+class LeRobotHint(NamedTuple):
+    """The preset for an environment's datasets, where they do not describe themselves."""
+
+    preset: str
+    state_width: int | None = None  # that the preset needs. None if it takes any dataset.
+
+
 def lerobot_convention(
-    record: Record, changes: Convention, environment: Environment | None
+    record: Record,
+    changes: Convention,
+    chosen: LeRobotHint | None,
+    shipped: Mapping[str, LeRobotHint],
 ) -> Convention:
+    """Return the whole convention. The hints are of the user's environment and the shipped ones."""
+    robots = {name: hint for name, hint in shipped.items() if hint.state_width}
     described = describe(record)
     robot = re.sub(r"[_ ]", "-", str(record.attributes.get("robot_type")).lower())
     robot = _ROBOT_ALIASES.get(robot, robot)
@@ -32,14 +42,14 @@ def lerobot_convention(
         for names in (STATE_COLUMNS, ACTION_COLUMNS)
     )
     observations, actions = _meanings(described.states), _meanings(described.actions)
-    name = changes.preset or _fitting_preset(record, robot, observations, state, environment)
+    name = changes.preset or _fitting_preset(record, observations, state, chosen, robots.get(robot))
     preset = preset_named(name)
     if name == _WIDE_LAYOUT and record.attributes.get("modality") is not None:
         # The preset adds what the file cannot say. The file's own actions may differ from its.
         preset = preset.model_copy(update={"observations": {}, "actions": {}})
 
     own: dict[str, object] = {"version": 1, "columns": {"actions": action}}
-    if name == _ROBOSUITE:
+    if name == ROBOSUITE_PRESET:
         own["observations"] = _robosuite_meanings(record, described.states)
     else:
         own["columns"] = {"actions": action, "cameras": described.cameras}
@@ -47,7 +57,7 @@ def lerobot_convention(
             own |= {"observations": observations, "actions": actions}
         elif not preset.actions and state != STATE_COLUMNS[0]:
             own["observations"] = {state: preset.observations[STATE_COLUMNS[0]]}
-        if preset.recorder.env is None and robot in shipped_robots():
+        if preset.recorder.env is None and robot in robots:
             own["recorder"] = {"env": robot}
     convention = overlay(preset, Convention.model_validate(own))
     # A user's table replaces the dataset's own: their slices would overlap.
@@ -88,12 +98,6 @@ def _layout(record: Record) -> frozenset[tuple[str, int | None]]:
     return frozenset((name, shapes[name][1] if name in used else None) for name in record.columns)
 
 
-def is_robosuite(convention: Convention, environment: Environment | None) -> bool:
-    if environment is not None:
-        return isinstance(environment, RobosuiteEnvironment)
-    return str(convention.preset).removeprefix("lerobot-").startswith("robosuite")
-
-
 def _meanings(parts: list[Part]) -> dict[str, Quantity]:
     """Where two parts would mean the same, neither is known to."""
     meanings = {part: meaning(part) for part in parts}
@@ -108,24 +112,24 @@ def _meanings(parts: list[Part]) -> dict[str, Quantity]:
 
 def _fitting_preset(
     record: Record,
-    robot: str,
     observations: dict[str, Quantity],
     state: str,
-    environment: Environment | None,
+    chosen: LeRobotHint | None,
+    by_robot_type: LeRobotHint | None,
 ) -> str:
-    if isinstance(environment, RobosuiteEnvironment):
-        return _ROBOSUITE
+    if chosen and chosen.state_width is None:
+        return chosen.preset
     if observations == preset_named(_WIDE_LAYOUT).observations:
         return _WIDE_LAYOUT
     is_described = record.attributes.get("modality") is not None or any(
         quantity.is_pose for quantity in observations.values()
     )
-    known = environment or shipped_robots().get(robot)
+    known = chosen or by_robot_type
     width = as_table(record, state).shape[1] if state in record.columns else None
-    if known and not is_described and width == known.action_width:
-        return _BY_ROBOT.get(known.name, "lerobot-aloha")
-    if environment is None and ("env_args" in record.attributes or _names_robosuite(record)):
-        return _ROBOSUITE
+    if known and not is_described and width == known.state_width:
+        return known.preset
+    if chosen is None and ("env_args" in record.attributes or _names_robosuite(record)):
+        return ROBOSUITE_PRESET
     return "lerobot"
 
 
@@ -133,7 +137,7 @@ def _names_robosuite(record: Record) -> bool:
     """Its objects too: joints and poses alone are checked without a model."""
     packed = preset_named("robosuite").columns.object_state
     names = {name.rpartition(".")[2] for name in record.columns}
-    has_states = preset_named(_ROBOSUITE).columns.states in record.columns
+    has_states = preset_named(ROBOSUITE_PRESET).columns.states in record.columns
     return has_states or bool(names & {*packed} and any(n.startswith("robot0_") for n in names))
 
 

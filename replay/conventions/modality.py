@@ -62,6 +62,12 @@ class Described(NamedTuple):
     cameras: dict[str, str]  # the column of each
 
 
+def check_described(record: Record) -> None:
+    """Raise if an episode's columns contradict the dataset's own description of them."""
+    if record.attributes.get("modality") is not None:
+        describe(record)
+
+
 def describe(record: Record) -> Described:
     cameras = {re.sub(r"^observation\.images?\.", "", key): key for key in record.image_loaders}
     if (stated := record.attributes.get("modality")) is None:

@@ -1,14 +1,12 @@
 """Choosing a preset for a dataset, and laying a user's file over it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 
-from replay.backends.environments import Environment, holds_environment
-from replay.backends.servo.environment import ServoEnvironment
 from replay.conventions.schema import Convention
 from replay.core.errors import ReplayError, Unverifiable, choices_hint
-from replay.core.files import data_dir
+from replay.core.files import data_dir, environment_file
 from replay.core.toml_files import place_of, read_toml, validate
 from replay.formats.base import Record
 
@@ -28,8 +26,13 @@ def _load(file: Path) -> Convention:
 
 
 @cache
+def _as_written(name: str) -> Convention:
+    return _load(_preset_files()[name])
+
+
+@cache
 def preset_named(name: str) -> Convention:
-    own = _load(_preset_files()[name])
+    own = _as_written(name)
     whole = overlay(preset_named(own.preset), own) if own.preset else own
     return whole.model_copy(update={"preset": name})
 
@@ -50,7 +53,7 @@ def folders_of(convention: Convention, start: Path) -> dict[str, Path]:
     """The keys of `[recorder]` that name a folder, as seen from `start`."""
     env, assets = convention.recorder.env, convention.recorder.assets
     folders = {} if assets is None else {"assets": start / assets}
-    return folders | ({"env": start / env} if env and holds_environment(start / env) else {})
+    return folders | ({"env": start / env} if env and environment_file(start / env) else {})
 
 
 def load_convention(name_or_file: str | Path | None) -> Convention:
@@ -68,27 +71,39 @@ def load_convention(name_or_file: str | Path | None) -> Convention:
     raise ReplayError(f"'{name}' is neither a convention file nor a preset. {hint}")
 
 
+def lineage(convention: Convention) -> list[str]:
+    """Return the name of the convention's preset, then that of the preset's base, and so on."""
+    names, name = [], convention.preset
+    while name is not None:
+        names.append(name)
+        name = _as_written(name).preset
+    return names
+
+
 def convention_for(
-    record: Record, changes: Convention, environment: Environment | None
+    record: Record, changes: Convention, is_allowed: Callable[[Convention], bool]
 ) -> Convention:
+    """Lay the user's changes over the preset that they name, or else over the best allowed one."""
     if changes.preset:
         return overlay(preset_named(changes.preset), changes)
     presets = [preset_named(name) for name in _preset_files() if not name.startswith("lerobot")]
-    if environment is not None:
-        is_servo = isinstance(environment, ServoEnvironment)
-        presets = [p for p in presets if (p.recorder.env is not None) == is_servo]
-    # Of equals the first wins, which is a robosuite one if there is any.
-    presets.sort(key=lambda preset: preset.recorder.env is not None)
-    return overlay(max(presets, key=lambda preset: _fit(preset, record)), changes)
+    best = max(filter(is_allowed, presets), key=lambda preset: _rank(preset, record))
+    return overlay(best, changes)
 
 
-def _fit(preset: Convention, record: Record) -> int:
-    """How many of the columns and groups that the preset names are there."""
+def _rank(preset: Convention, record: Record) -> tuple[int, bool, bool, int]:
+    """Rank a preset by how many of the columns and groups that it names are in the record.
+
+    Among equals, one that finds the actions wins, and then the one that assumes least. So a preset
+    never takes a file from its base unless it explains more of that file.
+    """
     present = {*record.columns, *(name.partition("/")[0] for name in record.columns)}
     names = {name for name in preset.columns.model_dump().values() if isinstance(name, str)}
-    if preset.recorder.env is not None:
-        names |= {*preset.observations, *(name.partition("/")[0] for name in preset.observations)}
-    return len(names & present)
+    group = f"{preset.columns.observations}/" if preset.columns.observations else ""
+    observations = [group + name for name in preset.observations]
+    names |= {*observations, *(name.partition("/")[0] for name in observations)}
+    has_actions, assumes_no_robot = preset.columns.actions in present, preset.recorder.env is None
+    return len(names & present), has_actions, assumes_no_robot, -len(lineage(preset))
 
 
 def refuse_unused(changes: Convention, keys: Iterable[str], family: str) -> None:

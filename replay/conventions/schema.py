@@ -4,13 +4,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, NonNegativeFloat, PositiveFloat, field_validator
 
-from replay.backends.robosuite.environment import ReleaseName
-from replay.backends.servo.environment import Placement
 from replay.conventions.corrections import AnyCorrection, parse_correction
 from replay.conventions.rotations import PoseRules
+from replay.core.placement import Placement
 from replay.core.quantity import Quantity
 from replay.core.tolerances import Tolerances
 from replay.core.toml_files import Table
+
+ReleaseName = Literal["1.2", "1.3", "1.4", "1.5"]  # of robosuite
 
 
 class Columns(Table):

@@ -18,6 +18,10 @@ class Channel(NamedTuple):
     def unit(self) -> str:
         return re.split("_(?=mm|deg|rad)", self.kind)[-1].replace("_", "/")
 
+    @property
+    def is_of_object(self) -> bool:
+        return self.kind.startswith("object")
+
     def __str__(self) -> str:
         return KINDS[self.kind].phrase.format(self.part)
 
@@ -59,6 +63,11 @@ Measurements = Mapping[Channel, Floats]  # (rows, width) in metres, radians and 
 Errors = Mapping[Channel, Floats]  # (rows,) in the channel's unit; NaN where not compared
 
 
+def pose_channels(what: str, part: str) -> list[Channel]:
+    """Return the position and rotation channels of an `eef`, a `camera` or an `object`."""
+    return [Channel(f"{what}_position_mm", part), Channel(f"{what}_rotation_deg", part)]
+
+
 def distance(kind: str, first: Floats, second: Floats) -> Floats:
     """Per row, in SI units, for a kind of channel or of quantity."""
     if "position" in kind:
@@ -70,8 +79,7 @@ def distance(kind: str, first: Floats, second: Floats) -> Floats:
 
 def motion(channel: Channel, values: Floats) -> Floats:
     """From the row before, in the channel's unit."""
-    moved = distance(channel.kind, values[1:], values[:-1])
-    return np.concatenate([[0.0], _PER_SI_UNIT[channel.unit] * moved])
+    return np.concatenate([[0.0], channel_error(channel, values[1:], values[:-1])])
 
 
 def largest_nearby(values: Floats) -> Floats:
@@ -80,9 +88,13 @@ def largest_nearby(values: Floats) -> Floats:
     return np.maximum.reduce([padded[:-2], padded[1:-1], padded[2:]])
 
 
+def channel_error(channel: Channel, first: Floats, second: Floats) -> Floats:
+    """Return the distance on each row, in the channel's unit."""
+    return _PER_SI_UNIT[channel.unit] * distance(channel.kind, first, second)
+
+
 def errors_between(logged: Measurements, replayed: Measurements) -> Errors:
     return {
-        channel: _PER_SI_UNIT[channel.unit]
-        * distance(channel.kind, values, replayed[channel][: len(values)])
+        channel: channel_error(channel, values, replayed[channel][: len(values)])
         for channel, values in logged.items()
     }

@@ -1,13 +1,10 @@
 """An episode in canonical form: metres, radians, wxyz, `actions[t]` taken at row `t`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from replay.backends.fitted.chain import Chain
-from replay.backends.robosuite.environment import Release, RobosuiteEnvironment
-from replay.backends.servo.environment import Placement, ServoEnvironment, Task
 from replay.core.arrays import Floats, Image
 from replay.core.errors import ReplayError, choices_hint
 from replay.core.findings import Finding
@@ -51,47 +48,39 @@ class Signal:
         return replace(self, values=values, origin=origin)
 
 
-@dataclass(frozen=True)
-class RobosuiteSetup:
-    """What is known or assumed of the simulator that made a recording."""
+class InvalidRotation(NamedTuple):
+    """A column that could not be decoded as the rotation or the rigid transform that it claims."""
 
-    environment: RobosuiteEnvironment
-    release: Release  # whose names and observation layout the file has
-    action_releases: tuple[Release, ...]  # whose action semantics it may have, likeliest first
-    rate_hz: float
-    robots: tuple[str, ...]
-    # For each robot, a composite controller config in the vocabulary of robosuite 1.5.
-    controllers: tuple[dict[str, Any], ...]
-    controller_is_stated: bool = True
-    task_kwargs: dict[str, Any] = field(default_factory=dict)
-    model_xml: str | None = None
-    asset_dirs: tuple[Path, ...] = ()
+    name: str
+    expected: str
+    first_row: int
 
 
 @dataclass(frozen=True)
-class ServoSetup:
-    """What is known or assumed of the robot and the scene behind a recording of joint targets."""
+class ModelFreeInputs:
+    """The parts of a log that can be compared with each other without any model."""
 
-    environment: ServoEnvironment
-    rate_hz: float
-    task: Task | None = None
-    objects: frozenset[str] = frozenset()  # whose start is known; the others leave the scene
-    object_starts: Mapping[str, Placement] = field(default_factory=dict)  # where not logged
-    arm_distance_m: float | None = None
-    stiffness: float = 1.0  # as a multiple of the environment's
-    robot_is_assumed: bool = False  # neither the user nor the file names it
-    is_real_robot: bool = False
-    pose_frame: str = "world"  # of the tools
-    is_driven_by_poses: bool = False
-    # The parts of the actions, each by the quantity that would measure its effect.
+    signals: tuple[Signal, ...] = ()
+    # The parts of the actions, each under the quantity that would measure its effect.
     commands: Mapping[Quantity, Signal] = field(default_factory=dict)
-    copies: frozenset[Quantity] = frozenset()  # whose command is the next logged row
-    lags_steps: Mapping[str, int] = field(default_factory=dict)  # of what follows its commands
-    chains: Mapping[str, Chain] = field(default_factory=dict)  # by arm, where just fitted
-    why_no_model: str | None = None
+    unsimulated: tuple[Signal, ...] = ()  # no replay shows whether these follow their commands
+    invalid_rotations: tuple[InvalidRotation, ...] = ()
 
 
-Setup = RobosuiteSetup | ServoSetup
+class Setup(Protocol):
+    """What is known or assumed of the robot and the scene. Each backend has its own class."""
+
+    @property
+    def backend_name(self) -> str: ...
+
+    @property
+    def rate_hz(self) -> float: ...
+
+    @property
+    def usual_rate_hz(self) -> float:
+        """Return the rate that this robot is normally recorded at."""
+
+
 AnySetup = TypeVar("AnySetup", bound=Setup, covariant=True)
 
 
@@ -114,7 +103,10 @@ class Episode(Generic[AnySetup]):
     unchecked: tuple[str, ...] = field(repr=False)
     image_loaders: Mapping[str, Callable[[int], Image]] = field(repr=False)
     first_row: int = field(default=0, repr=False)  # among the stored ones
-    flaws: tuple[Finding, ...] = field(default=(), repr=False)  # that show without a model
+    model_free: ModelFreeInputs = field(default=ModelFreeInputs(), repr=False)
+    # The pipeline fills these two from `model_free`. Only states that follow have a lag.
+    consistency_errors: tuple[Finding, ...] = field(default=(), repr=False)
+    lags_steps: Mapping[str, int] = field(default_factory=dict, repr=False)
     calibrations: Mapping[str, Pinhole] = field(default_factory=dict, repr=False)  # by camera
     file: Path | None = field(default=None, repr=False)  # for messages
 
@@ -128,3 +120,8 @@ class Episode(Generic[AnySetup]):
             hint = choices_hint(camera, self.cameras) if self.cameras else "It has none."
             raise ReplayError(f"{self.id} has no camera '{camera}'. {hint}")
         return self.image_loaders[camera](row)
+
+
+def unchecked_images_note(cameras: Iterable[str]) -> str:
+    """Return the entry under `unchecked` that stands until the diagnosis has looked at frames."""
+    return f"images ({', '.join(cameras)})"

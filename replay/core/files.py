@@ -14,6 +14,7 @@ from platformdirs import user_cache_path
 from replay.core.errors import ReplayError
 
 _PACKAGE = Path(__file__).parents[1]
+ENVIRONMENT_FILE, EMBODIMENT_FILE = "env.toml", "config.yml"  # ours, and RoboTwin's
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -32,6 +33,13 @@ def package_dir(name: str) -> Path | None:
 
 def cache_dir() -> Path:
     return user_cache_path("replay-harness")
+
+
+def environment_file(path: Path) -> Path | None:
+    """Return the file that describes the environment at `path`, a folder or that file itself."""
+    names = ENVIRONMENT_FILE, EMBODIMENT_FILE
+    folder = path.parent if path.name in names and path.is_file() else path
+    return next((folder / name for name in names if (folder / name).is_file()), None)
 
 
 def explain_unopened(file: Path) -> str | None:

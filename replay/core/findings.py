@@ -1,8 +1,54 @@
-"""Evidence that an episode is mismatched."""
+"""The typed results of checks, and the verdicts that they lead to."""
 
-from typing import NamedTuple
+from enum import Enum, auto
+from typing import Literal, NamedTuple
+
+Verdict = Literal["reproduced", "drifted", "mismatched", "unverifiable", "unreadable"]
+SOUND_VERDICTS: tuple[Verdict, ...] = ("reproduced", "drifted")
+
+
+class FindingKind(Enum):
+    PERSISTENT_ERROR = auto()  # many steps miss the log
+    JUMP = auto()  # a single step misses it
+    MISSING_ROW = auto()
+    TIME_SHIFT = auto()
+    WRONG_GAIN = auto()
+    WRONG_DIRECTION = auto()
+    NOT_FOLLOWING = auto()  # a state does not go where it is commanded
+    CONTRADICTION = auto()  # two parts of the log disagree
+    CLOCK_GAP = auto()
+    OUT_OF_RANGE = auto()
+    INVALID_ROTATION = auto()
+    WRONG_IMAGES = auto()
+    DIAGNOSED_FAULT = auto()  # the episode passes only after a correction
 
 
 class Finding(NamedTuple):
-    step: int  # the first row that shows it
+    """Evidence that an episode is mismatched."""
+
+    kind: FindingKind
+    step: int | None  # the first row that shows it, or None if it belongs to no row
     reason: str
+
+
+class WarningKind(Enum):
+    """The value is the label that the report puts before the warning."""
+
+    CLIPPED_ACTIONS = "clipped actions"
+    GRIPPER_RANGE = "the gripper's range"
+
+
+class ValueWarning(NamedTuple):
+    """A suspicious value that has no effect on the physics, and so none on the verdict."""
+
+    kind: WarningKind
+    details: str
+
+    def __str__(self) -> str:
+        return f"{self.kind.value}: {self.details}"
+
+
+class NotChecked(NamedTuple):
+    """Something that a check could not judge. The report lists it under `unchecked`."""
+
+    note: str

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal, get_args
 
+import numpy as np
 from pydantic import model_validator
 
 from replay.core.toml_files import Table
@@ -34,6 +35,9 @@ EncodedKind = Literal[
 # and these of all arms, laid out as an action is, or of all objects.
 WholeKind = Literal["arms", "arm_velocities", "arm_targets", "object_poses"]
 
+MOST_RADIANS = 4 * np.pi  # a joint that goes further is logged in degrees
+_TARGET_KINDS = {"joints": "joint_targets", "gripper": "gripper_target"}
+
 
 class Quantity(Table):
     """A value that follows from the simulator's state, in metres, radians and wxyz.
@@ -60,6 +64,10 @@ class Quantity(Table):
 
     def decoded(self) -> "Quantity":
         return self.model_copy(update={"encoding": None, "scale": 1.0})
+
+    def as_target(self) -> "Quantity":
+        """Return the drive target of joints or a gripper. Any other quantity stays as it is."""
+        return self.model_copy(update={"kind": _TARGET_KINDS.get(self.kind, self.kind)})
 
     def filled(self, placeholders: Mapping[str, str]) -> "Quantity":
         """With each `{name}` replaced."""

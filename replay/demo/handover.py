@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 
-from replay.backends.environments import shipped_robots
+from replay.backends.environments import shipped_robot
 from replay.backends.servo import task_simulation
 from replay.core.arrays import Floats
 from replay.demo.script import Waypoint, scripted_actions
@@ -46,7 +46,7 @@ def _with_one_gripper(values: Floats, closed_m: float) -> Floats:
 
 
 def record_handover() -> dict[str, Floats]:
-    environment = shipped_robots()["aloha"]
+    environment = shipped_robot("aloha")
     _, simulator = task_simulation.build(environment, None)
     actions = scripted_actions(simulator, _SCRIPTS, environment.rate_hz)
     model = mujoco.MjModel.from_xml_path(environment.model)

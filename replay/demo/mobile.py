@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from replay.backends.environments import shipped_robots
+from replay.backends.environments import shipped_robot
 from replay.backends.physics.kinematics import Kinematics
 from replay.backends.servo import task_simulation
+from replay.backends.servo.setup import ServoSetup
 from replay.core import quaternions
 from replay.core.arrays import Floats
-from replay.core.episode import ServoSetup
 from replay.core.errors import NoOpenGL
 from replay.core.files import atomic_path
 from replay.core.quantity import Quantity
@@ -70,7 +70,7 @@ def _wide(states: Kinematics, openings: Floats, twists: Floats) -> Floats:
 
 
 def record_mobile() -> tuple[ServoSetup, Kinematics, dict[str, Floats]]:
-    environment = shipped_robots()["mobile-bimanual"]
+    environment = shipped_robot("mobile-bimanual")
     setup, simulator = task_simulation.build(environment, None)
     layout = simulator.layout
     actions = scripted_actions(simulator, {"left": _script(1), "right": _script(-1)}, setup.rate_hz)

@@ -9,11 +9,11 @@ import numpy as np
 from PIL import Image as PillowImage
 from scipy.spatial.transform import Rotation
 
-from replay.backends.environments import shipped_robots
+from replay.backends.environments import shipped_robot
 from replay.backends.physics.kinematics import Kinematics
+from replay.backends.servo.setup import ServoSetup
 from replay.backends.servo.simulator import ServoSimulator
 from replay.core.arrays import Floats
-from replay.core.episode import ServoSetup
 from replay.core.errors import NoOpenGL
 from replay.demo.script import Waypoint, scripted_actions
 from replay.video.renderer import Renderer
@@ -36,7 +36,7 @@ def _script(side: int, delay_s: float) -> list[Waypoint]:
 
 def record_robotwin() -> dict[str, Any]:
     """Without OpenGL it has no images."""
-    environment = shipped_robots()["aloha-agilex"]
+    environment = shipped_robot("aloha-agilex")
     setup = ServoSetup(environment, environment.rate_hz)
     rate_hz = _STRIDE * environment.rate_hz  # as RoboTwin's planner commands
     simulator = ServoSimulator(replace(setup, rate_hz=rate_hz))

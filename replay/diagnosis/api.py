@@ -8,8 +8,9 @@ from replay.diagnosis.causes import claim
 from replay.diagnosis.image_checks import draw_videos, image_causes
 from replay.diagnosis.run import Diagnosis, diagnose_entries
 from replay.formats.dataset import Dataset
-from replay.pipeline.job import Videos, build_report, check_videos
+from replay.pipeline.job import Videos, check_videos
 from replay.pipeline.load import AnyPath, Loader
+from replay.pipeline.results import build_report
 from replay.report.model import Report
 from replay.report.writing import REPORT_FILE, write_report
 

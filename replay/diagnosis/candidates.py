@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from math import inf
 
-from replay.core.episode import RobosuiteSetup, ServoSetup
+from replay.backends.robosuite.setup import RobosuiteSetup
+from replay.backends.servo.setup import ServoSetup
 from replay.core.errors import Unreadable, Unverifiable
 from replay.diagnosis.evidence import (
     osc_actions,

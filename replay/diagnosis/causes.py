@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from replay.checks.thresholds import STEP_THRESHOLDS
+from replay.checks.thresholds import STEP_LIMITS
 from replay.core.arrays import Floats
 from replay.core.channels import Channel
 from replay.diagnosis.confirmed import ConfirmedExplanation, errors_and_motions
@@ -68,7 +68,7 @@ def _fall(before: Sequence[Case], after: Sequence[Case], kind: Kind) -> str | No
             old, new = _errors(before, channel), _errors(after, channel)
             if not len(old) or not len(new):
                 continue
-            if statistic(old) > max(_FALLS * statistic(new), min(STEP_THRESHOLDS[channel][:2])):
+            if statistic(old) > max(_FALLS * statistic(new), min(STEP_LIMITS[channel][:2])):
                 both = (_amount(channel, float(statistic(own))) for own in (old, new))
                 return f"{_FIGURES[channel]}{which} falls from {' to '.join(both)}"
     return None

@@ -31,7 +31,7 @@ def errors_and_motions(cases: Sequence[Case], kind: str) -> Floats:
     """(2, steps): on the steps that move or miss, of the worst arm or object."""
     parts = [np.zeros((2, 0))]
     for case in cases:
-        steps = case.assessment.steps if case.assessment else None
+        steps = case.assessment.one_step if case.assessment else None
         channels = [channel for channel in steps.errors if channel.kind == kind] if steps else []
         if steps and channels:
             errors = np.max([steps.errors[channel] for channel in channels], axis=0)

@@ -5,35 +5,34 @@ from importlib.metadata import version
 import numpy as np
 
 from replay.backends.physics.kinematics import Kinematics
-from replay.checks.contacts import ContactLevel
-from replay.checks.thresholds import STEP_THRESHOLDS
+from replay.checks.contacts import ContactLevel, EventKind
+from replay.checks.thresholds import STEP_LIMITS
 from replay.core.channels import Channel, errors_between
-from replay.core.episode import RobosuiteSetup
-from replay.pipeline.assess import Assessment
+from replay.report.assessment import Assessment
 from replay.report.model import Drift
 
 _NUDGE_RAD = 1e-6
 _AS_FAR = 0.3  # of the replay's own distance from the log
-_INEXACT_MM = STEP_THRESHOLDS["eef_position_mm"].free
+_INEXACT_MM = STEP_LIMITS["eef_position_mm"].free
 _PUBLIC_MUJOCO = (3, 3)  # the last whose box contacts are those of the public recordings
 
 
 def explain_drift(assessment: Assessment) -> Drift:
-    channel = assessment.run.departures()[0][1]
-    drift = float(np.nanmax(assessment.run.errors[channel]))
+    row, channel = assessment.open_loop.departures()[0]
+    drift = float(np.nanmax(assessment.open_loop.errors[channel]))
     nudged = _nudged(assessment, channel, _AS_FAR * drift)
     as_far = nudged > _AS_FAR * drift
     message = (
         f"A nudge of {_NUDGE_RAD:g} rad at the start moves {channel} by {channel.amount(nudged)}, "
         f"and the log is {channel.amount(drift)} away: "
     )
-    contact = assessment.result.contact
+    event = assessment.open_loop.cause_of(row, channel)
     is_likely = False
     if as_far:
         message += "contact amplifies rounding, and no replay would stay with it."
-    elif contact and "not logged" in contact.between[1]:
+    elif event and event.kind is EventKind.UNLOGGED_OBJECT:
         message += "that is not chaos. The recording likely met an object that the replay lacks."
-    elif assessment.steps and not assessment.steps.noise.has_same_dynamics:
+    elif assessment.one_step and not assessment.one_step.noise.has_same_dynamics:
         message += "that is not chaos, but the other engine that made the recording."
     else:
         is_likely = _contacts_differ(assessment)
@@ -41,8 +40,7 @@ def explain_drift(assessment: Assessment) -> Drift:
             "that is not chaos alone." if is_likely else "so small a nudge does not show why."
         )
     installed = version("mujoco")
-    setup = assessment.replayer.episode.setup
-    is_old = isinstance(setup, RobosuiteSetup) and not setup.release.composite
+    is_old = assessment.replayer.is_from_older_mujoco
     if is_old and tuple(map(int, installed.split(".")[:2])) > _PUBLIC_MUJOCO:
         is_likely = True
         message += (
@@ -65,16 +63,16 @@ def _nudged(assessment: Assessment, channel: Channel, far_enough: float) -> floa
         simulator.data.qpos[layout.qpos_of(layout.arm_joints)] += sign * _NUDGE_RAD
         run = simulator.play(replayer.episode.actions)
         nudged = replayer.log.measure(Kinematics(layout, run.qpos, run.qvel))
-        apart = errors_between({channel: assessment.run.replayed[channel]}, nudged)[channel]
+        apart = errors_between({channel: assessment.open_loop.replayed[channel]}, nudged)[channel]
         if (farthest := max(farthest, float(np.nanmax(apart)))) > far_enough:
             break
     return farthest
 
 
 def _contacts_differ(assessment: Assessment) -> bool:
-    steps = assessment.steps
+    steps = assessment.one_step
     return steps is not None and any(
         (steps.errors[channel][touch != ContactLevel.FREE] > _INEXACT_MM).any()
-        for channel, touch in steps.touch.items()
+        for channel, touch in steps.contact_levels.items()
         if channel.unit == "mm"
     )

@@ -4,11 +4,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from replay.core.episode import unchecked_images_note
 from replay.core.errors import ReplayError, Unreadable, Unverifiable
+from replay.core.findings import Finding, FindingKind
 from replay.diagnosis.run import Diagnosis
 from replay.diagnosis.trials import Case
 from replay.pipeline.job import Videos
 from replay.pipeline.load import Loader
+from replay.pipeline.results import add_finding
 from replay.report.model import Cause
 
 
@@ -22,25 +25,30 @@ def image_causes(diagnosis: Diagnosis, loader: Loader) -> list[Cause]:
     corrected = _corrected(diagnosis)
     for case in diagnosis.cases:
         own, result = corrected.get(case, case), case.result
-        if own.result.verdict not in ("reproduced", "drifted", "unverifiable"):
+        if (
+            own.result.verdict not in ("reproduced", "drifted", "unverifiable")
+            or own.result.internal_error
+        ):
             continue
-        if not any(note.startswith("images (") for note in own.result.unchecked):
-            continue
-        from replay.diagnosis.images.check import check_images, check_images_without_model  # OpenGL
-
         with suppress(Unreadable, Unverifiable):
             if own.assessment is None:
                 episode = loader.episode(case.entry, case.entry.source.read(case.entry.index))
+            else:
+                episode = own.assessment.replayer.episode
+            if not episode.cameras:
+                continue
+            from replay.diagnosis.images.check import check_images, check_images_without_model
+
+            if own.assessment is None:
                 check = check_images_without_model(episode)
             else:
                 check = check_images(own.assessment.replayer)
-            result.unchecked = [
-                note for note in result.unchecked if not note.startswith("images (")
-            ]
+            placeholder = unchecked_images_note(episode.cameras)
+            result.unchecked = [note for note in result.unchecked if note != placeholder]
             result.unchecked += [f"images: {note}" for note in check.unchecked]
-            if check.causes and result.verdict != "mismatched":
-                result.verdict = "mismatched"
-                result.reason = f"The log contradicts itself. {check.causes[0].message}"
+            for cause in check.causes[:1]:
+                reason = f"The log contradicts itself. {cause.message}"
+                add_finding(result, Finding(FindingKind.WRONG_IMAGES, None, reason))
             said = [*check.checked, *(f"not checked, {note}" for note in check.unchecked)]
             diagnosis.notes += [f"Frames of {result.id}: {'; '.join(said)}."] * bool(said)
             return [cause.model_copy(update={"episodes": [result.id]}) for cause in check.causes]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from replay.checks.consistency import contradiction
+from replay.checks.consistency import is_contradicted
 from replay.diagnosis.confirmed import ConfirmedExplanation, errors_and_motions
 from replay.diagnosis.evidence.search_episode import SearchEpisode
 from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, Kind
@@ -43,7 +43,7 @@ def _nearest(bench: TrialCache, tried: Sequence[Explanation], probe: Case) -> Ex
 
     def cost(explanation: Explanation) -> float:
         assessment = bench.trial(probe.entry, explanation).assessment
-        if assessment is None or assessment.steps is None:
+        if assessment is None or assessment.one_step is None:
             return np.inf
         # What verify finds wrong with the actions' values does not show in the steps.
         is_sure = explanation.faults and not explanation.is_rough and not explanation.doubted_kinds
@@ -65,7 +65,7 @@ def _nearest(bench: TrialCache, tried: Sequence[Explanation], probe: Case) -> Ex
 def is_needless(bench: TrialCache, explanation: Explanation, kind: Kind, probe: Case) -> bool:
     """The steps come as near the log without it, and verify has no more to say of the values."""
     held, bare = (bench.trial(probe.entry, own) for own in (explanation, explanation.without(kind)))
-    if not all(own.assessment and own.assessment.steps for own in (held, bare)):
+    if not all(own.assessment and own.assessment.one_step for own in (held, bare)):
         return False
     assert held.assessment and bare.assessment
     is_as_near = Remainder(bare.assessment).misfit < Remainder(held.assessment).misfit + _NO_MISFIT
@@ -108,7 +108,7 @@ def partly_right(
 
 def _contradicts_itself(case: Case) -> bool:
     redundant_columns = case.assessment.replayer.log.redundant_columns if case.assessment else None
-    return redundant_columns is None or any(contradiction(own, "") for own in redundant_columns)
+    return redundant_columns is None or any(map(is_contradicted, redundant_columns))
 
 
 def comes_nearer(before: Case, after: Case) -> bool:
@@ -117,7 +117,7 @@ def comes_nearer(before: Case, after: Case) -> bool:
 
 def only_shrinks_the_log(explanation: Explanation, trial: Case) -> bool:
     """A log that is scaled down far enough fits within the bars, whatever the actions are."""
-    steps = trial.assessment.steps if trial.assessment else None
+    steps = trial.assessment.one_step if trial.assessment else None
     resizes = any(own.kind in _SIZES and own.subject != ACTIONS for own in explanation.faults)
     is_fitted = any(own.is_fitted for own in explanation.faults)
     is_told = steps is not None and steps.noise.has_same_dynamics
@@ -131,7 +131,7 @@ def _is_borne_out(declared: Case, corrected: Case) -> bool:
 
 def _error_share(case: Case) -> float:
     """Of a step's motion, in position or in rotation. Another engine's steps cannot tell."""
-    steps = case.assessment.steps if case.assessment else None
+    steps = case.assessment.one_step if case.assessment else None
     if steps is None or not steps.noise.has_same_dynamics:
         return np.inf
     each = [errors_and_motions([case], kind) for kind in ("eef_position_mm", "eef_rotation_deg")]

@@ -7,14 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from replay.backends.physics.kinematics import Kinematics
-from replay.backends.servo.log import ServoLog
-from replay.backends.servo.replayer import ServoReplayer
 from replay.checks.contacts import ContactLevel
+from replay.checks.thresholds import step_limits
 from replay.conventions.corrections import SkipStart
 from replay.core.arrays import Flags, Floats, Ints
 from replay.core.channels import Channel, Errors, distance, motion
 from replay.diagnosis.explanation import ACTIONS, Fault
-from replay.pipeline.assess import Assessment
+from replay.report.assessment import Assessment
 
 _OTHER_ENGINE_BAR_MM, _OF_MOTION = 2.5, 0.35  # a lost row leaves half of the motion
 _APART_RAD = 2e-3
@@ -41,19 +40,21 @@ class Remainder:
 
     @cached_property
     def _tools(self) -> list[Channel]:
-        steps = self.assessment.steps
+        steps = self.assessment.one_step
         return [c for c in steps.errors if c.kind == "eef_position_mm"] if steps else []
 
     @cached_property
     def _over_bars(self) -> Floats:
         """(channels, rows): each error over its bar, and NaN where contact may explain it."""
-        steps, rows = self.assessment.steps, []
+        steps, rows = self.assessment.one_step, []
         assert steps is not None
         for channel, errors in steps.errors.items():
-            if channel in steps.touch and channel.kind.startswith("eef"):
-                is_free = steps.touch[channel] != ContactLevel.HARD
-                bar = steps.noise.bar(channel)
-                bars = np.where(steps.touch[channel] == ContactLevel.FREE, bar.free, bar.contact)
+            if channel in steps.contact_levels and channel.kind.startswith("eef"):
+                is_free = steps.contact_levels[channel] != ContactLevel.HARD
+                bar = step_limits(channel, steps.noise)
+                bars = np.where(
+                    steps.contact_levels[channel] == ContactLevel.FREE, bar.free, bar.contact
+                )
                 rows.append(
                     np.where(is_free | (errors > 3 * bar.rough_contact), errors / bars, np.nan)
                 )
@@ -69,7 +70,7 @@ class Remainder:
 
     @cached_property
     def _motion_mm(self) -> Floats:
-        logged = self.assessment.run.logged
+        logged = self.assessment.open_loop.logged
         return np.max([motion(tool, logged[tool]) for tool in self._tools], axis=0)
 
     @cached_property
@@ -99,17 +100,17 @@ class Remainder:
 
     def wrong_start(self) -> tuple[Fault, ...]:
         """Unless rows are missing after the first. Servos make up for either alike."""
-        replayer, steps = self.assessment.replayer, self.assessment.steps
+        replayer, steps = self.assessment.replayer, self.assessment.one_step
         if not (jump := tuple(first_jump(steps.errors if steps else {}))):
             return ()
-        if isinstance(replayer, ServoReplayer) and replayer.log.measured_arms:
+        if replayer.log.commands is not None and replayer.log.measured_arms:
             return () if replayer.starts_at_home else jump
         return () if 1 in self.gap_rows() else jump
 
     @property
     def misfit(self) -> float:
         """Of the steps, and of the log against itself. A few gaps hardly move it."""
-        steps, replayer = self.assessment.steps, self.assessment.replayer
+        steps, replayer = self.assessment.one_step, self.assessment.replayer
         ahead = {s.name for s in replayer.episode.signals if s.origin and s.origin.lead_rows}
         shares = [
             distance(own.kind, own.logged, own.implied) / _DUPLICATE_FLOOR_SI
@@ -182,7 +183,7 @@ class Remainder:
         """By row. Where targets are logged too, a gap parts them from the action before."""
         log, actions = self.assessment.replayer.log, self.assessment.replayer.episode.actions
         is_apart = np.zeros(log.rows, bool)
-        if isinstance(log, ServoLog):
+        if log.commands is not None:
             apart_rad = np.abs(log.commands[1:] - actions[: log.rows - 1])
             is_apart[1:] = apart_rad.max(axis=1) > _APART_RAD
         return is_apart
@@ -212,12 +213,12 @@ class Remainder:
     @cached_property
     def _misses_at_all(self) -> Flags:
         """By row, without contact: over the bar for an error that persists."""
-        steps = self.assessment.steps
+        steps = self.assessment.one_step
         assert steps is not None
         misses = [
-            (steps.errors[channel] > steps.noise.bar(channel).persistent)
+            (steps.errors[channel] > step_limits(channel, steps.noise).persistent)
             & (touch == ContactLevel.FREE)
-            for channel, touch in steps.touch.items()
+            for channel, touch in steps.contact_levels.items()
             if channel.kind.startswith("eef")
         ]
         return np.any(misses, axis=0) if misses else self.is_off

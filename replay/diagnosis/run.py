@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from replay.conventions.corrections import WHERE_MISMATCHED
+from replay.core.findings import Finding, FindingKind
 from replay.diagnosis.causes import causes_of, unexplained
 from replay.diagnosis.confirmed import ConfirmedExplanation
 from replay.diagnosis.drift import explain_drift
@@ -13,6 +14,7 @@ from replay.diagnosis.search import Search
 from replay.diagnosis.trials import Case, TrialCache
 from replay.formats.dataset import Entry
 from replay.pipeline.load import Loader
+from replay.pipeline.results import add_finding
 from replay.report.model import Cause
 
 # In steps of a verification, from the start: when no further search or proof is begun.
@@ -43,8 +45,8 @@ def diagnose_entries(loader: Loader, entries: Sequence[Entry], is_whole: bool) -
     for verdict in sorted(verdicts, key=lambda own: -len(own.declared)):
         diagnosis.causes += causes_of(verdict, more if verdict is verdicts[0] else [], len(cases))
         diagnosis.explanation += _scoped(bench, verdict, diagnosis, is_covered)
-        for case in (case for case in verdict.declared if case.result.verdict != "mismatched"):
-            case.result.verdict = "mismatched"  # what stood in the way is now known
+        for case in verdict.declared:  # whatever kept it from being verified is now explained
+            add_finding(case.result, Finding(FindingKind.DIAGNOSED_FAULT, None, case.result.reason))
     if mismatched := [case for case in left if case.result.verdict == "mismatched"]:
         diagnosis.causes.append(unexplained(mismatched))
     elif still := [

@@ -13,11 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from replay.backends.replayer import Replayer
-from replay.backends.robosuite.metadata import DEFAULT_RATE_HZ
-from replay.backends.servo.replayer import ServoReplayer
 from replay.core.arrays import Floats
 from replay.core.channels import Channel
-from replay.core.episode import ServoSetup
 from replay.core.errors import Unreadable, Unverifiable
 from replay.diagnosis.confirmed import ConfirmedExplanation
 from replay.diagnosis.evidence.between_rows import (
@@ -83,12 +80,12 @@ def with_stride(
             continue
         start = base + guess.explanation
         # A script may leap from home at once, which no neighbouring action shows.
-        is_home = isinstance(first, ServoReplayer) and first.starts_at_home
+        is_home = first.starts_at_home
         is_home &= not rows[0].has_only_targets
         is_unknown = is_home or guess.timing.late  # a shift loses the first actions
         errors = {} if is_unknown else rows[0].errors(guess.actions[0], guess.timing)
         # A lost delta can be any motion, but a lost joint target lies between its neighbours.
-        slack_mm = 0 if isinstance(first, ServoReplayer) else rows[0].motion_mm
+        slack_mm = rows[0].motion_mm if first.log.commands is None else 0
         faults = [
             *first_jump(errors, slack_mm),
             *(own for own in start.faults if own.words),
@@ -107,10 +104,10 @@ def _replayers(bench: TrialCache, searched: list[Case], base: Explanation) -> di
     replayers = {}
     for case in searched[:2]:
         assessment = bench.trial(case.entry, base).assessment
-        if assessment is None or assessment.steps is None:
+        if assessment is None or assessment.one_step is None:
             break
         replayers[case] = assessment.replayer
-        if not any(map(_rests, assessment.run.logged.items())):
+        if not any(map(_rests, assessment.open_loop.logged.items())):
             break
     return replayers
 
@@ -136,7 +133,7 @@ def _bases(bench: TrialCache, probe: Case, ranked: Sequence[Explanation]) -> lis
         ahead = {f"'{s.origin.column}'" for s in episode.signals if s.origin and s.origin.lead_rows}
         base = Explanation(tuple(fault for fault in faults if fault.subject not in ahead))
         setup, rate = episode.setup, Explanation()
-        usual_hz = setup.environment.rate_hz if isinstance(setup, ServoSetup) else DEFAULT_RATE_HZ
+        usual_hz = setup.usual_rate_hz
         if setup.rate_hz < usual_hz / _SPARSE:  # that of the rows, and not of the recorder
             settings = {"recorder": {"rate_hz": usual_hz}}
             rate = single(Fault("control_rate", "", "", "", (), settings))

@@ -7,9 +7,9 @@ from replay.conventions.corrected_record import CorrectedRecord
 from replay.core.errors import Unreadable
 from replay.diagnosis.explanation import ACTIONS, Explanation
 from replay.formats.dataset import Entry
-from replay.pipeline.assess import Assessment
 from replay.pipeline.job import Job
 from replay.pipeline.load import Loader
+from replay.report.assessment import Assessment
 from replay.report.model import EpisodeResult
 
 LONGEST_ROWS = 800

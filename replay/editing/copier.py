@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from replay.backends.robosuite.restate import has_settings, restated, unstatable
+from replay.backends.base import MetadataEdit
+from replay.backends.registry import backend_of
 from replay.conventions.corrected_record import CorrectedRecord
 from replay.conventions.corrections import WHERE_MISMATCHED
 from replay.conventions.schema import Controller, Convention
-from replay.core.episode import RobosuiteSetup
 from replay.core.errors import ReplayError, Unreadable, Unverifiable, choices_hint
 from replay.editing.tree import copy_tree
 from replay.formats.base import Source
@@ -28,7 +28,7 @@ class Copier:
         self._entries: dict[Source, list[Entry]] = {source: [] for source in dataset.sources}
         for entry in dataset.entries:
             self._entries[entry.source].append(entry)
-        self._setups = {source: self._setup(source) for source in dataset.sources}
+        self._edits = {source: self._metadata_edit(source) for source in dataset.sources}
         self._lost_rows = 0
         self._skipped: list[tuple[str, str]] = []  # each episode's id, and why
         self.notes = self._unknown_ids(dataset)
@@ -46,28 +46,28 @@ class Copier:
             raise ReplayError(said)
         return [said]
 
-    def _setup(self, source: Source) -> RobosuiteSetup | None:
-        """Where there are settings, and robosuite's metadata to write them into."""
-        if not can_hold_controller(source) or not has_settings(self._loader.changes):
+    def _metadata_edit(self, source: Source) -> MetadataEdit | None:
+        """Return how to write the convention's settings into the source's metadata, if at all."""
+        changes = self._loader.changes
+        has_settings = changes.recorder.rate_hz or changes.controller.model_dump(exclude_none=True)
+        if not has_settings or not can_hold_controller(source):
             return None
         for entry in self._entries[source]:
             with suppress(Unreadable, Unverifiable):
                 setup = self._loader.episode(entry, source.read(entry.index)).setup
-                return setup if isinstance(setup, RobosuiteSetup) else None
+                return backend_of(setup).metadata_edit(setup, changes)
         return None
 
     def left_over(self) -> Convention:
         """What the copy still has to be told."""
         changes = self._loader.changes
-        setups = {s: own for s, own in self._setups.items() if not isinstance(s, DamagedSource)}
+        edits = {s: edit for s, edit in self._edits.items() if not isinstance(s, DamagedSource)}
         left = changes.model_copy(update={"corrections": ()})
-        if all(setups.values()):
-            keys = {
-                k for own in setups.values() if own for k in unstatable(changes.controller, own)
-            }
+        if all(edits.values()):
+            keys = {key for edit in edits.values() if edit for key in edit.unstatable_keys}
             controller = Controller(**changes.controller.model_dump(include=keys))
             left = left.model_copy(update={"controller": controller})
-        if all(own or can_hold_rate(source) for source, own in setups.items()):
+        if all(edit or can_hold_rate(source) for source, edit in edits.items()):
             left = left.with_recorder(rate_hz=None)
         return left
 
@@ -77,8 +77,8 @@ class Copier:
             whole = (s.path for s in self._entries if not isinstance(s, DamagedSource))
             copy_tree(self._path, target, besides=set(whole))
         for source, entries in self._entries.items():
-            own, setup = target / source.path.relative_to(self._path), self._setups[source]
-            restate = partial(restated, changes=changes, setup=setup) if setup else None
+            own, edit = target / source.path.relative_to(self._path), self._edits[source]
+            restate = edit.restate if edit else None
             sheets = [partial(self._sheet, entry) for entry in entries]
             if isinstance(source, DamagedSource):
                 self._sheet(entries[0])  # which notes why it stays as it is
@@ -105,7 +105,7 @@ class Copier:
     def _sheet(self, entry: Entry) -> CorrectedRecord | None:
         """None for an episode that has to stay as it is."""
         try:
-            sheet = self._loader.sheet(entry, entry.source.read(entry.index))
+            sheet = self._loader.correct(entry, entry.source.read(entry.index))
             lost_rows = sheet.lost_first + sheet.lost_last
             if lost_rows >= sheet.rows:
                 raise Unverifiable(f"The corrections leave none of its {sheet.rows} rows.")

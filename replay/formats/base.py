@@ -1,6 +1,6 @@
 """What every reader provides."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -8,6 +8,8 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from replay.core.arrays import Image
+
+Restate = Callable[[Any], Any]  # from a dataset's stored metadata, or None, to the new
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,29 @@ class Record:
     attributes: Mapping[str, Any]
     links: tuple[str, ...] = ()  # names that only point elsewhere, and are not followed
     rate_hz: float | None = None  # where the container itself states one
+
+    def __post_init__(self) -> None:
+        """Sort by name: protocol buffers list their keys in another order in each process."""
+        if isinstance(self.columns, dict):  # lazy columns keep the order of their file
+            for name in ("columns", "image_loaders"):
+                object.__setattr__(self, name, dict(sorted(getattr(self, name).items())))
+
+
+class RecordChanges(Protocol):
+    """What a writer needs to know of a corrected record."""
+
+    lost_first: int  # rows that are left out at the start
+    lost_last: int
+
+    @property
+    def changed(self) -> Collection[str]:
+        """Return the names of the columns that have new values."""
+
+    def as_stored(self, column: str) -> NDArray[Any]:
+        """Return all rows of a changed column, in the shape and type to store."""
+
+    def kept(self, count: int) -> slice:
+        """Return the rows to keep of a column that has `count` of them."""
 
 
 @dataclass(frozen=True)

@@ -47,3 +47,7 @@ def levels(parsed: Any) -> Iterator[list[Any]]:
     while level := [member for member in members if isinstance(member, dict | list)]:
         yield level
         members = [m for own in level for m in (own.values() if isinstance(own, dict) else own)]
+
+
+def json_number(value: float) -> int | float:
+    return int(value) if value.is_integer() else value

@@ -3,10 +3,8 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from replay.backends.robosuite.restate import Restate
-from replay.conventions.corrected_record import CorrectedRecord
 from replay.core.errors import ReplayError
-from replay.formats.base import Source
+from replay.formats.base import RecordChanges, Restate, Source
 from replay.formats.discover import DamagedSource
 from replay.formats.hdf5.reader import Hdf5Episode, Hdf5Source
 from replay.formats.hdf5.writer import write_hdf5
@@ -35,7 +33,7 @@ def can_hold_rate(source: Source) -> bool:
 def write_copy(
     source: Source,
     target: Path,
-    sheets: Sequence[Callable[[], CorrectedRecord | None]],
+    sheets: Sequence[Callable[[], RecordChanges | None]],
     restate: Restate | None,
     rate_hz: float | None,
 ) -> list[str]:

@@ -9,17 +9,17 @@ from gymnasium.spaces import Box, Dict, Space
 
 from replay.backends.environments import find_environment
 from replay.backends.physics.kinematics import Kinematics
+from replay.backends.physics.simulator import Simulator
 from replay.backends.physics.success import solved
-from replay.backends.registry import make_replayer, make_task_simulation
+from replay.backends.registry import backend_of, make_replayer
 from replay.backends.replayer import Replayer
-from replay.backends.robosuite.metadata import DEFAULT_RATE_HZ
-from replay.backends.simulator import Simulator
 from replay.core.arrays import Floats, Image
 from replay.core.episode import Episode
 from replay.core.errors import ReplayError
 from replay.video.renderer import Renderer, points_of_interest_m
 
 Observation = dict[str, Floats]
+_DEFAULT_FPS = 20.0  # an instance has its own rate
 
 
 def action_space_of(simulator: Simulator) -> Space[Any]:
@@ -46,7 +46,7 @@ class TaskEnv(gymnasium.Env[Observation, Floats]):
     The reward is 1 while the task is solved. The environment never ends by itself.
     """
 
-    metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": DEFAULT_RATE_HZ}
+    metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": _DEFAULT_FPS}
 
     def __init__(
         self, env: str | Episode, render_mode: str | None = None, task: str | None = None
@@ -63,7 +63,8 @@ class TaskEnv(gymnasium.Env[Observation, Floats]):
                 raise ReplayError(f"{env.id} has only a fitted model, with no dynamics to step.")
             self._own = self._replayer.episode.setup, self._replayer.simulator
         else:
-            self._free = make_task_simulation(find_environment(env), task)
+            environment = find_environment(env)
+            self._free = backend_of(environment).make_task_simulation(environment, task)
             self._own = self._free.setup, self._free.simulator
         self._setup, self._simulator = self._own
         self.metadata = self.metadata | {"render_fps": self._setup.rate_hz}
@@ -99,7 +100,7 @@ class TaskEnv(gymnasium.Env[Observation, Floats]):
         if replayer:
             replayer.reset()
         else:
-            self._free.reset(*self._own, self.np_random)
+            self._free.reset(self.np_random)
         return _observe(current_state(self._simulator)), {}
 
     def step(self, action: Floats) -> tuple[Observation, float, bool, bool, dict[str, Any]]:

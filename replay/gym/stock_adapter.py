@@ -1,18 +1,15 @@
 """A user's own robosuite environment, behind the gymnasium interface."""
 
-from dataclasses import replace
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict
 
-from replay.backends.environments import stock
 from replay.backends.robosuite.replayer import RobosuiteReplayer
-from replay.backends.robosuite.stock import StockSimulator
+from replay.backends.robosuite.stock import StockSimulator, for_users_env
 from replay.core.arrays import Floats
-from replay.core.episode import Episode, RobosuiteSetup
-from replay.core.errors import ReplayError
+from replay.core.episode import Episode
 from replay.gym.env import action_space_of, checked_action
 
 
@@ -24,14 +21,9 @@ class StockAdapter(gymnasium.Env[Any, Floats]):
     """It keeps its controller, rate, observations and reward, and gets the episode's model."""
 
     def __init__(self, env: Any, episode: Episode) -> None:
-        if not isinstance(episode.setup, RobosuiteSetup):
-            raise ReplayError(f"{episode.id} was not recorded in robosuite. Use replay.make_env.")
+        self._episode = for_users_env(episode)
         self._outer = env
         self._env = getattr(env, "unwrapped", env)
-        setup = replace(
-            episode.setup, action_releases=stock().releases[-1:], controller_is_stated=True
-        )
-        self._episode = replace(episode, setup=setup)
         self._load()
         self.action_space = action_space_of(self._simulator)
         if isinstance(env, gymnasium.Env):

@@ -1,110 +1,97 @@
-"""Replaying one episode both ways and judging it."""
-
-from collections.abc import Iterator
-from dataclasses import dataclass
+"""The step that replays one episode both ways, runs the checks, and builds its result."""
 
 from replay.backends.physics.kinematics import Kinematics
+from replay.backends.physics.simulator import Trajectory
 from replay.backends.physics.success import solved
 from replay.backends.registry import make_replayer
 from replay.backends.replayer import Replayer
-from replay.backends.simulator import Trajectory
 from replay.checks.contacts import ContactGroups, Contacts
-from replay.checks.one_step import OneStep
-from replay.checks.verdict import Judgement, OpenLoop, judge
+from replay.checks.replays import OneStep, OpenLoop, ReplayedEpisode
+from replay.checks.suite import run_checks, unlogged_events
+from replay.checks.verdict import judge
 from replay.core.channels import Channel, Measurements
 from replay.core.episode import Episode
-from replay.report.model import Contact, EpisodeResult, Success, summarise
-
-
-@dataclass(frozen=True)
-class Assessment:
-    result: EpisodeResult
-    replayer: Replayer
-    trajectory: Trajectory  # in open loop
-    run: OpenLoop
-    steps: OneStep | None = None
+from replay.core.findings import NotChecked, ValueWarning
+from replay.report.assessment import Assessment
+from replay.report.model import AllowedSteps, Contact, EpisodeResult, Success, summarise
 
 
 def assess(episode: Episode, open_loop_only: bool = False, position: int = 0) -> Assessment:
     replayer = make_replayer(episode)
-    log, layout = replayer.log, replayer.simulator.layout
-    cast, noise = _cast(replayer), replayer.noise()
     assumed, unchecked = list(replayer.assumed), list(replayer.unchecked)
+    if open_loop_only and replayer.has_dynamics:
+        unchecked.append("the one-step measure, so small faults after the first contact")
 
     trajectory = replayer.open_loop()
-    states = Kinematics(layout, trajectory.qpos, trajectory.qvel)
-    unseen = replayer.unseen_events(states)
-    contacts = Contacts(cast, trajectory.touches, trajectory.at_limit, unseen)
-    run = OpenLoop(
-        log.measurements, log.measure(states), contacts, episode.tolerances.by_channel_kind()
-    )
-    is_unstable = trajectory.unstable.copy()
+    states = Kinematics(replayer.simulator.layout, trajectory.qpos, trajectory.qvel)
+    with_one_step = replayer.has_dynamics and not open_loop_only
+    replayed = _replayed_episode(replayer, trajectory, states, with_one_step)
+    checked = run_checks(replayed)
+    verdict, reason, first_divergence, event = judge(episode.consistency_errors, checked)
 
-    steps = None
-    if not replayer.has_dynamics:
-        findings = []
-    elif open_loop_only:
-        findings = run.findings_before_contact(noise)
-        unchecked.append("the one-step measure, so small faults after the first contact")
-    else:
-        stepped = replayer.one_step()
-        contacts = Contacts(cast, stepped.touches, stepped.at_limit, unseen)
-        is_unstable[: len(stepped.unstable)] |= stepped.unstable
-        predicted = _measure(replayer, stepped)
-        steps = OneStep(log.measurements, predicted, contacts, noise, replayer.maybe_contact())
-        findings = steps.findings(lambda: _variants(replayer))
-        unchecked += [
-            f"small faults of {arm}: it has too few steps without contact"
-            for arm in steps.arms_hardly_free()
-        ]
-    findings += replayer.findings(states, steps.errors if steps else None, unchecked)
-
-    judgement = judge(run, findings, steps_were_checked=steps is not None)
-    step = int(is_unstable.argmax()) + 1
-    if is_unstable.any() and not any(finding.step < step for finding in findings):
-        judgement = Judgement("unverifiable", f"The physics went unstable at step {step}.", step)
-    if episode.flaws:  # they show without a model, so no doubt about ours can excuse them
-        judgement = judge(run, episode.flaws, steps_were_checked=False)
-    elif doubt := replayer.doubt(judgement.verdict, bool(findings)):
-        judgement = judgement._replace(verdict="unverifiable", reason=f"{doubt} {judgement.reason}")
-
-    event = judgement.preceded_by
+    unchecked += [note for (note,) in checked.of_type(NotChecked)]
     result = EpisodeResult(
         id=episode.id,
         position=position,
         steps=len(episode.actions),
-        verdict=judgement.verdict,
-        reason=f"{judgement.reason} {replayer.remark}".strip(),
-        first_divergence=judgement.first_divergence,
+        verdict=verdict,
+        reason=f"{reason} {replayer.remark}".strip(),
+        first_divergence=first_divergence,
         contact=Contact(step=event.step, between=event.between) if event else None,
         simulator=replayer.simulator.name,
-        open_loop=summarise(run.errors),
-        one_step=summarise(steps.errors) if steps else {},
+        open_loop=summarise(replayed.open_loop.errors),
+        one_step=summarise(replayed.one_step.errors) if replayed.one_step else {},
         success=_success(replayer, states, assumed, unchecked),
         unchecked=unchecked,
         assumed=assumed,
-        warnings=replayer.warnings(),
+        warnings=[str(warning) for warning in checked.of_type(ValueWarning)],
+        allowances={
+            allowance.key: AllowedSteps(count=len(rows), first=rows[0], reason=allowance.value)
+            for allowance, rows in checked.rows_by_allowance().items()
+        },
         tolerances=episode.tolerances.model_dump(),
     )
-    return Assessment(result, replayer, trajectory, run, steps)
+    return Assessment(result, replayer, trajectory, checked)
 
 
-def _measure(replayer: Replayer, trajectory: Trajectory) -> Measurements:
-    layout = replayer.simulator.layout
-    return replayer.log.measure(Kinematics(layout, trajectory.qpos, trajectory.qvel))
+def _replayed_episode(
+    replayer: Replayer, run: Trajectory, states: Kinematics, with_one_step: bool
+) -> ReplayedEpisode:
+    """Turn the open-loop `run`, and a one-step replay, into the arrays that the checks take."""
+    log, layout = replayer.log, replayer.simulator.layout
+
+    def measure(trajectory: Trajectory) -> Measurements:
+        return log.measure(Kinematics(layout, trajectory.qpos, trajectory.qvel))
+
+    inputs, groups = replayer.check_inputs(states), _contact_groups(replayer)
+    replayed, tolerances = log.measure(states), replayer.episode.tolerances.by_channel_kind()
+    unlogged = dict(unlogged_events(inputs, log.measurements, replayed, tolerances))
+    contacts = Contacts(groups, run.touches, run.at_limit, unlogged)
+    open_loop = OpenLoop(log.measurements, replayed, contacts, tolerances)
+
+    one_step, is_unstable = None, run.unstable.copy()
+    if with_one_step:
+        stepped = replayer.one_step()
+        is_unstable[: len(stepped.unstable)] |= stepped.unstable
+        one_step = OneStep(
+            log.measurements,
+            measure(stepped),
+            Contacts(groups, stepped.touches, stepped.at_limit, unlogged),
+            inputs.noise,
+            perturbed=lambda: map(measure, replayer.perturbed_one_steps()),
+            with_lag=lambda lag_rows: measure(replayer.one_step(lag_rows)),
+        )
+    unstable_step = int(is_unstable.argmax()) + 1 if is_unstable.any() else None
+    return ReplayedEpisode(inputs, open_loop, one_step, unstable_step)
 
 
-def _variants(replayer: Replayer) -> Iterator[Measurements]:
-    return (_measure(replayer, trajectory) for trajectory in replayer.one_step_variants())
-
-
-def _cast(replayer: Replayer) -> ContactGroups:
+def _contact_groups(replayer: Replayer) -> ContactGroups:
     layout = replayer.simulator.layout
     model, group_of = layout.model, layout.body_group
     # A sliding finger rests on its limit harmlessly; a linkage's limits shake the whole hand.
     hinged = [j for arm in layout.arms for j in arm.fingers if not layout.is_slide(j)]
     return ContactGroups(
-        group_names=layout.group_names,
+        names=layout.group_names,
         arms={arm.name: (arm.group, arm.gripper_group) for arm in layout.arms},
         objects={item.name: group_of[item.body] for item in replayer.log.objects},
         articulations={n: group_of[model.jnt_bodyid[j]] for n, j in layout.articulations.items()},

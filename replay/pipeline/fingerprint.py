@@ -76,8 +76,7 @@ def model_files(loader: Loader, besides: Path | None) -> list[tuple[str, int, in
     if environment := loader.environment:
         named = Path(str(loader.changes.recorder.env))
         folders.append(named.parent if named.is_file() else named)
-        models = [environment, *getattr(environment, "tasks", {}).values()]
-        folders += [Path(own.model).parent for own in models if own.model]
+        folders += [Path(model).parent for model in environment.model_files]
     files = {file for folder in filter(None, folders) for file in _files_under(folder)}
     files -= {besides and besides.resolve()}
     return [(str(file), (s := file.stat()).st_size, s.st_mtime_ns) for file in sorted(files)]

@@ -1,24 +1,21 @@
 """One episode from its file to its result, so that its failure costs only that one."""
 
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
-from replay import __version__
 from replay.core.episode import Episode
-from replay.core.errors import ReplayError, Unreadable, Unverifiable, choices_hint
-from replay.formats.base import Record
+from replay.core.errors import ReplayError, choices_hint
 from replay.formats.dataset import Entry
 from replay.pipeline.fingerprint import actions_digest, digest
-from replay.pipeline.load import AnyPath, Loader
+from replay.pipeline.load import Loader
+from replay.pipeline.results import result_of_error
 from replay.report.curves import Curves
-from replay.report.model import EpisodeResult, Report
+from replay.report.model import EpisodeResult
 from replay.report.task_text import task_text
 
 if TYPE_CHECKING:
-    from replay.pipeline.assess import Assessment
+    from replay.report.assessment import Assessment
 
 Videos = Literal["none", "failed", "all"]
 
@@ -46,6 +43,7 @@ class Job:
     videos: Videos = "none"
     video_dir: Path = Path("videos")
     settings: str | None = None  # a digest of what results depend on besides their episodes
+    traceback_dir: Path | None = None  # for internal errors; by default the user's cache
 
     def assess(self, entry: Entry) -> tuple[EpisodeResult, "Assessment | None"]:
         """There is no assessment of an episode that could not be replayed."""
@@ -82,7 +80,7 @@ class Job:
     def _read(self, entry: Entry) -> _Read:
         task = None
         try:
-            record = _in_name_order(entry.source.read(entry.index))
+            record = entry.source.read(entry.index)
             task = task_text(record.attributes)
             return _Read(self.loader.episode(entry, record), task)
         except Exception as error:
@@ -93,64 +91,17 @@ class Job:
 
         episode, assessment = read.episode, None
         if isinstance(episode, Exception):
-            result = _failure(entry, None, episode)
+            result = result_of_error(entry, None, episode, self.traceback_dir)
         else:
             try:
                 assessment = assess(episode, self.open_loop_only, entry.position)
             except Exception as error:
-                result = _failure(entry, episode, error)
+                result = result_of_error(entry, episode, error, self.traceback_dir)
             else:
-                result, steps = assessment.result, assessment.steps
-                result.curves = Curves.of(assessment.run.errors, steps.errors if steps else {})
+                result, steps = assessment.result, assessment.one_step
+                result.curves = Curves.of(
+                    assessment.open_loop.errors, steps.errors if steps else {}
+                )
             result.actions_digest = actions_digest(episode.actions)
         result.task = read.task
         return result, assessment
-
-
-def _in_name_order(record: Record) -> Record:
-    """Protocol buffers list their keys in another order in each process, and notes would too."""
-    if not isinstance(record.columns, dict):  # lazy, and in the order of its file
-        return record
-    columns, loaders = sorted(record.columns.items()), sorted(record.image_loaders.items())
-    return replace(record, columns=dict(columns), image_loaders=dict(loaders))
-
-
-def _failure(entry: Entry, episode: Episode | None, error: Exception) -> EpisodeResult:
-    reason, is_damaged = str(error), not isinstance(error, Unverifiable)
-    if isinstance(error.__cause__, KeyboardInterrupt):  # as compiled code passes it on
-        raise error.__cause__
-    if not isinstance(error, ReplayError):
-        reason = f"{entry.source.path} holds something unforeseen: {error!r}."
-    elif not isinstance(error, Unreadable | Unverifiable):
-        raise error
-    result = EpisodeResult(
-        id=entry.full_id(entry.source.label(entry.index).id),
-        position=entry.position,
-        verdict="unreadable" if is_damaged else "unverifiable",
-        reason=reason,
-    )
-    if episode is not None:
-        result.steps, result.assumed = len(episode.actions), list(episode.assumed)
-        result.unchecked = list(episode.unchecked)
-        if episode.flaws and not is_damaged:  # they need no replay
-            result.first_divergence, result.reason = min(episode.flaws)
-            result.verdict = "mismatched"
-            result.unchecked.insert(0, f"the replay: {reason}")
-    return result
-
-
-def build_report(
-    path: AnyPath, loader: Loader, results: Sequence[EpisodeResult], notes: Iterable[str] = ()
-) -> Report:
-    used = {tuple(result.tolerances.items()) for result in results if result.tolerances}
-    report = Report(
-        path=str(path),
-        versions={
-            "replay-harness": __version__,
-            **{name: version(name) for name in ("mujoco", "robosuite")},
-        },
-        tolerances=dict(*used) if len(used) == 1 else loader.changes.tolerances.model_dump(),
-        episodes=[],
-        notes=list(dict.fromkeys(notes)) if results else [f"{path} holds no episodes."],
-    )
-    return report.model_copy(update={"episodes": results})  # they may be on disk, and stay there

@@ -1,4 +1,4 @@
-"""What the user chose, checked once, and applied to each episode."""
+"""Loading episodes: the steps from a stored record to an `Episode`, under the user's choices."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -8,56 +8,35 @@ from pathlib import Path
 
 import numpy as np
 
-from replay.backends.environments import Environment, find_environment
+from replay.backends.base import Environment, Resolved
+from replay.backends.environments import find_environment
 from replay.backends.physics.model_caches import forget_models
-from replay.backends.robosuite.decode import decode_robosuite
-from replay.backends.servo.decode import decode_servo
-from replay.backends.servo.environment import ServoEnvironment
+from replay.backends.registry import backend_of
+from replay.checks.without_model import check_without_model
 from replay.conventions.corrected_record import CorrectedRecord
 from replay.conventions.corrections import WHERE_MISMATCHED, FromTool
-from replay.conventions.presets import convention_for, load_convention, refuse_unused
+from replay.conventions.modality import check_described
+from replay.conventions.presets import load_convention, refuse_unused
 from replay.conventions.schema import Convention
 from replay.core.episode import Episode
 from replay.core.errors import ReplayError, Unreadable, Unverifiable, naming
-from replay.core.poses import Poses
-from replay.formats.base import Record, Source
+from replay.formats.base import Record
 from replay.formats.dataset import Entry
-from replay.pipeline.resolve import Resolved, check_described, named_robot, resolve
+from replay.pipeline.correct import apply_corrections, corrections_for
+from replay.pipeline.resolve import resolve_dataset, resolve_episode
 
 AnyPath = str | PathLike[str]
 _SAMPLE_EPISODES = 12
-_ROBOSUITE_ONLY = (
-    "controller",
-    "recorder.robots",
-    "recorder.robosuite",
-    "columns.states",
-    "columns.next_observations",
-    "columns.object_state",
-    "columns.rewards",
-)
-_SERVO_ONLY = (
-    "objects",
-    "actions",
-    "servo",
-    "poses.frame",
-    "poses.drive_arms",
-    "recorder.arm_distance_m",
-    "columns.action_parts",
-    "columns.images",
-    "columns.cameras",
-    "columns.stride",
-    "columns.is_simulated",
-)
 
 
 @dataclass(frozen=True)
 class Loader:
-    """How to read a dataset."""
+    """The user's convention, environment and assets, checked once and applied to each episode."""
 
     changes: Convention
-    environment: Environment | None  # the user's choice
+    environment: Environment | None
     assets: Path | None
-    by_dataset: dict[Path, Resolved] = field(default_factory=dict)  # where decided for the whole
+    by_dataset: dict[Path, Resolved] = field(default_factory=dict)  # where a sample decides
 
     @classmethod
     def of(cls, config: AnyPath | None, env: AnyPath | None, assets: AnyPath | None) -> "Loader":
@@ -73,105 +52,88 @@ class Loader:
             forget_models()
         return cls(changes, environment, None if assets is None else Path(assets).resolve())
 
-    def resolved(self, source: Source, record: Record) -> Resolved:
+    def with_changes(self, changes: Convention) -> "Loader":
+        return Loader(changes, self.environment, self.assets)
+
+    def episode(self, entry: Entry, record: Record) -> Episode:
+        """Correct and decode a stored record."""
+        if not self.changes.corrections:
+            return self.decode(entry, record)
+        corrected = self.correct(entry, record)
+        episode = self.decode(entry, corrected.record())
+        assumed = (*corrected.summary(), *episode.assumed)
+        return replace(episode, assumed=assumed, first_row=corrected.lost_first)
+
+    def correct(self, entry: Entry, record: Record) -> CorrectedRecord:
+        """Apply every correction. Those for mismatched episodes take a replay to be chosen."""
+        corrected = self._correct(entry, record, is_mismatched=False)
+        depends_on_verdict = any(c.episodes == WHERE_MISMATCHED for c in self.changes.corrections)
+        if depends_on_verdict and not self._is_sound(entry, corrected.record()):
+            return self._correct(entry, record, is_mismatched=True)
+        return corrected
+
+    def read_corrected(self, entry: Entry) -> Record:
+        """Read a record, with the corrections that need no replay to be chosen."""
+        return self._correct(entry, entry.source.read(entry.index), is_mismatched=False).record()
+
+    def resolve(self, entry: Entry, record: Record) -> Resolved:
+        """Return how a corrected record is read. A sample may decide that for its dataset."""
+        source = entry.source
         if not source.has_shared_reading:
-            convention = convention_for(record, self.changes, self.environment)
-            return Resolved(convention, self.environment or named_robot(convention))
+            return resolve_episode(record, self.changes, self.environment)
         check_described(record)
         if source.path not in self.by_dataset:
-            sample = self._sample(source)
-            self.by_dataset[source.path] = resolve(sample, record, self.changes, self.environment)
+            self.by_dataset[source.path] = resolve_dataset(
+                self._sample(entry), record, self.changes, self.environment
+            )
         return self.by_dataset[source.path]
 
-    def prepare(self, entries: list[Entry]) -> None:
-        """Before the work is shared out, or every worker would fit the same robot."""
+    def resolve_datasets(self, entries: list[Entry]) -> None:
+        """Call this before the work is shared out, or every worker would fit the same robot."""
         for entry in entries:
             if entry.source.has_shared_reading and entry.source.path not in self.by_dataset:
                 with suppress(Exception):  # the episode's own run reports it
-                    self.resolved(entry.source, self.stored(entry).record())
+                    self.resolve(entry, self.read_corrected(entry))
 
-    def stored(self, entry: Entry) -> CorrectedRecord:
-        """With the corrections that need no replay to be chosen."""
-        return self._corrected(entry, entry.source.read(entry.index), is_mismatched=False)
+    def decode(self, entry: Entry, record: Record) -> Episode:
+        """Turn a corrected record into an episode, and run the checks that need no model."""
+        with naming(record.file):
+            resolved = self.resolve(entry, record)
+            backend = backend_of(resolved.environment)
+            refuse_unused(self.changes, backend.unused_settings, backend.recordings)
+            episode = backend.decode(record, resolved, self.changes, self.assets)
+        findings, lags_steps = check_without_model(episode.model_free, episode.setup.rate_hz)
+        links = [f"{link}: it is a link, which is not followed" for link in record.links]
+        return replace(
+            episode,
+            id=entry.full_id(record.id),
+            file=record.file,
+            assumed=(*resolved.assumed, *episode.assumed),
+            unchecked=(*episode.unchecked, *links),
+            consistency_errors=tuple(findings),
+            lags_steps=lags_steps,
+        )
 
-    def sheet(self, entry: Entry, record: Record) -> CorrectedRecord:
-        """The record with every correction that applies to it."""
-        sheet = self._corrected(entry, record, is_mismatched=False)
-        is_open = any(own.episodes == WHERE_MISMATCHED for own in self.changes.corrections)
-        if is_open and not self._passes(entry, sheet.record()):
-            return self._corrected(entry, record, is_mismatched=True)
-        return sheet
+    def _correct(self, entry: Entry, record: Record, is_mismatched: bool) -> CorrectedRecord:
+        ids = entry.full_id(record.id), record.id
+        corrections = corrections_for(self.changes.corrections, ids, is_mismatched)
+        return apply_corrections(record, corrections, partial(self.decode, entry))
 
-    def _passes(self, entry: Entry, record: Record) -> bool:
+    def _is_sound(self, entry: Entry, record: Record) -> bool:
         from replay.pipeline.assess import assess  # brings in MuJoCo
 
         try:
-            return assess(self.decode(entry, record)).result.verdict in ("reproduced", "drifted")
+            return assess(self.decode(entry, record)).result.is_sound
         except (Unreadable, Unverifiable):
             return False
 
-    def _corrected(self, entry: Entry, record: Record, is_mismatched: bool) -> CorrectedRecord:
-        sheet = CorrectedRecord(record, partial(self._tool_poses, entry))
-        full_id = entry.full_id(record.id)
-        for correction in self.changes.corrections:
-            chosen = correction.episodes
-            if isinstance(chosen, str):
-                applies = chosen != WHERE_MISMATCHED or is_mismatched
-            else:
-                applies = full_id in chosen or record.id in chosen
-            if applies:
-                correction.apply(sheet)
-        return sheet
-
-    def _tool_poses(self, entry: Entry, record: Record, frame: str, is_observed: bool) -> Poses:
-        from replay.pipeline.tool_poses import tool_poses  # brings in MuJoCo
-
-        return tool_poses(self.decode(entry, record), frame, is_observed)
-
-    def episode(self, entry: Entry, record: Record) -> Episode:
-        if not self.changes.corrections:
-            return self.decode(entry, record)
-        sheet = self.sheet(entry, record)
-        episode = self.decode(entry, sheet.record())
-        return replace(
-            episode, assumed=(*sheet.summary(), *episode.assumed), first_row=sheet.lost_first
-        )
-
-    def decode(self, entry: Entry, record: Record) -> Episode:
-        """Of a record that needs no correction, or has had it."""
-        with naming(record.file):
-            episode = self._decode(entry, record)
-        links = [f"{link}: it is a link, which is not followed" for link in record.links]
-        return replace(episode, file=record.file, unchecked=(*episode.unchecked, *links))
-
-    def _decode(self, entry: Entry, record: Record) -> Episode:
-        resolved = self.resolved(entry.source, record)
-        convention, environment = resolved.convention, resolved.environment
-        episode: Episode
-        if isinstance(environment, ServoEnvironment):
-            refuse_unused(self.changes, _ROBOSUITE_ONLY, "joint targets")
-            is_chosen = self.environment is not None
-            episode = decode_servo(record, convention, environment, is_chosen, resolved.with_joints)
-            fitted = replace(
-                episode.setup, chains=resolved.chains, why_no_model=resolved.why_no_model
-            )
-            episode = replace(episode, setup=fitted)
-        else:
-            refuse_unused(self.changes, _SERVO_ONLY, "robosuite recordings")
-            episode = decode_robosuite(record, convention, self.assets)
-        assumed = (*resolved.assumed, *episode.assumed)
-        return replace(episode, id=entry.full_id(record.id), assumed=assumed)
-
-    def _sample(self, source: Source) -> list[Record]:
-        """The same whichever episodes were selected, so that no verdict depends on that."""
+    def _sample(self, entry: Entry) -> list[Record]:
+        """Read a sample of the entry's dataset. It does not depend on the selected episodes."""
+        # A tool's pose is only known once the dataset is resolved.
+        corrections = tuple(c for c in self.changes.corrections if not isinstance(c, FromTool))
+        loader = self.with_changes(self.changes.model_copy(update={"corrections": corrections}))
         records = []
-        # A correction may ask for a tool's pose, and that must not come back here.
-        plain = [own for own in self.changes.corrections if not isinstance(own, FromTool)]
-        loader = self.with_changes(self.changes.model_copy(update={"corrections": tuple(plain)}))
-        for index in np.unique(np.linspace(0, len(source) - 1, _SAMPLE_EPISODES).round()):
+        for index in np.unique(np.linspace(0, len(entry.source) - 1, _SAMPLE_EPISODES).round()):
             with suppress(Unreadable, Unverifiable):
-                records.append(loader.stored(Entry(0, source, int(index), "")).record())
+                records.append(loader.read_corrected(replace(entry, index=int(index))))
         return records
-
-    def with_changes(self, changes: Convention) -> "Loader":
-        return Loader(changes, self.environment, self.assets)

@@ -14,6 +14,7 @@ from replay.backends.registry import make_replayer
 from replay.core.episode import Episode
 from replay.core.errors import ReplayError, Unreadable, Unverifiable, choices_hint
 from replay.core.files import check_writable
+from replay.core.internal_errors import report_internal_error
 from replay.core.text import printable
 from replay.formats.dataset import Dataset, Entry
 from replay.pipeline.assess import assess
@@ -38,7 +39,7 @@ class Skipped(NamedTuple):
 
     id: str
     reason: str
-    is_damaged: bool
+    fails_the_run: bool  # it is damaged, or an internal error stopped it
 
     def __str__(self) -> str:
         return printable(f"{self.id} was not drawn: {self.reason}")
@@ -171,7 +172,7 @@ def _attempt(entry: Entry, loader: Loader, draw: Callable[[Episode], Path]) -> P
     except ReplayError:
         raise
     except Exception as error:
-        return Skipped(name, f"{entry.source.path} holds something unforeseen: {error!r}.", True)
+        return Skipped(name, report_internal_error(error), True)
 
 
 def _draw_one(position: int, folder: Path, options: RenderOptions, episode: Episode) -> Path:

@@ -10,21 +10,22 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from replay.backends.fitted.model import check_unused, save_environment
-from replay.backends.servo.environment import ServoEnvironment
+from replay.backends.environments import check_can_save_environment
+from replay.checks.verdict import NoReplay
 from replay.core.errors import ReplayError
 from replay.core.files import check_writable
 from replay.core.text import printable
 from replay.formats.dataset import Dataset, Entry
 from replay.pipeline import sampling
 from replay.pipeline.fingerprint import digest, model_files, software
-from replay.pipeline.job import Job, Outcome, Videos, build_report, check_videos
+from replay.pipeline.job import Job, Outcome, Videos, check_videos
 from replay.pipeline.journal import Journal, Results, open_journal
 from replay.pipeline.load import AnyPath, Loader
 from replay.pipeline.pool import Answers, run_here, run_on_cores
+from replay.pipeline.results import build_report, result_without_replay
 from replay.pipeline.workers import EpisodeTask, Lost, Order, Plan
 from replay.report.junit import is_junit, write_junit
-from replay.report.model import EpisodeResult, Report
+from replay.report.model import Report
 from replay.report.writing import KEEP_FILE, PAGE_FILE, REPORT_FILE, write_report
 
 _TIMEOUT_S = 900.0
@@ -76,14 +77,16 @@ def verified(path: AnyPath, loader: Loader, options: VerifyOptions) -> Iterator[
     if options.sample is not None:
         entries = sampling.draw(selected, options.sample, options.seed)
     _check_outputs(options, dataset)
-    loader.prepare(entries)
+    loader.resolve_datasets(entries)
     notes = [note for source in dataset.sources for note in source.notes]
     if options.save_env is not None:
         notes.append(_save_fit(loader, options.save_env))
     settings = None
     if options.out is not None:
         settings = digest(software(), model_files(loader, options.junit), options.open_loop_only)
-    job = Job(loader, options.open_loop_only, options.videos, options.video_dir, settings)
+    job = Job(
+        loader, options.open_loop_only, options.videos, options.video_dir, settings, options.out
+    )
 
     with open_journal(options.out, dataset.entries) as journal:
         notes += _fill(journal, Plan(job, entries), Path(path), options)
@@ -163,9 +166,7 @@ def _unfinished(entry: Entry, lost: Lost) -> Outcome:
     """Unreadable, since that is the verdict that blames no action and yet fails the run."""
     name = entry.full_id(f"#{entry.index}") if lost.episode_id is None else lost.episode_id
     reason = f"Its worker {lost.how}, so it was not judged. The data may be sound."
-    return Outcome(
-        EpisodeResult(id=name, position=entry.position, verdict="unreadable", reason=reason)
-    )
+    return Outcome(result_without_replay(name, entry.position, NoReplay(reason, True)))
 
 
 def _answers(
@@ -209,7 +210,7 @@ def _check_outputs(options: VerifyOptions, dataset: Dataset) -> None:
     if options.junit is not None:
         _check_junit(options.junit, dataset)
     if options.save_env is not None and not options.resume:
-        check_unused(options.save_env)
+        check_can_save_environment(options.save_env)
 
 
 def _check_junit(file: Path, dataset: Dataset) -> None:
@@ -222,8 +223,8 @@ def _check_junit(file: Path, dataset: Dataset) -> None:
 
 
 def _save_fit(loader: Loader, folder: Path) -> str:
-    fits = [resolved.environment for resolved in loader.by_dataset.values() if resolved.chains]
-    if len(fits) != 1 or not isinstance(fits[0], ServoEnvironment):
+    fits = [save for resolved in loader.by_dataset.values() if (save := resolved.save_environment)]
+    if len(fits) != 1:
         return f"No environment was saved: {len(fits) or 'no'} robots were fitted, and not one."
-    save_environment(fits[0], folder)
+    fits[0](folder)
     return f"The fitted robot is saved in {folder}. Use it with --env."

@@ -9,9 +9,9 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field, ValidationError
 
-from replay.checks.verdict import Verdict
 from replay.core.errors import ReplayError
 from replay.core.files import explain_unopened
+from replay.core.findings import SOUND_VERDICTS, Verdict
 from replay.report.model import WORST_FIRST, Sample, Success
 from replay.report.writing import REPORT_FILE
 
@@ -39,7 +39,7 @@ class StoredEpisode(BaseModel):
 
     @property
     def is_sound(self) -> bool:
-        return self.verdict in ("reproduced", "drifted")
+        return self.verdict in SOUND_VERDICTS
 
 
 class StoredReport(BaseModel):

@@ -1,6 +1,7 @@
 """The report as JUnit XML, for CI: a test case an episode."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -9,7 +10,7 @@ from xml.sax.saxutils import quoteattr
 
 from replay.core.files import atomic_path
 from replay.core.text import printable
-from replay.report.model import Cause, EpisodeResult, Report
+from replay.report.model import Cause, EpisodeResult, Report, describe_allowances
 
 _TAGS = {"mismatched": "failure", "unreadable": "error", "unverifiable": "skipped"}
 
@@ -22,11 +23,11 @@ def is_junit(file: Path) -> bool:
 
 
 def write_junit(report: Report, file: Path) -> None:
-    counts = report.counts
-    is_all_skips = counts["unverifiable"] == len(report.episodes)  # which CI shows as green
+    counts = Counter(map(_tag, report.episodes))
+    is_all_skips = counts["skipped"] == len(report.episodes)  # which CI shows as green
     totals = (
-        f'tests="{len(report.episodes) + is_all_skips}" failures="{counts["mismatched"]}" '
-        f'errors="{counts["unreadable"] + is_all_skips}" skipped="{counts["unverifiable"]}"'
+        f'tests="{len(report.episodes) + is_all_skips}" failures="{counts["failure"]}" '
+        f'errors="{counts["error"] + is_all_skips}" skipped="{counts["skipped"]}"'
     )
     name = quoteattr(f"replay verify {printable(report.path)}")
     with atomic_path(file) as partial, partial.open("w", encoding="utf-8") as opened:
@@ -38,6 +39,10 @@ def write_junit(report: Report, file: Path) -> None:
         opened.write("  </testsuite>\n</testsuites>\n")
 
 
+def _tag(episode: EpisodeResult) -> str | None:
+    return "error" if episode.internal_error else _TAGS.get(episode.verdict)
+
+
 def _elements(report: Report, is_all_skips: bool) -> Iterator[Element]:
     dataset = printable(report.path)
     causes = [(cause, set(cause.episodes)) for cause in report.causes]
@@ -45,7 +50,7 @@ def _elements(report: Report, is_all_skips: bool) -> Iterator[Element]:
         case = Element("testcase", classname=dataset, name=printable(episode.id))
         own = [cause for cause, ids in causes if episode.id in ids or not ids]
         text = _joined(_episode_lines(episode, own))
-        if tag := _TAGS.get(episode.verdict):
+        if tag := _tag(episode):
             message = printable(episode.reason)
             SubElement(case, tag, type=episode.verdict, message=message).text = text
         else:
@@ -82,6 +87,7 @@ def _episode_lines(episode: EpisodeResult, causes: list[Cause]) -> Iterator[str]
     if episode.drift:
         yield f"Drift: {episode.drift.message}"
     yield from (f"Warning: {warning}" for warning in episode.warnings)
+    yield from (f"Allowed: {line}" for line in describe_allowances(episode))
     yield from (f"Assumed: {note}" for note in episode.assumed)
     yield from (f"Not checked: {note}" for note in episode.unchecked)
     if episode.video:

@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf
 from pydantic.json_schema import SkipJsonSchema
 
-from replay.checks.verdict import Verdict
 from replay.core.channels import KINDS, Errors
+from replay.core.findings import SOUND_VERDICTS, Verdict
 from replay.report.curves import Curves
 
 WORST_FIRST = ("unreadable", "mismatched", "unverifiable", "drifted", "reproduced")
@@ -44,6 +44,14 @@ class Drift(BaseModel):
     mujoco_is_likely: bool
 
 
+class AllowedSteps(BaseModel):
+    """The steps that passed a check only because an allowance widened its threshold."""
+
+    count: int
+    first: int
+    reason: str
+
+
 class EpisodeResult(BaseModel):
     id: str
     position: int
@@ -61,6 +69,8 @@ class EpisodeResult(BaseModel):
     tolerances: dict[str, float] = {}
     video: str | None = None
     warnings: list[str] = []  # about values that physics is blind to
+    allowances: dict[str, AllowedSteps] = {}  # by name
+    internal_error: str | None = None  # an exception of ours that kept it from being replayed
     drift: Drift | None = None
     task: str | None = None  # in the dataset's words
     actions_digest: str | None = None  # by which `replay compare` knows it under another id
@@ -71,7 +81,7 @@ class EpisodeResult(BaseModel):
 
     @property
     def is_sound(self) -> bool:
-        return self.verdict in ("reproduced", "drifted")
+        return self.verdict in SOUND_VERDICTS
 
 
 class Cause(BaseModel):
@@ -115,11 +125,24 @@ class Report(BaseModel):
     @property
     def exit_code(self) -> int:
         counts = self.counts
-        if counts["unreadable"]:
+        if counts["unreadable"] or count_internal_errors(self.episodes):
             return 2
         if counts["mismatched"]:
             return 1
         return 0 if counts["reproduced"] or counts["drifted"] else 3
+
+
+def count_internal_errors(episodes: Sequence[EpisodeResult]) -> int:
+    return sum(episode.internal_error is not None for episode in episodes)
+
+
+def describe_allowances(episode: EpisodeResult) -> list[str]:
+    """Return a line for each allowance that decided a step."""
+    lines = []
+    for name, steps in episode.allowances.items():
+        which = f"{steps.count} steps from step" if steps.count > 1 else "step"
+        lines.append(f"{name}, on {which} {steps.first}: {steps.reason}")
+    return lines
 
 
 def worst_first(episodes: Sequence[EpisodeResult]) -> list[EpisodeResult]:

@@ -8,7 +8,7 @@ import jinja2
 from replay.core.errors import ReplayError
 from replay.core.files import atomic_path, package_dir
 from replay.core.text import printable
-from replay.report.model import EpisodeResult, Report
+from replay.report.model import EpisodeResult, Report, count_internal_errors
 from replay.report.page_data import PageData
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -28,6 +28,7 @@ def write_page(report: Report, worst_first: Iterable[EpisodeResult], file: Path)
         report=report,
         data=PageData(report, worst_first, file.parent),
         warned=sum(bool(episode.warnings) for episode in report.episodes),
+        internal_errors=count_internal_errors(report.episodes),
         style=_read(_TEMPLATES / "page.css"),
         scripts=[_read(_TEMPLATES / name) for name in ("data.js", "episode.js", "table.js")],
         plotly=_plotly_script,

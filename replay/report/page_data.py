@@ -12,7 +12,7 @@ from replay.core.channels import Channel
 from replay.core.text import printable
 from replay.core.tolerances import Tolerances
 from replay.report.curves import Curves
-from replay.report.model import ChannelErrors, EpisodeResult, Report
+from replay.report.model import ChannelErrors, EpisodeResult, Report, describe_allowances
 
 # Curves are most of a large page, so only the worst episodes keep all their points.
 _DETAILED_EPISODES = 500
@@ -104,6 +104,7 @@ def _episode(episode: EpisodeResult, shared: _Shared) -> dict[str, Any]:
         "drift": episode.drift and printable(episode.drift.message),
         "warnings": shared.texts(episode.warnings),
         "assumed": shared.texts(episode.assumed),
+        "allowances": shared.texts(describe_allowances(episode)),
         "unchecked": shared.texts(episode.unchecked),
         "tolerances": shared.index(
             tuple(tolerances.by_channel_kind().items() if tolerances else ())

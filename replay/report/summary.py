@@ -32,6 +32,8 @@ class _Tally:
     assumed: Counter[str] = field(default_factory=Counter)
     unchecked: Counter[str] = field(default_factory=Counter)
     warnings: Counter[str] = field(default_factory=Counter)
+    allowances: Counter[str] = field(default_factory=Counter)
+    internal_errors: int = 0
     solved: Counter[tuple[bool | None, bool]] = field(default_factory=Counter)  # log, replay
 
     def add(self, episode: EpisodeResult) -> None:
@@ -40,6 +42,9 @@ class _Tally:
         self.assumed.update(dict.fromkeys(episode.assumed, 1))
         self.unchecked.update(dict.fromkeys(episode.unchecked, 1))
         self.warnings.update(dict.fromkeys(episode.warnings, 1))
+        self.allowances.update(f"{name}: {a.reason}" for name, a in episode.allowances.items())
+        if episode.internal_error:
+            self.internal_errors += 1
         if episode.success.replayed is not None:
             self.solved[episode.success.logged, episode.success.replayed] += 1
 
@@ -60,8 +65,9 @@ def print_summary(report: Report, console: Console, with_notes: bool = True) -> 
         console.print(reasons, "")
     if with_notes:
         _print_notes(console, "Assumed", tally.assumed, total)
+        _print_notes(console, "Some steps passed only with an allowance", tally.allowances, total)
         _print_notes(console, "Not checked", tally.unchecked, total)
-    _print_notes(console, "Values that physics is blind to", tally.warnings, total)
+    _print_notes(console, "Warnings", tally.warnings, total)
     for note in report.notes:
         console.print(Text(printable(note), "yellow"))
     _print_success(console, tally.solved)
@@ -70,6 +76,9 @@ def print_summary(report: Report, console: Console, with_notes: bool = True) -> 
     parts = [Text(f"{n} {verdict}", _STYLES[verdict]) for verdict, n in counts.items() if n]
     heading = f"{total} episode{'s' * (total != 1)}"
     console.print(Text.assemble((heading, "bold"), ": " if parts else "", Text(", ").join(parts)))
+    if tally.internal_errors:
+        failure = f"The run failed: internal errors stopped {tally.internal_errors} of them."
+        console.print(Text(failure, _STYLES["unreadable"]))
     if counts["drifted"]:
         console.print("Drifted episodes are sound: contact amplifies rounding in open loop.")
 

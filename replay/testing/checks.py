@@ -6,12 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from replay.checks.action_values import GRIPPER_RANGE
 from replay.core.arrays import Floats
+from replay.core.findings import ValueWarning, WarningKind
 from replay.core.text import printable
 from replay.formats.dataset import Dataset, Entry
-from replay.pipeline.job import Job, build_report
+from replay.pipeline.job import Job
 from replay.pipeline.load import AnyPath, Loader
+from replay.pipeline.results import build_report
 from replay.report.model import Report, worst_first
 from replay.testing.arrays import ArrayEpisode, dataset_of
 from replay.testing.round_trip import round_trip
@@ -37,13 +38,12 @@ def assert_replays(
     __tracebackhide__ = True
     name, entries = _entries(data, episodes)
     loader = Loader.of(config, env, assets)
-    report = _replayed(name, loader, entries)
+    report, warnings = _replayed(name, loader, entries)
     _fail_on(f"{name} does not replay.", _problems(report, loader, entries))
     odd = [
-        f"{own.id}: {warning}"
-        for own in report.episodes
-        for warning in own.warnings
-        if check_gripper_range and warning.startswith(GRIPPER_RANGE)
+        f"{episode_id}: {warning}"
+        for episode_id, warning in warnings
+        if check_gripper_range and warning.kind is WarningKind.GRIPPER_RANGE
     ]
     _fail_on(
         f"{name} replays, but has odd values. If they are meant, pass check_gripper_range=False.",
@@ -69,17 +69,17 @@ def assert_round_trip(
     __tracebackhide__ = True
     name, entries = _entries(data, episodes)
     loader = Loader.of(config, env, assets)
-    loader.prepare(entries)
+    loader.resolve_datasets(entries)
     trips = [round_trip(loader, entry, function) for entry in entries]
     corrected = replace(loader, changes=loader.changes.model_copy(update={"corrections": ()}))
-    report = _replayed(name, corrected, [trip.entry for trip in trips])
+    report, _ = _replayed(name, corrected, [trip.entry for trip in trips])
     values = [
         f"{result.id}: {words}"
         for trip, result in zip(trips, report.episodes, strict=True)
         for words in trip.named + trip.changed * result.is_sound
     ]
     if not entries or not all(result.is_sound for result in report.episodes):
-        problems = _problems(_replayed(name, loader, entries), loader, entries)
+        problems = _problems(_replayed(name, loader, entries)[0], loader, entries)
         _fail_on(f"{name} does not replay, even without the function.", problems)
     problems = _problems(report, corrected, [trip.entry for trip in trips])
     _fail_on(
@@ -95,8 +95,16 @@ def _entries(data: Data, episodes: str | None) -> tuple[str, list[Entry]]:
     return "<arrays>", dataset.select(episodes)
 
 
-def _replayed(name: str, loader: Loader, entries: list[Entry]) -> Report:
-    return build_report(name, loader, [Job(loader).assess(entry)[0] for entry in entries])
+def _replayed(
+    name: str, loader: Loader, entries: list[Entry]
+) -> tuple[Report, list[tuple[str, ValueWarning]]]:
+    """Return the report, and each warning with its episode's id."""
+    results, warnings = [], []
+    for result, assessment in map(Job(loader).assess, entries):
+        results.append(result)
+        if assessment is not None:
+            warnings += [(result.id, w) for w in assessment.checked.of_type(ValueWarning)]
+    return build_report(name, loader, results), warnings
 
 
 def _problems(report: Report, loader: Loader, entries: list[Entry]) -> list[str]:

@@ -1,25 +1,24 @@
 """Sending an episode's stored actions through a user's function, and comparing the values."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from replay.backends.robosuite.controllers import arm_configs
-from replay.checks.action_values import GRIPPER_RANGE
+from replay.backends.registry import backend_of
 from replay.conventions import rotations
 from replay.conventions.corrected_record import CorrectedRecord
 from replay.core import quaternions
 from replay.core.arrays import Floats
-from replay.core.episode import Episode, Origin, RobosuiteSetup
+from replay.core.episode import Episode, Origin
 from replay.core.errors import ReplayError, Unreadable, Unverifiable
+from replay.core.findings import ValueWarning, WarningKind
 from replay.formats.dataset import Entry
 from replay.pipeline.load import Loader
 
 # Of a place's size, or of 1. Below this only physics judges, so that 256 bins can pass.
 _CHANGED = 0.02
-_POSE_WIDTH = 7
 
 
 @dataclass(frozen=True)
@@ -31,9 +30,9 @@ class Trip:
 
 def round_trip(loader: Loader, entry: Entry, function: Callable[[Floats], Any]) -> Trip:
     try:
-        record = loader.sheet(entry, entry.source.read(entry.index)).record()
+        record = loader.correct(entry, entry.source.read(entry.index)).record()
         episode = loader.decode(entry, record)
-        declared = loader.resolved(entry.source, record).convention.columns.actions
+        declared = loader.resolve(entry, record).convention.columns.actions
         if not (parts := _parts(episode, declared)):
             # RoboTwin's own files: the next row's targets become a column.
             record = replace(record, columns={**record.columns, declared: episode.actions})
@@ -67,23 +66,7 @@ def round_trip(loader: Loader, entry: Entry, function: Callable[[Floats], Any]) 
 
 
 def _parts(episode: Episode[Any], column: str) -> list[tuple[str, Origin]]:
-    """Where the actions are stored, each part with its kind."""
-    setup = episode.setup
-    if isinstance(setup, RobosuiteSetup):
-        return list(_robosuite_parts(setup, column, episode.actions.shape[1]))
-    return [(what.kind, own.origin) for what, own in setup.commands.items() if own.origin]
-
-
-def _robosuite_parts(
-    setup: RobosuiteSetup, column: str, width: int
-) -> Iterator[tuple[str, Origin]]:
-    each = width // len(setup.controllers)
-    for index, controller in enumerate(setup.controllers):
-        robot = Origin(column, each * index, each * (index + 1))
-        yield "gripper", robot.part(each - 1, 1)
-        arm = next(iter(arm_configs(controller).values()), {})
-        if each == _POSE_WIDTH and arm.get("input_type") == "absolute":
-            yield "rotation", replace(robot.part(3, 3), encoding="axis_angle")
+    return backend_of(episode.setup).action_origins(episode, column)
 
 
 def _called(function: Callable[[Floats], Any], actions: Floats) -> Floats:
@@ -122,9 +105,9 @@ def _compare(before: Floats, after: Floats, grippers: list[int], trip: Trip) -> 
         ranges = f"in place {place}, values {went} went in, and {came} came out"
         ends_moved = max(abs(new.min() - old.min()), abs(new.max() - old.max()))
         if place in grippers and ends_moved > slack:
-            trip.named.append(f"{GRIPPER_RANGE}: {ranges}")
+            trip.named.append(str(ValueWarning(WarningKind.GRIPPER_RANGE, ranges)))
         elif np.ptp(new) and np.allclose(np.clip(old, new.min(), new.max()), new, 0, slack / 10):
-            trip.named.append(f"clipped actions: {ranges}")
+            trip.named.append(str(ValueWarning(WarningKind.CLIPPED_ACTIONS, ranges)))
         else:
             trip.changed.append(
                 f"changed values: place {place} of action {step} went in as {old[step]:.3g} and "

@@ -10,7 +10,7 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
-from replay.backends.registry import VisualScene
+from replay.backends.base import VisualScene
 from replay.core.arrays import Flags, Floats, Image
 from replay.core.errors import Unverifiable, choices_hint
 from replay.video.gl import explained, make_context

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from replay.checks.verdict import OpenLoop
+from replay.checks.replays import OpenLoop
 from replay.core.arrays import Floats, Image
 from replay.video import style
 from replay.video.pixels import Rgb, stroke

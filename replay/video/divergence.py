@@ -10,7 +10,7 @@ import numpy as np
 
 from replay.core.arrays import Image
 from replay.core.errors import Unverifiable, choices_hint
-from replay.pipeline.assess import Assessment
+from replay.report.assessment import Assessment
 from replay.video import style
 from replay.video.camera_panel import CameraPanel, overview_camera
 from replay.video.captions import Caption
@@ -59,8 +59,10 @@ def _side(size: Size) -> int:
 
 
 def _plot(assessment: Assessment, unit: str, size: Size, *on_same_scale: Assessment) -> Plot:
-    curves = curves_of(assessment.run, unit)
-    top = top_of([*curves, *(c for other in on_same_scale for c in curves_of(other.run, unit))])
+    curves = curves_of(assessment.open_loop, unit)
+    top = top_of(
+        [*curves, *(c for other in on_same_scale for c in curves_of(other.open_loop, unit))]
+    )
     return Plot(curves, unit, top, assessment.result.first_divergence, size)
 
 

@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 from PIL import Image as PillowImage
 
-from replay.backends.registry import VisualScene
+from replay.backends.base import VisualScene
 from replay.core.arrays import Flags, Floats, Image, Ints
 from replay.video.canvas import Canvas, Layer, Window, opacities, shown_geoms
 from replay.video.decimate import decimate_meshes

@@ -8,7 +8,7 @@ from scipy.ndimage import gaussian_filter1d
 from replay.backends.physics.kinematics import Kinematics
 from replay.backends.registry import make_visual_scene
 from replay.core.arrays import Floats, Image
-from replay.pipeline.assess import Assessment
+from replay.report.assessment import Assessment
 from replay.video import style
 from replay.video.canvas import Window
 from replay.video.direction import choose_views
@@ -48,7 +48,7 @@ class ScenePanel:
         """The first arm to leave tolerance, else such an object, else the busiest arm."""
         tools_m = {track.arm: track.replayed.position_m for track in self.tracks}
         objects = {item.name for item in self.replayed.layout.objects}
-        departed = [channel.part for _, channel in assessment.run.departures()]
+        departed = [channel.part for _, channel in assessment.open_loop.departures()]
         busiest = max(tools_m, key=lambda arm: np.ptp(tools_m[arm], axis=0).sum())
         name = next((n for own in (tools_m, objects) for n in departed if n in own), busiest)
         path_m = tools_m[name] if name in tools_m else self.replayed.position_m(name)

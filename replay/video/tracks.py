@@ -7,8 +7,6 @@ import numpy as np
 
 from replay.backends.log import Log
 from replay.backends.physics.kinematics import Kinematics
-from replay.backends.servo.log import ServoLog
-from replay.backends.servo.tools import pose_channels
 from replay.core import quaternions
 from replay.core.arrays import Flags, Floats, Image
 from replay.core.channels import Channel
@@ -41,19 +39,9 @@ def tracks_of(log: Log, replayed: Kinematics) -> list[Track]:
         if Channel("eef_position_mm", arm) in log.measurements:
             frame = tool_frame(replayed, arm)
             is_only_posed = Channel("joint_rad", arm) not in log.measurements
-            logged = _logged_poses(log, arm, frame)
+            logged = log.tool_poses(arm, frame)
             tracks.append(Track(arm, logged, replayed.poses(frame), is_only_posed))
     return tracks
-
-
-def _logged_poses(log: Log, arm: str, frame: str) -> Poses:
-    """As measured, even where no joints of the model can reach them."""
-    if not isinstance(log, ServoLog):
-        return log.states.poses(frame)
-    tool, states = log.tools[arm], log.states
-    measured = Poses(*(log.measurements[channel] for channel in pose_channels("eef", arm)))
-    to_frame = states.poses(tool.frame).first().inverse().then(states.poses(frame).first())
-    return tool.in_world(measured, states).then(to_frame)
 
 
 def unlogged_bodies(log: Log) -> Flags:

@@ -4,29 +4,25 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from replay.backends.fitted.setup import FittedSetup
 from replay.backends.physics.kinematics import Kinematics
+from replay.backends.physics.simulator import Trajectory
 from replay.backends.replayer import Replayer
 from replay.backends.servo.log import ServoLog, no_evidence
 from replay.backends.servo.simulator import ServoSimulator
-from replay.backends.servo.tools import commanded_pose_findings, pose_channels
-from replay.backends.simulator import Trajectory
-from replay.checks.thresholds import Noise
-from replay.checks.verdict import Verdict
-from replay.core.arrays import Flags, Floats
-from replay.core.channels import Channel, Errors, errors_between
-from replay.core.episode import Episode, ServoSetup
+from replay.backends.servo.tools import commanded_poses
+from replay.core.arrays import Flags
+from replay.core.channels import pose_channels
+from replay.core.check_inputs import CheckInputs, Conclusion, Limitation, Noise
+from replay.core.episode import Episode
 from replay.core.errors import Unverifiable
-from replay.core.findings import Finding
 from replay.core.quantity import Quantity
 
 _CERTAIN_SHARE = 0.4  # of the tolerance: a row that the chain predicts less surely is not judged
 _LEAST_JUDGED_SHARE = 0.5
-# Where the dataset fits closely, so must every row: the bar is a share of the tolerance.
-_TIMES_NOISE, _LEAST_SHARE = 20.0, 0.2
 _NOTABLE_LAG_ROWS = 0.005
 _TRUSTED_MM, _SEEN_WITHIN = 0.1, 0.001
 _TRAVEL_M = 0.02
-_ROUGH_FACTOR, _ROUGH_SHARE, _WILD_FACTOR = 2.0, 0.25, 15.0
 _BLIND_SPOTS = (
     "dynamics: the model was fitted to this robot's joints and poses, and nothing was simulated",
     "what a fit absorbs if every episode has it: a joint's sign or zero, the poses' frame or "
@@ -35,34 +31,34 @@ _BLIND_SPOTS = (
 )
 
 
-def _followed(setup: ServoSetup) -> str:
+def _followed(episode: Episode[FittedSetup]) -> str:
     lags = ", ".join(
-        f"{name} by {lag} step{'s' * (lag > 1)}" for name, lag in setup.lags_steps.items()
+        f"{name} by {lag} step{'s' * (lag > 1)}" for name, lag in episode.lags_steps.items()
     )
     return f" The state follows the actions, and trails them: {lags}." if lags else ""
 
 
-def _without_model(episode: Episode[ServoSetup]) -> str:
+def _without_model(episode: Episode[FittedSetup]) -> str:
     setup = episode.setup
     unknown = ", ".join(s.quantity.of for s in episode.signals if s.quantity.kind == "values")
-    if setup.copies and not setup.lags_steps and not any(q.is_pose for q in setup.copies):
+    if setup.copies and not episode.lags_steps and not any(q.is_pose for q in setup.copies):
         return no_evidence(setup)
     unread = f" Not understood: {unknown}." if unknown else ""
     return (
-        f"{setup.why_no_model}{_followed(setup)}{unread} Supply the robot's URDF or MJCF with "
+        f"{setup.why_no_model}{_followed(episode)}{unread} Supply the robot's URDF or MJCF with "
         "--env, or name its joints and poses in a convention file: replay inspect --write-config "
         "starts one."
     )
 
 
 class KinematicReplayer(Replayer):
-    episode: Episode[ServoSetup]
+    episode: Episode[FittedSetup]
     simulator: ServoSimulator
     log: ServoLog
     has_dynamics = False
     remark = "The model was fitted, and no dynamics were checked."
 
-    def __init__(self, episode: Episode[ServoSetup]) -> None:
+    def __init__(self, episode: Episode[FittedSetup]) -> None:
         setup = episode.setup
         if setup.why_no_model:
             raise Unverifiable(_without_model(episode))
@@ -77,7 +73,7 @@ class KinematicReplayer(Replayer):
             raise Unverifiable("A fitted model needs both joints and poses in the log.")
         lags = [
             f"{name} trails its commands by {n} step{'s' * (n > 1)}"
-            for name, n in setup.lags_steps.items()
+            for name, n in episode.lags_steps.items()
         ]
         self.assumed = [*episode.assumed, *log.assumed, *lags]
         self.unchecked = [*_BLIND_SPOTS, *log.unchecked, *episode.unchecked]
@@ -139,77 +135,41 @@ class KinematicReplayer(Replayer):
         empty = Trajectory.starting_at(states.layout, self.simulator.data, self.log.rows - 1)
         return empty._replace(qpos=states.qpos, qvel=states.qvel)
 
-    def noise(self) -> Noise:
-        return Noise(self.log.precision, has_same_dynamics=False)
-
-    def findings(
-        self, replayed: Kinematics, step_errors: Errors | None, unchecked: list[str]
-    ) -> list[Finding]:
-        log = self.log
-        found: list[Finding] = []
-        expected = log.measure(replayed)
-        for channel, logged in log.measurements.items():
-            found += self._contradictions(channel, logged, expected[channel])
-        commanded = log.asked_by(self.episode.actions)
-        for arm in self._arms:
-            is_judged = self._covered(arm, commanded[0])
-            found += commanded_pose_findings(self.episode, arm, commanded, is_judged)
-        return found
-
-    def _contradictions(
-        self, channel: Channel, logged: Floats, expected: Floats
-    ) -> Iterator[Finding]:
-        errors = errors_between({channel: logged}, {channel: expected})[channel]
-        tolerance = self.episode.tolerances.by_channel_kind()[channel.kind]
-        noise_mm = self.episode.setup.environment.arms[channel.part].fit.noise_mm
-        share = _TIMES_NOISE * noise_mm / self.episode.tolerances.eef_position_mm
-        is_exact = share < 1
-        off = np.flatnonzero(
-            errors > tolerance * (max(share, _LEAST_SHARE) if is_exact else _ROUGH_FACTOR)
+    def check_inputs(self, open_loop: Kinematics) -> CheckInputs:
+        setup, commanded = self.episode.setup, self.log.asked_by(self.episode.actions)
+        return CheckInputs(
+            Noise(self.log.precision, has_same_dynamics=False),
+            limitations=tuple(self._limitations()),
+            commanded_poses=tuple(
+                pose
+                for arm in self._arms
+                for pose in commanded_poses(setup, arm, commanded, self._covered(arm, commanded[0]))
+            ),
+            fit_noise_mm={arm: setup.environment.arms[arm].fit.noise_mm for arm in self._arms},
         )
-        is_wild = np.nanmax(errors) > _WILD_FACTOR * tolerance
-        if len(off) and (
-            is_exact or is_wild or len(off) > _ROUGH_SHARE * np.isfinite(errors).sum()
-        ):
-            yield Finding(
-                int(off[0]),
-                f"The log contradicts itself: at step {off[0]}, {channel} is "
-                f"{channel.amount(errors[off[0]])} from where its joints put it on the chain that "
-                f"fits the dataset, and they disagree on {len(off)} of {len(errors)} rows.",
-            )
-        for lead, poses, joints in (
-            ("ahead of", logged[:-1], expected[1:]),
-            ("behind", logged[1:], expected[:-1]),
-        ):
-            shifted = errors_between({channel: poses}, {channel: joints})[channel]
-            if np.isnan(shifted).all():
-                continue
-            if np.nanmean(errors) > max(2 * np.nanmean(shifted), tolerance / 10):
-                yield Finding(
-                    1, f"The log contradicts itself: {channel} runs a step {lead} its joints."
-                )
 
-    def doubt(self, verdict: Verdict, has_findings: bool) -> str | None:
-        setup = self.episode.setup
-        if verdict == "mismatched":
-            rough = (
-                "Joints and poses agree only roughly. Supply the model with --env, or a tolerance."
-            )
-            return None if has_findings else rough
-        tied = {*setup.lags_steps, *(quantity.of for quantity in setup.copies)}
+    def _limitations(self) -> Iterator[Limitation]:
+        episode = self.episode
+        yield Limitation(
+            Conclusion.UNEXPLAINED_DRIFT,
+            "Joints and poses agree only roughly. Supply the model with --env, or a tolerance.",
+        )
+        commanded = {*episode.lags_steps, *(quantity.of for quantity in episode.setup.copies)}
         moving = [arm for arm in self._arms if not self.log.is_idle(arm)]
-        if not moving or any(not tied & {arm, f"{arm}_eef"} for arm in moving):
-            return (
+        if not moving or any(commanded.isdisjoint((arm, f"{arm}_eef")) for arm in moving):
+            yield Limitation(
+                Conclusion.PASS,
                 "Only the state could be checked: the arms are not seen to follow any part of the "
-                "actions. Name the parts that command them under [actions] in a convention file."
+                "actions. Name the parts that command them under [actions] in a convention file.",
             )
-        for signal in self.episode.signals:
+        for signal in episode.signals:
             arm = signal.quantity.of.removesuffix("_eef")
             is_left_out = signal.quantity.kind == "position" and arm not in self._arms
             if is_left_out and np.ptp(signal.values, axis=0).max() > _TRAVEL_M:
-                return (
-                    f"The tool of {arm} moves, and its joints too little to fit. Supply the model."
+                yield Limitation(
+                    Conclusion.PASS,
+                    f"The tool of {arm} moves, and its joints too little to fit. Supply the model.",
                 )
         if any(self._is_judged[arm].mean() < _LEAST_JUDGED_SHARE for arm in moving):
-            return "Most rows go beyond what the fit saw. Supply the model with --env."
-        return None
+            reason = "Most rows go beyond what the fit saw. Supply the model with --env."
+            yield Limitation(Conclusion.PASS, reason)

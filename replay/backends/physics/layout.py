@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
-from replay.backends.robosuite.environment import SuccessRule
+from replay.backends.physics.success_rules import SuccessRule
 from replay.core.arrays import Flags, Floats, Ints
 
 _FREE, _BALL, _SLIDE, _HINGE = (int(kind) for kind in mujoco.mjtJoint.__members__.values())

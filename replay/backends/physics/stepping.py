@@ -10,7 +10,7 @@ from numba import njit
 
 from replay.backends.physics.layout import Layout
 from replay.backends.physics.libmujoco import Physics, mj_integratePos
-from replay.backends.simulator import ResetStates, Trajectory
+from replay.backends.physics.simulator import ResetStates, Trajectory
 from replay.core.arrays import Floats, Ints
 
 

@@ -4,7 +4,7 @@ import mujoco
 import numpy as np
 
 from replay.backends.physics.kinematics import Kinematics
-from replay.backends.robosuite.environment import Lifted, Opened, Placed, Stacked, Touching
+from replay.backends.physics.success_rules import Lifted, Opened, Placed, Stacked, Touching
 from replay.core.arrays import Flags, Floats, Ints
 from replay.core.quantity import Quantity
 

@@ -12,11 +12,11 @@ from replay.backends.physics.specs import compile_spec
 from replay.backends.robosuite.compiled import CompiledSimulator, NotCompiled
 from replay.backends.robosuite.layout import RobosuiteLayout
 from replay.backends.robosuite.scene import load_spec
+from replay.backends.robosuite.setup import RobosuiteSetup
 from replay.backends.robosuite.simulator import RobosuiteSimulator
 from replay.backends.robosuite.stock import StockSimulator
 from replay.backends.robosuite.stock_env import make_stock_env
 from replay.backends.robosuite.stock_scene import scene_xml
-from replay.core.episode import RobosuiteSetup
 from replay.core.errors import Unverifiable
 from replay.core.limits import check_physics_steps
 

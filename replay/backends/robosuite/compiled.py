@@ -6,12 +6,14 @@ import mujoco
 import numpy as np
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat
 
-from replay.backends.environments import stock
 from replay.backends.physics.libmujoco import BoundSimulator
+from replay.backends.physics.simulator import ResetStates, Trajectory, no_warning_log
 from replay.backends.physics.stepping import ContactMonitor
 from replay.backends.robosuite import loop, osc
+from replay.backends.robosuite.catalog import stock
 from replay.backends.robosuite.controllers import arm_configs
 from replay.backends.robosuite.layout import RobosuiteArm, RobosuiteLayout
+from replay.backends.robosuite.setup import RobosuiteSetup
 from replay.backends.robosuite.simulator import (
     HiddenState,
     choose_collisions,
@@ -19,9 +21,7 @@ from replay.backends.robosuite.simulator import (
     known_gripper,
     physics_steps_per_action,
 )
-from replay.backends.simulator import ResetStates, Trajectory, no_warning_log
 from replay.core.arrays import Floats
-from replay.core.episode import RobosuiteSetup
 from replay.core.errors import ReplayError, Unreadable
 from replay.core.toml_files import validate
 

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from replay.backends.robosuite.environment import RobosuiteEnvironment
 from replay.backends.robosuite.metadata import RecordingClues, find_setup, read_metadata
+from replay.backends.robosuite.setup import RobosuiteSetup
 from replay.backends.robosuite.signals import SignalDecoder
 from replay.conventions.columns import (
     as_table,
@@ -19,14 +21,19 @@ from replay.conventions.columns import (
 )
 from replay.conventions.schema import Columns, Convention
 from replay.core.arrays import Floats
-from replay.core.episode import Episode, Origin, Signal
+from replay.core.episode import Episode, Origin, Signal, unchecked_images_note
 from replay.core.errors import UnexpectedShape
 from replay.formats.base import Record
 
 _OBSERVATION_PREFIX = re.compile(r"^observation\.(state\.)?")
 
 
-def decode_robosuite(record: Record, convention: Convention, assets: Path | None = None) -> Episode:
+def decode_robosuite(
+    record: Record,
+    convention: Convention,
+    environment: RobosuiteEnvironment | None,
+    assets: Path | None,
+) -> Episode[RobosuiteSetup]:
     columns = convention.columns
     actions = required(record, columns.actions)
     stored_steps = len(actions)
@@ -59,7 +66,7 @@ def decode_robosuite(record: Record, convention: Convention, assets: Path | None
     metadata = read_metadata(record)
     packed = [observations[name].shape[1] for name in columns.object_state if name in observations]
     clues = RecordingClues(actions.shape[1], states, observations.keys(), next(iter(packed), None))
-    setup = find_setup(record, metadata, clues, convention, assets, assumed)
+    setup = find_setup(record, metadata, clues, convention, environment, assets, assumed)
     decoder = SignalDecoder(convention, setup)
     signals, unknown = decoder.decode({name: v[:rows] for name, v in observations.items()}, origins)
     signals = [
@@ -78,7 +85,7 @@ def decode_robosuite(record: Record, convention: Convention, assets: Path | None
     unchecked = [f"{name}: its meaning or layout is not known" for name in unknown]
     unchecked += [f"{name}: it has one row for the whole episode" for name in constants]
     if image_loaders:
-        unchecked.append(f"images ({', '.join(image_loaders)})")
+        unchecked.append(unchecked_images_note(image_loaders))
     if rows == len(actions):
         unchecked.append("the last action: no state is logged after it")
     return Episode(

@@ -1,14 +1,15 @@
-"""The schemas of robosuite's tasks in `envs/`, and of the rules for success."""
+"""The schemas of robosuite's tasks in `envs/`, and of the facts about its releases."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import Field
 
+from replay.backends.physics.success_rules import SuccessRule
+from replay.conventions.lerobot import ROBOSUITE_PRESET, LeRobotHint
+from replay.conventions.schema import ReleaseName
+from replay.core.placement import Vector
 from replay.core.quantity import Quantity
 from replay.core.toml_files import Table
-
-ReleaseName = Literal["1.2", "1.3", "1.4", "1.5"]
-Vector = tuple[float, float, float]
 
 
 class Release(Table):
@@ -56,48 +57,6 @@ class ObservationLayout(Table):
     observations: dict[str, Quantity] = {}
 
 
-class Lifted(Table):
-    rule: Literal["lifted"]
-    object: str
-    height_m: float  # of its centre, above the table
-
-
-class Stacked(Table):
-    rule: Literal["stacked"]
-    object: str
-    on: str
-    height_m: float
-
-
-class Region(Table):
-    """A box around a body's origin, along the world's axes."""
-
-    body: str
-    low_m: Vector
-    high_m: Vector
-
-
-class Placed(Table):
-    rule: Literal["placed"]
-    regions: dict[str, Region]  # by object
-    clearance_m: float  # between each object and the gripper
-
-
-class Opened(Table):
-    rule: Literal["opened"]
-    joint: str
-    angle_rad: float
-
-
-class Touching(Table):
-    rule: Literal["touching"]
-    geoms: tuple[str, str]
-    clear_of: str | None = None  # a geom that the first of the two must not touch
-
-
-SuccessRule = Annotated[Lifted | Stacked | Placed | Opened | Touching, Field(discriminator="rule")]
-
-
 class RobosuiteEnvironment(Table):
     """An `env.toml` for a robosuite task."""
 
@@ -117,6 +76,22 @@ class RobosuiteEnvironment(Table):
     frames: dict[str, FrameSpec] = {}
     layouts: tuple[ObservationLayout, ...] = ()
     success: SuccessRule | None = None
+
+    @property
+    def backend_name(self) -> str:
+        return "robosuite"
+
+    @property
+    def model_files(self) -> list[str]:
+        return [self.model] if self.model else []
+
+    @property
+    def lerobot_hint(self) -> LeRobotHint:
+        return LeRobotHint(ROBOSUITE_PRESET)
+
+    @property
+    def gymnasium_tasks(self) -> dict[str, str | None]:
+        return {self.robosuite_task: None}
 
     def layout(self, release: Release) -> ObservationLayout:
         """The layouts up to `release`, each laid over those before it."""

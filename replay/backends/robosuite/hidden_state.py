@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from replay.backends.robosuite.log import RobosuiteLog
+from replay.backends.robosuite.setup import RobosuiteSetup
 from replay.backends.robosuite.simulator import HiddenState, RobosuiteSimulator, known_gripper
 from replay.core.arrays import Floats
-from replay.core.episode import Episode, RobosuiteSetup
+from replay.core.episode import Episode
 
 FIT_STEPS = 5
 # Misfits at which a guess is taken as right: a few times float32 rounding.

@@ -6,11 +6,12 @@ from replay.backends.log import ChannelReader, Log
 from replay.backends.physics.kinematics import Kinematics, can_evaluate
 from replay.backends.robosuite.logged_states import logged_states, parked_objects
 from replay.backends.robosuite.sampling import LAGS, SamplingLag, fit_lag, fit_staleness
+from replay.backends.robosuite.setup import RobosuiteSetup
 from replay.backends.robosuite.simulator import RobosuiteSimulator
-from replay.checks.consistency import RedundantColumn
 from replay.core.arrays import Floats
 from replay.core.channels import Channel
-from replay.core.episode import FLOAT32_PRECISION, Episode, RobosuiteSetup, Signal
+from replay.core.check_inputs import RedundantColumn
+from replay.core.episode import FLOAT32_PRECISION, Episode, Signal
 from replay.core.quantity import Quantity
 
 
@@ -29,6 +30,7 @@ class RobosuiteLog(Log):
         self.has_whole_period = bool(np.isclose(period_s * episode.setup.rate_hz, 1, atol=1e-4))
         self._has_states = episode.states is not None
         self.reset_states = logged_states(episode, simulator)
+        self.measured_arms = [arm.name for arm in layout.arms]
         self.parked = parked_objects(layout, self.reset_states)
         self.objects = [item for item in layout.objects if item not in self.parked]
         if self.parked:
@@ -69,8 +71,8 @@ class RobosuiteLog(Log):
             self._add_signal(signal, episode.setup.release.composite)
 
     @property
-    def telling_duplicates(self) -> list[RedundantColumn]:
-        """As they can be judged: at some rates, robosuite samples between actions."""
+    def loosely_sampled_columns(self) -> list[RedundantColumn]:
+        """Return the columns, for rates where robosuite samples between actions."""
         if self.has_whole_period:
             return self.redundant_columns
         kept = (own for own in self.redundant_columns if own.kind != "joint_velocities")
@@ -136,9 +138,10 @@ class RobosuiteLog(Log):
         )
         slack_share = (lag / self._physics_steps if is_robot else 1.0) if is_inexact else 0.0
         precision = max(self.precision, signal.precision)
+        source = "the stored states" if self._has_states else "the other observations"
         self.redundant_columns.append(
             RedundantColumn(
-                signal.name, quantity.kind, values, implied, precision, slack_share, latest
+                signal.name, quantity.kind, values, implied, precision, slack_share, latest, source
             )
         )
         if quantity.reference and not any(p.quantity == quantity for p in self._readers.values()):

@@ -4,13 +4,14 @@ import numpy as np
 
 from replay.backends.physics.kinematics import can_evaluate
 from replay.backends.physics.layout import FreeObject
+from replay.backends.physics.simulator import ResetStates
 from replay.backends.robosuite.layout import RobosuiteLayout
+from replay.backends.robosuite.setup import RobosuiteSetup
 from replay.backends.robosuite.simulator import RobosuiteSimulator
 from replay.backends.robosuite.task_inference import PARKED_BEYOND_M
-from replay.backends.simulator import ResetStates
 from replay.core import quaternions
 from replay.core.arrays import Floats, Ints
-from replay.core.episode import Episode, RobosuiteSetup
+from replay.core.episode import Episode
 from replay.core.errors import UnexpectedShape, Unreadable, Unverifiable
 from replay.core.quantity import Quantity
 

@@ -6,6 +6,7 @@ from typing import Any
 from numba import njit
 
 from replay.backends.physics.libmujoco import Physics, mj_step1, mj_step2
+from replay.backends.physics.simulator import ResetStates, Trajectory
 from replay.backends.physics.stepping import (
     ContactMonitor,
     note_events,
@@ -14,7 +15,6 @@ from replay.backends.physics.stepping import (
     source_checksum,
 )
 from replay.backends.robosuite import osc
-from replay.backends.simulator import ResetStates, Trajectory
 from replay.core.arrays import Floats
 
 

@@ -10,24 +10,18 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, PositiveFloat
 
-from replay.backends.environments import (
-    environment_for_task,
-    find_environment,
-    release_named,
-    stock,
-)
+from replay.backends.robosuite.catalog import environment_for_task, release_named, stock
 from replay.backends.robosuite.controllers import composite_config
 from replay.backends.robosuite.environment import Release, RobosuiteEnvironment
+from replay.backends.robosuite.setup import DEFAULT_RATE_HZ, RobosuiteSetup
 from replay.backends.robosuite.task_inference import infer_environment
 from replay.conventions.schema import Convention
 from replay.core.arrays import Floats
-from replay.core.episode import RobosuiteSetup
 from replay.core.errors import ReplayError, Unreadable, Unverifiable
 from replay.core.toml_files import validate
 from replay.formats.base import Record
 from replay.formats.text import parse_json, read_text
 
-DEFAULT_RATE_HZ = 20.0
 _POSITION_ONLY_WIDTH = 4
 
 
@@ -77,13 +71,14 @@ def find_setup(
     metadata: Metadata,
     clues: RecordingClues,
     convention: Convention,
+    environment: RobosuiteEnvironment | None,
     assets: Path | None,
     assumed: list[str],
 ) -> RobosuiteSetup:
     """Whatever is inferred on the way is added to `assumed`."""
     stated = convention.recorder
     model_xml = _recorded_xml(record)
-    environment = _environment(stated.env, metadata, model_xml, clues, assumed)
+    environment = environment or _recorded_environment(metadata, model_xml, clues, assumed)
     asset_dirs = [assets] if assets else []
     if model_xml is None and environment.model is not None:
         model_xml = _read_xml(Path(environment.model))
@@ -144,17 +139,12 @@ def _recorded_xml(record: Record) -> str | None:
     return _read_xml(record.file.parent / "models" / Path(stored).name, Unverifiable)
 
 
-def _environment(
-    chosen: str | None,
+def _recorded_environment(
     metadata: Metadata,
     model_xml: str | None,
     clues: RecordingClues,
     assumed: list[str],
 ) -> RobosuiteEnvironment:
-    if chosen is not None:
-        named = find_environment(chosen)
-        assert isinstance(named, RobosuiteEnvironment)  # it is what chose this decoder
-        return named
     if metadata.env_name:
         return environment_for_task(metadata.env_name)
     first_state = None if clues.states is None else clues.states[0]

@@ -8,21 +8,17 @@ import numpy as np
 
 from replay.backends.physics.kinematics import Kinematics
 from replay.backends.physics.layout import FreeObject
+from replay.backends.physics.simulator import Trajectory
 from replay.backends.replayer import Replayer
 from replay.backends.robosuite.build import build_simulator, with_live_masses
 from replay.backends.robosuite.hidden_state import fit_hidden_state
 from replay.backends.robosuite.log import RobosuiteLog
+from replay.backends.robosuite.setup import RobosuiteSetup
 from replay.backends.robosuite.simulator import RobosuiteSimulator, known_gripper
-from replay.backends.simulator import Trajectory
-from replay.checks.action_values import beyond_range, odd_signs
-from replay.checks.consistency import clock_gap, contradiction
-from replay.checks.thresholds import Noise
-from replay.checks.verdict import Verdict
 from replay.core.arrays import Flags
-from replay.core.channels import Errors
-from replay.core.episode import Episode, RobosuiteSetup
+from replay.core.check_inputs import ActionLimits, CheckInputs, Clock, Conclusion, Limitation, Noise
+from replay.core.episode import Episode
 from replay.core.errors import UnexpectedShape, Unreadable
-from replay.core.findings import Finding
 
 _EXACT_RAD = 1e-7
 _WITHIN_REACH_M = 0.1  # of the tool, for an object whose true size is not known
@@ -69,32 +65,44 @@ class RobosuiteReplayer(Replayer):
         reset_states = self.log.reset_states
         self.simulator.reset(reset_states.qpos[0], reset_states.qvel[0], self.fit.hidden)
 
-    def one_step_variants(self) -> Iterator[Trajectory]:
+    def perturbed_one_steps(self) -> Iterator[Trajectory]:
         reset_states, hidden = self.log.reset_states, self.fit.hidden
         other_routine = replace(hidden, native_collisions=not hidden.native_collisions)
         self.simulator.reset(reset_states.qpos[0], reset_states.qvel[0], other_routine)
         yield self._play_from(reset_states)
-        yield from super().one_step_variants()
+        yield from super().perturbed_one_steps()
 
-    def noise(self) -> Noise:
+    @property
+    def is_from_older_mujoco(self) -> bool:
+        return not self.episode.setup.release.composite
+
+    def check_inputs(self, open_loop: Kinematics) -> CheckInputs:
+        log = self.log
+        return CheckInputs(
+            self._noise(),
+            limitations=tuple(self._limitations()),
+            redundant_columns=tuple(log.redundant_columns),
+            loosely_sampled_columns=(
+                None if log.has_whole_period else tuple(log.loosely_sampled_columns)
+            ),
+            clock=self._clock(),
+            action_limits=self._action_limits(),
+        )
+
+    def _noise(self) -> Noise:
         layout = self.simulator.layout
         grippers = {arm.name: known_gripper(layout.model, arm) for arm in layout.arms}
         linkages = {name for name, known in grippers.items() if known and known.varies_with_mujoco}
-        return Noise(self.log.precision, self.fit.rest_pose_is_fitted, frozenset(linkages))
+        return Noise(
+            self.log.precision,
+            rest_pose_is_fitted=self.fit.rest_pose_is_fitted,
+            linkage_arms=frozenset(linkages),
+            near_object_of_unknown_size=self._near_object_of_unknown_size(),
+        )
 
-    def warnings(self) -> list[str]:
-        actions, simulator = self.episode.actions, self.simulator
-        arms = simulator.layout.arms
-        each = actions.shape[1] // len(arms)
-        grippers = [each * (index + 1) - 1 for index, arm in enumerate(arms) if len(arm.fingers)]
-        if len(arms) != len(self.episode.setup.controllers):  # then its places are not known
-            return []
-        limits = simulator.action_low, simulator.action_high
-        return [*odd_signs(actions, grippers), *beyond_range(actions, *limits, grippers)]
-
-    def maybe_contact(self) -> Flags:
+    def _near_object_of_unknown_size(self) -> Flags:
         setup, states = self.episode.setup, self.log.states
-        is_near = super().maybe_contact()
+        is_near = np.zeros(self.log.rows, bool)
         if setup.model_xml is None and setup.environment.randomised:
             for arm in self.simulator.layout.arms:
                 for item in self.log.objects:
@@ -102,40 +110,46 @@ class RobosuiteReplayer(Replayer):
                     is_near |= np.linalg.norm(apart_m, axis=1) < _WITHIN_REACH_M
         return is_near
 
-    def findings(
-        self, replayed: Kinematics, step_errors: Errors | None, unchecked: list[str]
-    ) -> list[Finding]:
-        episode, redundant_columns = self.episode, self.log.redundant_columns
-        against = "the other observations" if episode.states is None else "the stored states"
-        found = [contradiction(duplicate, against) for duplicate in redundant_columns]
-        if any(found) and not self.log.has_whole_period:
-            unchecked.append(
-                "the observations' timing: at this rate robosuite samples between actions"
-            )
-            found = [contradiction(own, against) for own in self.log.telling_duplicates]
-        if episode.states is not None:
-            timestep_s = self.simulator.layout.model.opt.timestep
-            times_s = episode.states[:, 0]
-            slack_s = timestep_s / 2 + 2 * episode.states_precision * np.abs(times_s).max()
-            found.append(clock_gap(times_s, self.simulator.physics_steps * timestep_s, slack_s))
-        return [finding for finding in found if finding is not None]
+    def _clock(self) -> Clock | None:
+        if (states := self.episode.states) is None:
+            return None
+        timestep_s = self.simulator.layout.model.opt.timestep
+        period_s = self.simulator.physics_steps * timestep_s
+        return Clock(states[:, 0], period_s, timestep_s, self.episode.states_precision)
 
-    def doubt(self, verdict: Verdict, has_findings: bool) -> str | None:
+    def _action_limits(self) -> ActionLimits | None:
+        actions, simulator = self.episode.actions, self.simulator
+        arms = simulator.layout.arms
+        if len(arms) != len(self.episode.setup.controllers):  # the grippers' indices are not known
+            return None
+        each = actions.shape[1] // len(arms)
+        grippers = (each * (index + 1) - 1 for index, arm in enumerate(arms) if len(arm.fingers))
+        return ActionLimits(actions, simulator.action_low, simulator.action_high, tuple(grippers))
+
+    def _limitations(self) -> Iterator[Limitation]:
         setup, release = self.episode.setup, self.fit.hidden.release
         environment, has_model = setup.environment, setup.model_xml is not None
-        lacks_shape = not has_model and environment.randomised and not environment.mean_geom_sizes_m
-        if lacks_shape and verdict in ("mismatched", "drifted"):
-            return f"Supply the episode's XML: only that holds {environment.randomised}."
-        if verdict != "mismatched":
-            return None
+        if not has_model and environment.randomised and not environment.mean_geom_sizes_m:
+            yield Limitation(
+                Conclusion.MISMATCH | Conclusion.DRIFT,
+                f"Supply the episode's XML: only that holds {environment.randomised}.",
+            )
         if self.simulator.name != "compiled" and not release.composite:
-            return f"This controller of robosuite {release.name} can only be run as 1.5 has it."
+            yield Limitation(
+                Conclusion.MISMATCH,
+                f"This controller of robosuite {release.name} can only be run as 1.5 has it.",
+            )
         if self.episode.states is None and not self.log.has_whole_period:
-            return "Supply the states: at this rate robosuite samples observations between actions."
+            yield Limitation(
+                Conclusion.MISMATCH,
+                "Supply the states: at this rate robosuite samples observations between actions.",
+            )
         if not has_model and not release.composite and set(setup.robots) != {"Panda"}:
-            since = f"robosuite {release.name}"
-            return f"Supply the episode's XML: this robot may have changed since {since}."
-        return None
+            yield Limitation(
+                Conclusion.MISMATCH,
+                "Supply the episode's XML: this robot may have changed since robosuite "
+                f"{release.name}.",
+            )
 
 
 def make_robosuite_replayer(episode: Episode[RobosuiteSetup]) -> RobosuiteReplayer:

@@ -1,23 +1,14 @@
 """A convention's rate and controller, as robosuite's metadata states them."""
 
 import json
-from collections.abc import Callable
 from typing import Any
 
 from replay.backends.robosuite.controllers import arm_configs
+from replay.backends.robosuite.setup import RobosuiteSetup
 from replay.conventions.schema import Controller, Convention
-from replay.core.episode import RobosuiteSetup
+from replay.formats.text import json_number
 
-Restate = Callable[[Any], Any]  # from the stored metadata, or None, to the new
 _ARMS = ("right", "left")
-
-
-def has_settings(changes: Convention) -> bool:
-    return bool(changes.recorder.rate_hz or changes.controller.model_dump(exclude_none=True))
-
-
-def json_number(value: float) -> int | float:
-    return int(value) if value.is_integer() else value
 
 
 def _controller_type(setup: RobosuiteSetup) -> str:

@@ -3,16 +3,16 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cache
 
+from replay.backends.robosuite.setup import RobosuiteSetup
 from replay.conventions import rotations
+from replay.conventions.patterns import meaning_by_pattern
 from replay.conventions.schema import Convention
 from replay.core.arrays import Floats
-from replay.core.episode import Origin, RobosuiteSetup, Signal
+from replay.core.episode import Origin, Signal
 from replay.core.errors import Unreadable, WrongWidth
 from replay.core.quantity import Quantity
 
-_PLACEHOLDERS = {"arm": r"robot\d+(?:_right|_left)?", "object": r".+?"}
 _POSE_WIDTHS = {"position": 3, "rotation": 4}
 _PROPRIO_STATE = re.compile(r"(robot\d+)_proprio-state")
 _OLD_PROPRIO = "joint_pos_cos joint_pos_sin joint_vel eef_pos eef_quat gripper_qpos gripper_qvel"
@@ -93,18 +93,3 @@ class SignalDecoder:
     def _width(self, name: str, unless_pose: int) -> int:
         quantity = self.meaning(name)
         return _POSE_WIDTHS.get(quantity.kind, unless_pose) if quantity else unless_pose
-
-
-def meaning_by_pattern(name: str, patterns: Mapping[str, Quantity]) -> Quantity | None:
-    for pattern, template in patterns.items():
-        if "{" in pattern and (match := re.fullmatch(_pattern_regex(pattern), name)):
-            return template.filled(match.groupdict())
-    return None
-
-
-@cache
-def _pattern_regex(pattern: str) -> str:
-    regex = re.escape(pattern)
-    for name, stands_for in _PLACEHOLDERS.items():
-        regex = regex.replace(re.escape(f"{{{name}}}"), f"(?P<{name}>{stands_for})", 1)
-    return regex

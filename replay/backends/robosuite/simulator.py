@@ -6,10 +6,10 @@ from typing import Protocol
 import mujoco
 import numpy as np
 
-from replay.backends.environments import stock
+from replay.backends.physics.simulator import Simulator
+from replay.backends.robosuite.catalog import stock
 from replay.backends.robosuite.environment import Gripper, Release
 from replay.backends.robosuite.layout import RobosuiteArm, RobosuiteLayout
-from replay.backends.simulator import Simulator
 from replay.core.arrays import Floats
 
 

@@ -1,5 +1,6 @@
 """The simulator for whatever is not compiled: a stock robosuite environment."""
 
+from dataclasses import replace
 from typing import Any
 from unittest.mock import patch
 
@@ -7,8 +8,11 @@ import mujoco
 import numpy as np
 
 from replay.backends.physics.libmujoco import bind
+from replay.backends.physics.simulator import ResetStates, Trajectory, no_warning_log
 from replay.backends.physics.stepping import ContactMonitor, note_events, note_state, set_state
+from replay.backends.robosuite.catalog import stock
 from replay.backends.robosuite.layout import RobosuiteLayout
+from replay.backends.robosuite.setup import RobosuiteSetup
 from replay.backends.robosuite.simulator import (
     HiddenState,
     choose_collisions,
@@ -17,9 +21,9 @@ from replay.backends.robosuite.simulator import (
 )
 from replay.backends.robosuite.stock_env import stock_failures
 from replay.backends.robosuite.stock_xml import xml_for_stock
-from replay.backends.simulator import ResetStates, Trajectory, no_warning_log
 from replay.core.arrays import Floats
-from replay.core.episode import RobosuiteSetup
+from replay.core.episode import Episode
+from replay.core.errors import ReplayError
 
 
 class StockSimulator:
@@ -108,3 +112,13 @@ class StockSimulator:
                 low, high = model.actuator_ctrlrange[actuators].T
                 travel = (high - low) / 2 * gripper.closing_direction
                 self.data.ctrl[actuators] = (high + low) / 2 + travel * commands[index]
+
+
+def for_users_env(episode: Episode[Any]) -> Episode[RobosuiteSetup]:
+    """Return the episode as a user's own robosuite environment will read its actions."""
+    if not isinstance(setup := episode.setup, RobosuiteSetup):
+        raise ReplayError(f"{episode.id} was not recorded in robosuite. Use replay.make_env.")
+    installed = stock().releases[-1:]
+    return replace(
+        episode, setup=replace(setup, action_releases=installed, controller_is_stated=True)
+    )

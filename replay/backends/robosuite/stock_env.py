@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 from unittest.mock import patch
 
-from replay.core.episode import RobosuiteSetup
+from replay.backends.robosuite.setup import RobosuiteSetup
 from replay.core.errors import ReplayError, Unverifiable
 
 _RENAMED_CONFIGURATIONS = {

@@ -9,8 +9,8 @@ from importlib.metadata import version
 from pydantic import BaseModel, ValidationError
 
 from replay import __version__
+from replay.backends.robosuite.setup import RobosuiteSetup
 from replay.backends.robosuite.stock_env import make_stock_env, physical_kwargs, stock_failures
-from replay.core.episode import RobosuiteSetup
 from replay.core.errors import ReplayError
 from replay.core.files import atomic_path, cache_dir
 

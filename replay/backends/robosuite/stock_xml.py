@@ -8,8 +8,8 @@ import mujoco
 
 from replay.backends.physics.specs import compile_spec
 from replay.backends.robosuite.scene import load_spec
+from replay.backends.robosuite.setup import RobosuiteSetup
 from replay.backends.robosuite.stock_scene import scene_xml
-from replay.core.episode import RobosuiteSetup
 from replay.core.errors import Unverifiable
 
 _HIDDEN_GROUP = 5

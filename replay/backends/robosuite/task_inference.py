@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from replay.backends.environments import robosuite_environments, stock
+from replay.backends.robosuite.catalog import robosuite_environments, stock
 from replay.backends.robosuite.environment import RobosuiteEnvironment
 from replay.core.arrays import Floats
 

@@ -2,15 +2,14 @@
 
 import numpy as np
 
-from replay.backends.environments import stock
 from replay.backends.robosuite.build import build_simulator
+from replay.backends.robosuite.catalog import stock
 from replay.backends.robosuite.controllers import composite_config
 from replay.backends.robosuite.environment import RobosuiteEnvironment
-from replay.backends.robosuite.metadata import DEFAULT_RATE_HZ
+from replay.backends.robosuite.setup import DEFAULT_RATE_HZ, RobosuiteSetup
 from replay.backends.robosuite.simulator import HiddenState, RobosuiteSimulator
 from replay.backends.robosuite.stock_scene import stock_scene
 from replay.conventions.schema import Controller
-from replay.core.episode import RobosuiteSetup
 
 
 def build(environment: RobosuiteEnvironment) -> tuple[RobosuiteSetup, RobosuiteSimulator]:

@@ -5,8 +5,8 @@ from posixpath import dirname
 
 import numpy as np
 
-from replay.backends.servo.unpacking import name_regex
 from replay.conventions.columns import as_table, is_numeric, split_slice
+from replay.conventions.patterns import name_regex
 from replay.conventions.schema import Convention
 from replay.core.arrays import Floats
 from replay.core.episode import Signal

@@ -15,7 +15,6 @@ from replay.core.errors import UnexpectedShape, Unreadable, Unverifiable
 from replay.core.quantity import Quantity
 from replay.formats.base import Record
 
-AS_TARGET = {"joints": "joint_targets", "gripper": "gripper_target"}
 _STILL, _NOT_ZERO = 1e-3, 0.05
 _CARRIERS = ("base", "lift")
 
@@ -31,10 +30,6 @@ def action_parts(environment: ServoEnvironment) -> Iterator[tuple[Quantity, slic
         yield Quantity(kind="twist", of="base"), environment.twist_slice
     if environment.lift:
         yield Quantity(kind="joints", of="lift"), slice(environment.action_width - 1, None)
-
-
-def as_target(quantity: Quantity) -> Quantity:
-    return quantity.model_copy(update={"kind": AS_TARGET.get(quantity.kind, quantity.kind)})
 
 
 def whole_actions(
@@ -64,7 +59,7 @@ def next_targets(
     record: Record, columns: Columns, signals: list[Signal], environment: ServoEnvironment
 ) -> Floats:
     logged = {signal.quantity: signal for signal in reversed(signals)}
-    needed = [as_target(quantity) for quantity, _ in action_parts(environment)]
+    needed = [quantity.as_target() for quantity, _ in action_parts(environment)]
     if not all(quantity in logged for quantity in needed):
         required(record, columns.actions)
         raise UnexpectedShape(
@@ -150,7 +145,7 @@ def assembled(
     """What no action commands stays as it starts. Joints that poses command are solved later."""
     actions = np.zeros((len(next(iter(commands.values())).values), environment.action_width))
     for quantity, columns in action_parts(environment):
-        start = logged.get(quantity) or logged.get(as_target(quantity))
+        start = logged.get(quantity) or logged.get(quantity.as_target())
         if quantity in commands:
             actions[:, columns] = commands[quantity].values
             continue

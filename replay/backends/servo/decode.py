@@ -8,12 +8,19 @@ import numpy as np
 from replay.backends.servo import commands as acting
 from replay.backends.servo.calibration import calibrations
 from replay.backends.servo.environment import ServoEnvironment, Task
-from replay.backends.servo.unpacking import Unpacker, name_regex
-from replay.checks.without_model import find_flaws, follow_flaws
+from replay.backends.servo.setup import ServoSetup
+from replay.backends.servo.unpacking import Unpacker
 from replay.conventions.columns import as_table, common_rows
+from replay.conventions.patterns import name_regex
 from replay.conventions.schema import Columns, Convention
 from replay.core.arrays import Image
-from replay.core.episode import FLOAT32_PRECISION, Episode, ServoSetup, Signal
+from replay.core.episode import (
+    FLOAT32_PRECISION,
+    Episode,
+    ModelFreeInputs,
+    Signal,
+    unchecked_images_note,
+)
 from replay.core.errors import UnexpectedShape, Unreadable, Unverifiable, choices_hint
 from replay.core.quantity import Quantity
 from replay.formats.base import Record
@@ -82,13 +89,13 @@ def decode_servo(
         unchecked.append(
             f"the logged {' and '.join(copied)}: each action is a copy of the next row"
         )
-    unfollowed, lags = follow_flaws(
-        [s for s in signals if s.quantity not in copies],
-        commands,
-        rate_hz,
-        not environment.has_dynamics,
-    )
-    flaws = [*unpacked.flaws, *parts.flaws, *find_flaws(signals, commands), *unfollowed]
+    unsimulated = [
+        signal
+        for signal in signals
+        if signal.quantity not in copies
+        and (not environment.has_dynamics or signal.quantity.of in ("lift", "base"))
+    ]
+    invalid = (*unpacked.invalid_rotations, *parts.invalid_rotations)
 
     posed = [
         {s.quantity.of for s in signals if s.quantity.kind == k} for k in ("position", "rotation")
@@ -110,7 +117,6 @@ def decode_servo(
         is_driven_by_poses=convention.poses.drive_arms,
         commands=commands,
         copies=frozenset(copies),
-        lags_steps=lags,
     )
 
     image_loaders = _cameras(record, columns)
@@ -118,7 +124,7 @@ def decode_servo(
     if others := [name for name in record.columns if name not in {*known, columns.actions}]:
         unchecked.append(f"{', '.join(others)}: not compared with anything")
     if image_loaders:
-        unchecked.append(f"images ({', '.join(image_loaders)})")
+        unchecked.append(unchecked_images_note(image_loaders))
     if rows == len(actions):
         unchecked.append("the last action: no state is logged after it")
     listed = record.attributes.get("listed_length")
@@ -137,7 +143,7 @@ def decode_servo(
         assumed=tuple(assumed),
         unchecked=tuple(unchecked),
         image_loaders=image_loaders,
-        flaws=tuple(flaws),
+        model_free=ModelFreeInputs(tuple(signals), commands, tuple(unsimulated), invalid),
         calibrations=calibrations(record, convention, signals),
     )
 
@@ -165,7 +171,7 @@ def _copies(signals: list[Signal], commands: Mapping[Quantity, Signal]) -> set[Q
 
 
 def _as_commanded(signal: Signal) -> Signal:
-    return replace(signal, quantity=acting.as_target(signal.quantity))
+    return replace(signal, quantity=signal.quantity.as_target())
 
 
 def _task(

@@ -8,9 +8,9 @@ import yaml
 from pydantic import BaseModel, ConfigDict, Field
 from scipy.spatial.transform import Rotation
 
-from replay.backends.robosuite.environment import Vector
 from replay.backends.servo.environment import ServoEnvironment
 from replay.core.errors import ReplayError
+from replay.core.placement import Vector
 from replay.core.toml_files import read_text, validate
 
 _GRASP_AHEAD_M = 0.12  # RoboTwin's `endpose` lies this far behind the grasp centre, on any robot

@@ -3,27 +3,16 @@
 from typing import Literal
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
-from replay.backends.robosuite.environment import SuccessRule, Vector
+from replay.backends.physics.success_rules import SuccessRule
+from replay.conventions.lerobot import LeRobotHint
 from replay.core.errors import UnexpectedShape
+from replay.core.placement import Placement, Vector
 from replay.core.tolerances import Tolerances
 from replay.core.toml_files import Table
 
-_UNIT_LENGTH_SLACK = 0.01  # for a quaternion typed with a few digits
-
-
-class Placement(Table):
-    position_m: Vector = (0, 0, 0)
-    rotation_wxyz: tuple[float, float, float, float] = (1, 0, 0, 0)
-
-    @field_validator("rotation_wxyz")
-    @classmethod
-    def _of_unit_length(cls, wxyz: tuple[float, ...]) -> tuple[float, ...]:
-        length = float(np.linalg.norm(wxyz))
-        if abs(length - 1) > _UNIT_LENGTH_SLACK:
-            raise ValueError(f"a quaternion has length 1, and this one {length:.3g}")
-        return tuple(part / length for part in wxyz)
+ROBOTWIN_ROBOT = "aloha-agilex"  # the shipped one
 
 
 class ToolMount(Placement):
@@ -124,9 +113,7 @@ class ServoEnvironment(Table):
     arms: dict[str, ArmSpec] = Field(min_length=1)  # in the action's order
     mobile_base: MobileBase | None = None  # its twist follows the arms in the action
     lift: str | None = None  # a sliding joint, whose target comes last
-    has_dynamics: bool = (
-        True  # false for a fitted chain, which has no masses or gains worth a replay
-    )
+    has_dynamics: bool = True  # false for a fitted chain, whose masses and gains are made up
     # Other closed targets of the first finger that recorders have used. The first steps choose.
     other_closed_targets: tuple[float, ...] = ()
     fit_arm_distance: bool = False  # along the world's x, between the first arm and the last
@@ -152,6 +139,25 @@ class ServoEnvironment(Table):
         if self.fit_arm_distance and (False in placed or len(self.arms) != 2):
             raise ValueError("fit_arm_distance needs two arms, each with a base")
         return self
+
+    @property
+    def backend_name(self) -> str:
+        return "servo" if self.has_dynamics else "fitted"
+
+    @property
+    def model_files(self) -> list[str]:
+        models = self.model, *(task.model for task in self.tasks.values())
+        return [model for model in models if model]
+
+    @property
+    def lerobot_hint(self) -> LeRobotHint:
+        preset = "lerobot-robotwin" if self.name == ROBOTWIN_ROBOT else "lerobot-aloha"
+        return LeRobotHint(preset, self.action_width)
+
+    @property
+    def gymnasium_tasks(self) -> dict[str, str | None]:
+        tasks = None, *self.tasks
+        return {f"{self.name}-{task or ''}".title().replace("-", ""): task for task in tasks}
 
     @property
     def action_width(self) -> int:

@@ -9,18 +9,18 @@ from replay.backends.physics.kinematics import Kinematics
 from replay.backends.servo.log import ServoLog
 from replay.backends.servo.pose_control import arms_driven_by_poses, with_solved_joints
 from replay.backends.servo.scene import DEFAULT_ARM_DISTANCE_M
+from replay.backends.servo.setup import ServoSetup
 from replay.backends.servo.simulator import ServoSimulator
 from replay.backends.servo.task_simulation import home_action
-from replay.backends.servo.tools import pose_channels
-from replay.checks.thresholds import STEP_THRESHOLDS
 from replay.core.arrays import Flags, Floats
-from replay.core.channels import Channel, errors_between
-from replay.core.episode import Episode, ServoSetup
+from replay.core.channels import Channel, errors_between, pose_channels
+from replay.core.episode import Episode
 
 _FIRST_STEPS = 60
 _EXACT_MM, _ROUNDING_MM = 0.01, 1e-5
 _BETTER_FIT, _BETTER_CONTACTS = 10, 2  # times, for a guess to replace the likeliest
 _NEAREST_BASES_M = 0.1
+_MOVING_START_RAD = 0.005  # a first step from rest that misses by more suggests a start in motion
 _START_STEPS, _START_SPEED_FACTOR, _BETTER_START = 4, 10, 4
 # Whether convex shapes collide by MuJoCo's own routine, and at several points.
 COLLISION_ROUTINES = {
@@ -144,7 +144,7 @@ class FittedEpisode:
         if log.rows <= _START_STEPS or len(log.measured_arms) < len(layout.arms):
             return
         at_rest_rad = self._misses("joint_rad", _START_STEPS)[0]
-        if not at_rest_rad[0] > STEP_THRESHOLDS["joint_rad"].contact:
+        if not at_rest_rad[0] > _MOVING_START_RAD:
             return
         from scipy.optimize import least_squares  # slow to import
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from replay.backends.physics.layout import Arm, Frame, Layout
 from replay.backends.servo.environment import ArmSpec
+from replay.backends.servo.setup import ServoSetup
 from replay.core import quaternions
-from replay.core.episode import ServoSetup
 
 # From a link that looks along x with z up, to OpenGL's camera, which looks along -z with y up.
 _LINK_TO_OPENGL_WXYZ = np.array([0.5, 0.5, -0.5, -0.5])

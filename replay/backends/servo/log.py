@@ -6,14 +6,15 @@ from replay.backends.log import ChannelReader, Log
 from replay.backends.physics.inverse_kinematics import reach
 from replay.backends.physics.kinematics import Kinematics, can_evaluate
 from replay.backends.physics.layout import Arm, FreeObject
-from replay.backends.servo.commands import action_parts, as_target
+from replay.backends.physics.simulator import ResetStates
+from replay.backends.servo.commands import action_parts
+from replay.backends.servo.setup import ServoSetup
 from replay.backends.servo.simulator import ServoSimulator
-from replay.backends.servo.tools import POSE_KINDS, Tool, camera_mount, pose_channels, poses_in
-from replay.backends.simulator import ResetStates
-from replay.checks.consistency import RedundantColumn
+from replay.backends.servo.tools import POSE_KINDS, Tool, camera_mount, poses_in
 from replay.core.arrays import Floats, Ints
-from replay.core.channels import Channel
-from replay.core.episode import Episode, ServoSetup, Signal
+from replay.core.channels import Channel, pose_channels
+from replay.core.check_inputs import RedundantColumn
+from replay.core.episode import Episode, Signal
 from replay.core.errors import Unverifiable
 from replay.core.poses import Poses, odometry
 from replay.core.quantity import Quantity
@@ -23,6 +24,8 @@ _TWIST = Quantity(kind="twist", of="base")
 
 
 class ServoLog(Log):
+    commands: Floats
+
     def __init__(self, episode: Episode[ServoSetup], simulator: ServoSimulator) -> None:
         super().__init__()
         layout = self._layout = simulator.layout
@@ -32,7 +35,7 @@ class ServoLog(Log):
         self.precision = max(signal.precision for signal in episode.signals)
         self.objects, self.base = layout.objects, layout.base
         self.tools: dict[str, Tool] = {}  # of the arms that were measured at all
-        self.measured_arms: list[str] = []  # whose joints were
+        self.measured_arms = []
         self.posed_arms: list[str] = []  # whose tool's pose was
 
         # By row, the targets that were in force.
@@ -69,6 +72,13 @@ class ServoLog(Log):
         actions = actions[: self.rows - 1]
         return [self.at_rest_on(actions, rows) for rows in (slice(0, -1), slice(1, None))]
 
+    def tool_poses(self, arm: str, frame: str) -> Poses:
+        """Return the poses as measured, even where no joints of the model can reach them."""
+        tool, states = self.tools[arm], self.states
+        measured = Poses(*(self.measurements[channel] for channel in pose_channels("eef", arm)))
+        to_frame = states.poses(tool.frame).first().inverse().then(states.poses(frame).first())
+        return tool.in_world(measured, states).then(to_frame)
+
     def is_idle(self, arm: str) -> bool:
         joints_rad = self.states.value(Quantity(kind="joints", of=arm))
         return bool(np.ptp(joints_rad, axis=0).max() < _IDLE_RAD)
@@ -99,7 +109,7 @@ class ServoLog(Log):
         for quantity, columns in action_parts(self._setup.environment):
             if quantity == _TWIST:
                 continue
-            targets = self._take(as_target(quantity).kind, quantity.of)
+            targets = self._take(quantity.as_target().kind, quantity.of)
             if targets is not None:
                 commands[:, columns] = targets
             elif quantity in self._signals:

@@ -7,9 +7,11 @@ import numpy as np
 from replay.backends.physics.inverse_kinematics import reach
 from replay.backends.physics.kinematics import Kinematics
 from replay.backends.servo.log import ServoLog
-from replay.backends.servo.tools import Tool, pose_channels, poses_in
+from replay.backends.servo.setup import ServoSetup
+from replay.backends.servo.tools import Tool, poses_in
 from replay.core.arrays import Floats
-from replay.core.episode import Episode, ServoSetup, Signal
+from replay.core.channels import pose_channels
+from replay.core.episode import Episode, Signal
 from replay.core.errors import Unverifiable
 from replay.core.poses import Poses
 from replay.core.quantity import Quantity

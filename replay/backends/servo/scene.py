@@ -8,16 +8,23 @@ from typing import Any, NamedTuple
 
 import mujoco
 
+from replay.backends.base import VisualScene
 from replay.backends.physics.model_caches import model_cache
 from replay.backends.physics.specs import compile_spec, one_line
 from replay.backends.servo.actuators import add_servos
-from replay.backends.servo.environment import Placement, ServoEnvironment, Task
+from replay.backends.servo.environment import ServoEnvironment, Task
 from replay.backends.servo.layout import ServoLayout
+from replay.backends.servo.setup import ServoSetup
 from replay.backends.servo.urdf import load_urdf
-from replay.backends.servo.visuals import add_stand_ins, add_surroundings
-from replay.core.episode import ServoSetup
+from replay.backends.servo.visuals import (
+    BACKDROP,
+    add_stand_ins,
+    add_surroundings,
+    side_on_azimuth_deg,
+)
 from replay.core.errors import ReplayError, Unverifiable, choices_hint
 from replay.core.limits import check_physics_steps
+from replay.core.placement import Placement
 
 _URDF_ROOT, _COMMENT = re.compile(rb"<robot[\s>]"), re.compile(rb"<!--.*?-->", re.DOTALL)
 DEFAULT_ARM_DISTANCE_M = 0.6
@@ -48,6 +55,16 @@ def build_scene(setup: ServoSetup, visuals: bool = False) -> Scene:
             root = model.body(environment.prefix(name) + arm.tool.body).rootid[0]
             model.body_pos[root, 0] += side * distance_m / 2
     return Scene(model, lacks_objects)
+
+
+def build_visual_scene(setup: ServoSetup) -> VisualScene:
+    environment, model = setup.environment, build_scene(setup, visuals=True).model
+    azimuth_deg = side_on_azimuth_deg(ServoLayout(model, setup))
+    if azimuth_deg is None:
+        faces_x = environment.mobile_base or not environment.has_dynamics
+        azimuth_deg = 150 if faces_x else -100
+    has_own_sky = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_TEXTURE, BACKDROP) < 0
+    return VisualScene(model, (0, 1, 2), azimuth_deg, has_own_sky)
 
 
 @model_cache(4)

@@ -8,6 +8,7 @@ import numpy as np
 from numba import njit
 
 from replay.backends.physics.libmujoco import BoundSimulator, Physics, mj_step
+from replay.backends.physics.simulator import ResetStates, Trajectory, no_warning_log
 from replay.backends.physics.stepping import (
     ContactMonitor,
     note_events,
@@ -17,9 +18,8 @@ from replay.backends.physics.stepping import (
 )
 from replay.backends.servo.layout import ServoLayout
 from replay.backends.servo.scene import build_scene
-from replay.backends.simulator import ResetStates, Trajectory, no_warning_log
+from replay.backends.servo.setup import ServoSetup
 from replay.core.arrays import Floats, Ints
-from replay.core.episode import ServoSetup
 from replay.core.errors import ReplayError
 
 _UNLIMITED, _FASTEST_TWIST = 4 * np.pi, 2.0  # only the gymnasium space needs bounds

@@ -3,9 +3,9 @@
 import numpy as np
 
 from replay.backends.servo.environment import ServoEnvironment
+from replay.backends.servo.setup import ServoSetup
 from replay.backends.servo.simulator import ServoSimulator
 from replay.core.arrays import Floats
-from replay.core.episode import ServoSetup
 from replay.core.errors import ReplayError, choices_hint
 
 _START_NOISE_RAD = 0.02

@@ -1,4 +1,4 @@
-"""Reading the tools' poses out of a log, and checking commanded ones against commanded joints."""
+"""Reading the tools' poses out of a log and out of its actions."""
 
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
@@ -6,11 +6,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from replay.backends.physics.kinematics import Kinematics
+from replay.backends.servo.setup import ServoSetup
 from replay.core import quaternions
-from replay.core.arrays import Flags, Floats
-from replay.core.channels import Channel, errors_between
-from replay.core.episode import Episode, ServoSetup, Signal
-from replay.core.findings import Finding
+from replay.core.arrays import Flags
+from replay.core.channels import pose_channels
+from replay.core.check_inputs import CommandedPose
+from replay.core.episode import Signal
 from replay.core.poses import Poses
 from replay.core.quantity import Quantity
 
@@ -39,10 +40,6 @@ class Tool(NamedTuple):
         return poses if self.in_frame is None else states.poses(self.in_frame).then(poses)
 
 
-def pose_channels(what: str, part: str) -> list[Channel]:
-    return [Channel(f"{what}_position_mm", part), Channel(f"{what}_rotation_deg", part)]
-
-
 def poses_in(signals: Mapping[Quantity, Signal], frame: str) -> Poses | None:
     own = [signals.get(quantity) for quantity in Tool(frame).quantities()]
     return Poses(own[0].values, own[1].values) if own[0] and own[1] else None
@@ -66,27 +63,19 @@ def camera_mount(
     return mount
 
 
-def commanded_pose_findings(
-    episode: Episode[ServoSetup], arm: str, candidates: list[Kinematics], is_judged: Flags | bool
-) -> Iterator[Finding]:
-    """`candidates` are the commanded joints, on a base as it stood before each action and after."""
-    setup, tolerances = episode.setup, episode.tolerances.by_channel_kind()
-    tool = Tool.of(arm, f"{arm}_eef", setup)
+def commanded_poses(
+    setup: ServoSetup, arm: str, commanded: list[Kinematics], is_judged: Flags | bool = True
+) -> Iterator[CommandedPose]:
+    """Yield the arm's commanded position and rotation, where the actions hold its joints too.
+
+    `commanded` has those joints, on the base as it stood before each action and after it.
+    """
     if setup.is_driven_by_poses or Quantity(kind="joints", of=arm) not in setup.commands:
         return
+    tool = Tool.of(arm, f"{arm}_eef", setup)
     for channel, quantity in zip(pose_channels("eef", arm), tool.quantities(), strict=True):
         stored = quantity.model_copy(update={"in_frame": None})
-        if stored not in setup.commands or stored in setup.copies:
-            continue
-        command = setup.commands[stored]
-        asked = {channel: command.values[: len(candidates[0].qpos)]}
-        misses = [errors_between(asked, {channel: c.value(quantity)})[channel] for c in candidates]
-        errors: Floats = np.min(misses, axis=0) * is_judged
-        steps = np.flatnonzero(errors > tolerances[channel.kind])
-        for step in steps[:1]:
-            yield Finding(
-                int(step) + 1,
-                f"The actions contradict themselves: in action {step}, '{command.name}' is "
-                f"{channel.amount(errors[step])} from where the commanded joints put {arm}'s tool, "
-                f"and they disagree in {len(steps)} of {len(errors)} actions.",
-            )
+        if stored in setup.commands and stored not in setup.copies:
+            command, by_joints = setup.commands[stored], [c.value(quantity) for c in commanded]
+            values = command.values[: len(by_joints[0])]
+            yield CommandedPose(command.name, channel, values, by_joints, is_judged)

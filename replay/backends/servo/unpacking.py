@@ -1,6 +1,5 @@
 """From the columns of a recording of joint targets to signals of one plain kind each."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -9,12 +8,12 @@ import numpy as np
 from replay.backends.servo.environment import ServoEnvironment
 from replay.conventions import rotations
 from replay.conventions.columns import as_table, finite, precision_of, split_slice
+from replay.conventions.patterns import name_regex
 from replay.conventions.schema import Convention
 from replay.core import quaternions
 from replay.core.arrays import Floats
-from replay.core.episode import Origin, Signal
+from replay.core.episode import InvalidRotation, Origin, Signal
 from replay.core.errors import Unreadable, WrongWidth
-from replay.core.findings import Finding
 from replay.core.quantity import Quantity
 from replay.formats.base import Record
 
@@ -39,13 +38,6 @@ _FEWEST_ROUNDED = 100
 _ROTATION_WITHIN = 0.1  # a policy's rotation_6d is only roughly one
 
 
-def name_regex(pattern: str, arms: list[str]) -> re.Pattern[str]:
-    regex = re.escape(pattern)
-    for key, stands_for in (("arm", "|".join(map(re.escape, arms))), ("camera", "[^/]+")):
-        regex = regex.replace(re.escape(f"{{{key}}}"), f"(?P<{key}>{stands_for})", 1)
-    return re.compile(regex)
-
-
 def _last_decimal(values: Floats) -> float:
     """Of numbers that were rounded, as in a CSV. A few round commands are not."""
     distinct = np.unique(values)
@@ -67,7 +59,7 @@ class Unpacker:
         self._record, self._convention, self._environment = record, convention, environment
         self.used_columns: set[str] = set()
         self.signals: list[Signal] = []
-        self.flaws: list[Finding] = []
+        self.invalid_rotations: list[InvalidRotation] = []
         self.assumed: list[str] = []
         self.unchecked: list[str] = []
         stored = list(self._stored(table))
@@ -159,8 +151,7 @@ class Unpacker:
         plain = encoding.removesuffix("_rows").removesuffix("_columns")
         wxyz, misfits = rotations.to_wxyz(signal.values, encoding)
         for row in np.flatnonzero(misfits > _ROTATION_WITHIN)[:1]:
-            reason = f"'{signal.name}' is no {plain} at step {row}."
-            self.flaws.append(Finding(int(row), f"The log contradicts itself: {reason}"))
+            self.invalid_rotations.append(InvalidRotation(signal.name, plain, int(row)))
         self.signals.append(replace(signal, values=wxyz))
 
     def _arms(self, signal: Signal, environment: ServoEnvironment) -> None:
@@ -215,8 +206,8 @@ class Unpacker:
             (skew > _RIGID_WITHIN + 4 * signal.precision) | (np.linalg.det(axes) < 0)
         )
         if len(bad):
-            reason = f"'{signal.name}' is no rotation and translation at step {bad[0]}."
-            self.flaws.append(Finding(int(bad[0]), f"The log contradicts itself: {reason}"))
+            expected = "rotation and translation"
+            self.invalid_rotations.append(InvalidRotation(signal.name, expected, int(bad[0])))
             return
         inverse_m = -np.einsum("rji,rj->ri", axes, origin_m)
         kind = signal.quantity.kind

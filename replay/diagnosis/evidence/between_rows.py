@@ -9,9 +9,9 @@ from replay.backends.log import Log
 from replay.backends.physics.kinematics import Kinematics
 from replay.backends.replayer import Replayer
 from replay.backends.servo.log import ServoLog
-from replay.checks.consistency import RedundantColumn
 from replay.core.arrays import Floats
 from replay.core.channels import Errors, errors_between, motion
+from replay.core.check_inputs import RedundantColumn
 from replay.diagnosis.trials import TrialCache
 
 _ROWS, _MOST_IDLE_ROWS = 40, 30

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from replay.backends.robosuite.compiled import CompiledSimulator, OscConfig
-from replay.backends.robosuite.metadata import DEFAULT_RATE_HZ
+from replay.backends.robosuite.setup import DEFAULT_RATE_HZ
 from replay.conventions.corrections import Rescale
 from replay.core.arrays import Floats
 from replay.diagnosis.evidence.between_rows import period_by_speeds_s

@@ -39,7 +39,7 @@ class Knob(NamedTuple):
 
 def polished(bench: TrialCache, trial: Case, explanation: Explanation) -> Iterator[Explanation]:
     """`trial` failed under `explanation`."""
-    if trial.assessment is None or (steps := trial.assessment.steps) is None:
+    if trial.assessment is None or (steps := trial.assessment.one_step) is None:
         return
     replayer = trial.assessment.replayer
     simulator, log, actions = replayer.simulator, replayer.log, replayer.episode.actions
@@ -51,7 +51,7 @@ def polished(bench: TrialCache, trial: Case, explanation: Explanation) -> Iterat
     knobs = list(_knobs(explanation, column, actions, len(simulator.layout.arms)))
     declared = _declared_gains(bench, trial) if "controller_gains" in explanation.kinds else None
     tools = [Channel("eef_position_mm", arm.name) for arm in simulator.layout.arms]
-    is_free = np.all([steps.touch[tool] == ContactLevel.FREE for tool in tools], axis=0)
+    is_free = np.all([steps.contact_levels[tool] == ContactLevel.FREE for tool in tools], axis=0)
     moved_mm = np.sum([motion(tool, steps.logged[tool]) for tool in tools], axis=0)
     rows = np.flatnonzero(is_free & (moved_mm > moved_mm.max() / 20))
     rows = rows[(rows > 1) & (rows < rows.min(initial=log.rows) + _STEPS)]

@@ -7,12 +7,12 @@ from functools import cached_property
 import mujoco
 import numpy as np
 
+from replay.backends.physics.simulator import Trajectory, no_warning_log
 from replay.backends.robosuite.build import build_simulator
 from replay.backends.robosuite.compiled import CompiledSimulator
 from replay.backends.robosuite.log import RobosuiteLog
 from replay.backends.robosuite.replayer import ignore_parked_objects
 from replay.backends.robosuite.simulator import HiddenState, gripper_actuators, known_gripper
-from replay.backends.simulator import Trajectory, no_warning_log
 from replay.core.arrays import Flags, Floats, Ints
 from replay.core.poses import Poses
 from replay.diagnosis.evidence.between_rows import period_by_speeds_s, periods_by_speeds_s

@@ -8,11 +8,10 @@ import numpy as np
 from replay.backends.robosuite.build import build_simulator
 from replay.backends.robosuite.log import RobosuiteLog
 from replay.backends.robosuite.sampling import LAGS, SamplingLag
-from replay.checks.consistency import contradiction
-from replay.checks.without_model import MOST_RADIANS
+from replay.checks.consistency import is_contradicted
 from replay.conventions.corrections import MoveAlong, Rescale, Shift
 from replay.core.episode import Signal
-from replay.core.quantity import Quantity
+from replay.core.quantity import MOST_RADIANS, Quantity
 from replay.diagnosis.evidence.columns import ColumnMatcher, Implied
 from replay.diagnosis.evidence.search_episode import SearchEpisode
 from replay.diagnosis.explanation import Explanation, Fault, best, combined
@@ -61,12 +60,12 @@ def _implied(specimens: Sequence[SearchEpisode], lag: SamplingLag) -> list[tuple
     logs = [
         RobosuiteLog(own.episode, build_simulator(own.episode.setup)[0], lag) for own in specimens
     ]
-    by_name, parts = [{own.name: own for own in log.telling_duplicates} for log in logs], []
+    by_name, parts = [{own.name: own for own in log.loosely_sampled_columns} for log in logs], []
     for signal in specimens[0].episode.signals:
         if signal.origin and all(signal.name in redundant_columns for redundant_columns in by_name):
             own = [redundant_columns[signal.name] for redundant_columns in by_name]
             values = [np.where(np.isnan(d.logged), np.nan, d.implied) for d in own]
-            parts.append((Implied(signal, values), any(contradiction(d, "") for d in own)))
+            parts.append((Implied(signal, values), any(map(is_contradicted, own))))
     return parts
 
 

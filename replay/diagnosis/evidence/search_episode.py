@@ -46,7 +46,7 @@ class SearchEpisode:
     @cached_property
     def sheet(self) -> CorrectedRecord:
         entry = self.case.entry
-        return self._loader.sheet(entry, entry.source.read(entry.index))
+        return self._loader.correct(entry, entry.source.read(entry.index))
 
     @cached_property
     def record(self) -> Record:
@@ -58,7 +58,7 @@ class SearchEpisode:
 
     @property
     def convention(self) -> Convention:
-        return self._loader.resolved(self.case.entry.source, self.record).convention
+        return self._loader.resolve(self.case.entry, self.record).convention
 
     @cached_property
     def log(self) -> Log:
@@ -85,7 +85,7 @@ class SearchEpisode:
     def signs(self) -> dict[object, Floats]:
         """By row, each high where something may be learnt: a miss, an odd action, a motion."""
         assessment, actions = self.case.assessment, self.episode.actions
-        errors = assessment.steps.errors if assessment and assessment.steps else {}
+        errors = assessment.one_step.errors if assessment and assessment.one_step else {}
         misses = {c: own[1:] for c, own in errors.items() if c.kind.startswith("eef")}
         odd = np.abs(actions - np.median(actions, axis=0)).T
         paths = dict(enumerate(self._paths()))

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from replay.backends.servo.log import ServoLog
+from replay.backends.servo.setup import ServoSetup
 from replay.backends.servo.simulator import ServoSimulator
-from replay.core.episode import ServoSetup
 from replay.diagnosis.evidence.search_episode import SearchEpisode
 from replay.diagnosis.explanation import Explanation, Fault, rate_fault
 from replay.diagnosis.matching.lines import rounded

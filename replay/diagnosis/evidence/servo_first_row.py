@@ -9,10 +9,10 @@ import numpy as np
 
 from replay.backends.servo.log import ServoLog
 from replay.backends.servo.task_simulation import home_action
-from replay.backends.servo.tools import pose_channels
 from replay.conventions.corrections import AnyCorrection, MoveAlong, Reencode, Rescale, Turn
 from replay.core import quaternions
 from replay.core.arrays import Floats
+from replay.core.channels import pose_channels
 from replay.core.episode import Origin
 from replay.core.poses import Poses
 from replay.diagnosis.evidence.columns import LENGTH_UNITS

@@ -14,19 +14,17 @@ import numpy as np
 
 from replay.backends.physics.inverse_kinematics import reach
 from replay.backends.physics.kinematics import Kinematics
-from replay.backends.servo.commands import AS_TARGET, action_parts
+from replay.backends.servo.commands import action_parts
 from replay.backends.servo.log import ServoLog
 from replay.backends.servo.simulator import ServoSimulator
 from replay.backends.servo.task_simulation import home_action
-from replay.backends.servo.tools import pose_channels
-from replay.checks.action_values import openings_out_of_range
-from replay.checks.without_model import MOST_RADIANS
+from replay.checks.ranges import openings_out_of_range
 from replay.conventions.corrections import Rescale
 from replay.core.arrays import Floats
-from replay.core.channels import errors_between
+from replay.core.channels import errors_between, pose_channels
 from replay.core.episode import Signal
 from replay.core.poses import Poses
-from replay.core.quantity import Quantity
+from replay.core.quantity import MOST_RADIANS, Quantity
 from replay.diagnosis.evidence.columns import ColumnMatcher, Implied
 from replay.diagnosis.evidence.search_episode import SearchEpisode
 from replay.diagnosis.evidence.servo_first_row import (
@@ -39,7 +37,7 @@ from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, best, comb
 from replay.diagnosis.matching.numbers import explain
 from replay.diagnosis.matching.view import cells_of, names_of
 
-_MEASURED = {target: kind for kind, target in AS_TARGET.items()}
+_MEASURED = {"joint_targets": "joints", "gripper_target": "gripper"}
 _OTHER_ENGINE_M = 1.5e-3
 _SAME = 1e-4
 _FURTHEST_M = 10.0
@@ -88,7 +86,7 @@ def observation_explanations(specimens: Sequence[SearchEpisode]) -> list[Explana
     plain = _implausible(specimens[0])
     plain += quaternion_order(specimens[0].after(plain))
     specimens = [specimen.after(plain) for specimen in specimens]
-    if specimens[0].episode.setup.why_no_model:
+    if not specimens[0].episode.setup.environment.model_files:
         return [plain, *(plain + own for own in other_quaternions(specimens[0]))]
     frame = rough_frame(specimens[0])
     roots = best([Explanation(), *_roots([specimen.after(frame) for specimen in specimens])], 5)
@@ -246,7 +244,7 @@ def _other_copies(specimen: SearchEpisode) -> tuple[dict[Quantity, Floats], dict
     asked = {}
     if not is_exact(specimen):
         for quantity, command in specimen.episode.setup.commands.items():
-            if quantity.kind in AS_TARGET:
+            if quantity.kind in ("joints", "gripper"):
                 rows = np.pad(command.values, ((1, 0), (0, 0)), constant_values=np.nan)
                 asked[quantity] = rows[: specimen.rows]
     return later, asked

@@ -7,11 +7,11 @@ import numpy as np
 
 from replay.backends.servo.commands import action_parts
 from replay.backends.servo.replayer import ServoReplayer
+from replay.backends.servo.setup import ServoSetup
 from replay.checks.contacts import ContactLevel
 from replay.conventions.corrections import Rescale
 from replay.core.arrays import Floats
 from replay.core.channels import Channel
-from replay.core.episode import ServoSetup
 from replay.core.quantity import Quantity
 from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, single
 from replay.diagnosis.matching.view import cells_of, names_of
@@ -26,7 +26,7 @@ _GRIPPER_ROUNDS = 3  # a finger's motor saturates, so one linear step falls shor
 def polished(bench: TrialCache, trial: Case, explanation: Explanation) -> Iterator[Explanation]:
     """`trial` failed under `explanation`. Solved targets are rough where a motor saturates."""
     fitted = [own for own in explanation.faults if own.is_fitted and own.subject == ACTIONS]
-    if not fitted or trial.assessment is None or (steps := trial.assessment.steps) is None:
+    if not fitted or trial.assessment is None or (steps := trial.assessment.one_step) is None:
         return
     replayer = trial.assessment.replayer
     if not isinstance(replayer, ServoReplayer) or not steps.noise.has_same_dynamics:
@@ -40,7 +40,7 @@ def polished(bench: TrialCache, trial: Case, explanation: Explanation) -> Iterat
     scales = [origin.scale for origin in origins]
     if scales != [1] * (len(layout.arms) + len(grippers)) or len(parts) > len(origins):
         return
-    touches = [steps.touch[Channel("eef_position_mm", arm.name)] for arm in layout.arms]
+    touches = [steps.contact_levels[Channel("eef_position_mm", arm.name)] for arm in layout.arms]
     rows = np.flatnonzero((np.array(touches) == ContactLevel.FREE).all(axis=0)[1 : _STEPS + 1]) + 1
     if len(rows) < _FEWEST_STEPS:
         return

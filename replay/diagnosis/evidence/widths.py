@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from replay.backends.servo.setup import ServoSetup
 from replay.conventions import rotations
 from replay.conventions.corrections import Reencode
 from replay.core import quaternions
 from replay.core.arrays import Floats
-from replay.core.episode import ServoSetup
 from replay.core.errors import WrongWidth
 from replay.diagnosis.evidence.search_episode import SearchEpisode
 from replay.diagnosis.evidence.servo_first_row import starts_turned_right

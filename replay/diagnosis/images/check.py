@@ -7,9 +7,10 @@ from typing import Any
 
 import mujoco
 
+from replay.backends.registry import backend_of
 from replay.backends.replayer import Replayer
 from replay.core.arrays import Floats
-from replay.core.episode import Episode, RobosuiteSetup, ServoSetup, Setup
+from replay.core.episode import Episode, Setup
 from replay.core.errors import NoOpenGL, ReplayError
 from replay.diagnosis.images import motion
 from replay.diagnosis.images.colours import judge_colours
@@ -77,9 +78,9 @@ def _judge_camera(
 
 def _judge_match(match: CameraMatch, setup: Setup, speeds: Floats) -> Outcomes:
     colours = judge_colours(match)
-    if isinstance(colours, Unchecked) and isinstance(setup, ServoSetup):
+    if isinstance(colours, Unchecked):
         colours = judge_by_palette(match, setup) or colours
-    orientation = judge_orientation(match, is_robosuite=isinstance(setup, RobosuiteSetup))
+    orientation = judge_orientation(match, backend_of(setup).upside_down_note)
     timing = judge_timing(match, speeds, setup.rate_hz)
     return {"orientation": orientation, "colours": colours, "timing": timing}
 

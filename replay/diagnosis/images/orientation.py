@@ -11,13 +11,10 @@ _WORDS = {
     Flip.HORIZONTAL: ("mirrored left to right", "frame[:, ::-1]"),
     Flip.BOTH: ("turned by 180 degrees", "frame[::-1, ::-1]"),
 }
-_OPENGL = "OpenGL's convention, which stores the bottom row first"
-_ORIGINS = {Flip.VERTICAL: f"The likely origin is {_OPENGL}."}
-_ROBOSUITE_ORIGINS = {
-    Flip.VERTICAL: f"The likely origin is {_OPENGL}: robosuite hands out its frames that way "
-    "unless macros.IMAGE_CONVENTION is 'opencv', while robomimic turns them upright.",
-    Flip.HORIZONTAL: "That happens when robosuite's upside-down OpenGL frames are turned by 180 "
-    "degrees instead of being flipped.",
+_ORIGINS = {
+    Flip.VERTICAL: "The likely origin is OpenGL's convention, which stores the bottom row first.",
+    Flip.HORIZONTAL: "That happens when upside-down OpenGL frames are turned by 180 degrees "
+    "instead of being flipped.",
 }
 
 
@@ -38,7 +35,7 @@ def _other_camera(match: CameraMatch) -> str | None:
     return None
 
 
-def judge_orientation(match: CameraMatch, is_robosuite: bool) -> Outcome:
+def judge_orientation(match: CameraMatch, upside_down_note: str) -> Outcome:
     pairings, measure = match.pairings, match.evidence.measure
     search, confirmation = match.takes
     through = f"through {search.viewpoint.name}"
@@ -60,5 +57,7 @@ def judge_orientation(match: CameraMatch, is_robosuite: bool) -> Outcome:
         proof=f"on {confirmation.stretch}, which the search did not use, {rises[1]}, {through}",
         remedy=f"Take {mend} of each frame. A policy trained on them as they are needs its live "
         "frames the same way round.",
-        origin=(_ROBOSUITE_ORIGINS if is_robosuite else _ORIGINS).get(match.flip, ""),
+        origin=f"{_ORIGINS[match.flip]} {upside_down_note}".strip()
+        if match.flip in _ORIGINS
+        else "",
     )

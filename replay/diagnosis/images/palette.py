@@ -1,14 +1,11 @@
 """Colours where a grey scene's objects are not logged: by those that its tasks' objects have."""
 
-from dataclasses import replace
-
 import mujoco
 import numpy as np
 
-from replay.backends.registry import make_visual_scene
-from replay.backends.servo.environment import Task
+from replay.backends.registry import backend_of, make_visual_scene
 from replay.core.arrays import Floats
-from replay.core.episode import ServoSetup
+from replay.core.episode import Setup
 from replay.core.errors import ReplayError
 from replay.diagnosis.images import colours
 from replay.diagnosis.images.matching import LOOKS, CameraMatch
@@ -19,14 +16,14 @@ _FEWEST_PIXELS = 20  # of each of a task's colours
 _LEAST_SHARE = 0.9
 
 
-def judge_by_palette(match: CameraMatch, setup: ServoSetup) -> Outcome | None:
+def judge_by_palette(match: CameraMatch, setup: Setup) -> Outcome | None:
     """None unless the frames show all of a task's colours and no other, in one order only."""
     # A camera that moves may miss one of the objects.
-    if setup.objects or match.evidence is not LOOKS or not match.is_fixed:
+    if match.evidence is not LOOKS or not match.is_fixed:
         return None
     pictures = [take.stretch.pictures[::_EVERY_ROWS] for take in match.takes]
     seen = [own[colours.is_tinted(own)] for own in pictures]
-    palettes = {name: _palette(setup, task) for name, task in setup.environment.tasks.items()}
+    palettes = {name: _palette(s) for name, s in backend_of(setup).possible_scenes(setup).items()}
     as_stored, swapped = (
         [name for name, own in palettes.items() if all(_shows(s[:, order], own) for s in seen)]
         for order in ([0, 1, 2], [2, 1, 0])
@@ -47,10 +44,10 @@ def judge_by_palette(match: CameraMatch, setup: ServoSetup) -> Outcome | None:
     )
 
 
-def _palette(setup: ServoSetup, task: Task) -> Floats:
+def _palette(setup: Setup) -> Floats:
     """(colours, 3), of the task's free objects."""
     try:
-        model = make_visual_scene(replace(setup, task=task, objects=frozenset(task.objects))).model
+        model = make_visual_scene(setup).model
     except ReplayError:
         return np.empty((0, 3))
     free = model.jnt_bodyid[model.jnt_type == int(mujoco.mjtJoint.mjJNT_FREE)]

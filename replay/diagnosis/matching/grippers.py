@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from replay.checks.action_values import openings_out_of_range
+from replay.checks.ranges import openings_out_of_range
 from replay.core.arrays import Floats
 from replay.diagnosis.matching.lines import fit_lines
 from replay.diagnosis.matching.view import GripperRange, Ruler

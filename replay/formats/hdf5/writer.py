@@ -8,9 +8,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from replay.backends.robosuite.restate import Restate
-from replay.conventions.corrected_record import CorrectedRecord
 from replay.core.errors import ReplayError
+from replay.formats.base import RecordChanges, Restate
 from replay.formats.done_flags import DONE_FLAGS, still_ending
 from replay.formats.hdf5.links import open_file
 
@@ -18,7 +17,7 @@ _ROWS_AT_ONCE = 32  # of images, so that memory does not grow with an episode
 _FILTERS = ("compression", "compression_opts", "shuffle", "fletcher32")
 _JPEG_LENGTHS = "compress_len"  # ACT's, which has a row for each camera and a column for each step
 
-Episodes = Mapping[str, Callable[[], CorrectedRecord | None]]
+Episodes = Mapping[str, Callable[[], RecordChanges | None]]
 
 
 def write_hdf5(
@@ -90,7 +89,7 @@ def _copy_file(old: h5py.Group, new: h5py.Group, episodes: Episodes) -> int:
     return lost_rows
 
 
-def _copy_episode(old: h5py.Group, new: h5py.Group, sheet: CorrectedRecord, prefix: str) -> None:
+def _copy_episode(old: h5py.Group, new: h5py.Group, sheet: RecordChanges, prefix: str) -> None:
     for name in _members(old, new, lambda name: False):
         if isinstance(node := old[name], h5py.Group):
             _copy_episode(node, new.create_group(name), sheet, f"{prefix}{name}/")
@@ -101,7 +100,7 @@ def _copy_episode(old: h5py.Group, new: h5py.Group, sheet: CorrectedRecord, pref
 
 
 def _copy_column(
-    node: h5py.Dataset, group: h5py.Group, name: str, column: str, sheet: CorrectedRecord
+    node: h5py.Dataset, group: h5py.Group, name: str, column: str, sheet: RecordChanges
 ) -> None:
     values = sheet.as_stored(column) if column in sheet.changed else node
     rows = range(len(node))[sheet.kept(len(node))]

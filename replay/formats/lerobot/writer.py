@@ -12,10 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from replay.backends.robosuite.restate import Restate, json_number
-from replay.conventions.corrected_record import CorrectedRecord
 from replay.core.errors import ReplayError, Unreadable
 from replay.core.toml_files import read_text
+from replay.formats.base import RecordChanges, Restate
 from replay.formats.done_flags import DONE_FLAGS, still_ending
 from replay.formats.lerobot import parquet
 from replay.formats.lerobot.metadata_writer import Cut, Meta, Span
@@ -23,6 +22,7 @@ from replay.formats.lerobot.reader import LeRobotSource, Place
 from replay.formats.lerobot.statistics import Spool
 from replay.formats.lerobot.tables import values_of, with_values
 from replay.formats.lerobot.video_timing import frame_rate_hz, retime
+from replay.formats.text import json_number
 
 _SAME_RATE = 0.01
 
@@ -45,10 +45,10 @@ class LeRobotCopy:
         return self._target / file.relative_to(self._source.path)
 
     def write(
-        self, sheets: Sequence[Callable[[], CorrectedRecord | None]], restate: Restate | None
+        self, sheets: Sequence[Callable[[], RecordChanges | None]], restate: Restate | None
     ) -> None:
         """`sheets` are by episode, and give none for one that stays as it is."""
-        by_file: dict[Path, list[tuple[Place, Callable[[], CorrectedRecord | None]]]] = defaultdict(
+        by_file: dict[Path, list[tuple[Place, Callable[[], RecordChanges | None]]]] = defaultdict(
             list
         )
         for place, sheet in zip(self._source.places, sheets, strict=True):
@@ -63,7 +63,7 @@ class LeRobotCopy:
                 self.notes += meta.write(self._target / "meta")
         self._write_info(restate)
 
-    def _rewrite(self, file: Path, episodes: list[tuple[Place, CorrectedRecord | None]]) -> None:
+    def _rewrite(self, file: Path, episodes: list[tuple[Place, RecordChanges | None]]) -> None:
         try:
             with parquet.damage_of(file):
                 stored = parquet.open_parquet(file)
@@ -95,7 +95,7 @@ class LeRobotCopy:
             for place, new, end in zip(places, news, ends, strict=True)
         ]
 
-    def _corrected(self, table: pa.Table, episode: int, sheet: CorrectedRecord | None) -> pa.Table:
+    def _corrected(self, table: pa.Table, episode: int, sheet: RecordChanges | None) -> pa.Table:
         """The very same table if nothing changes. Any episode follows the new rate and numbers."""
         first, last = (sheet.lost_first, sheet.lost_last) if sheet else (0, 0)
         numeric = {field.name for field in table.schema if parquet.holds_numbers(field.type)}

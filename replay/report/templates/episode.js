@@ -77,6 +77,11 @@ function showLists(episode) {
     );
   byId("lists").replaceChildren(
     list("Assumed", "The dataset does not state these.", data.shared[episode.assumed]),
+    list(
+      "Allowances",
+      "These steps passed only because a threshold was widened.",
+      data.shared[episode.allowances],
+    ),
     list("Not checked", "The verdict says nothing about these.", data.shared[episode.unchecked]),
   );
 }

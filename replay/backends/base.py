@@ -1,0 +1,135 @@
+"""The `Backend` protocol, which is all that the rest of the program knows of a simulator.
+
+Reading a dataset must not import MuJoCo, so a backend imports its simulator in the `make_` methods.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+import numpy as np
+
+from replay.conventions.lerobot import LeRobotHint
+from replay.conventions.schema import Convention
+from replay.core.episode import Episode, Origin, Setup
+from replay.formats.base import Record, Restate
+
+if TYPE_CHECKING:
+    import mujoco
+
+    from replay.backends.log import Log
+    from replay.backends.physics.simulator import Simulator
+    from replay.backends.replayer import Replayer
+
+
+class Environment(Protocol):
+    """A task or a robot, as an `env.toml` describes it. Each backend has its own class."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def backend_name(self) -> str: ...
+
+    @property
+    def model_files(self) -> list[str]: ...
+
+    @property
+    def lerobot_hint(self) -> LeRobotHint: ...
+
+    @property
+    def gymnasium_tasks(self) -> dict[str, str | None]:
+        """Return the task to register under each title, or None for the environment alone."""
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """How a dataset is read. A backend can subclass it to keep what it fitted."""
+
+    convention: Convention
+    environment: Any  # an `Environment`, or None if each episode's metadata will name one
+    assumed: tuple[str, ...] = ()
+
+    @property
+    def convention_to_write(self) -> Convention:
+        """Return the convention that makes a later run read the dataset in the same way."""
+        return self.convention
+
+    @property
+    def save_environment(self) -> Callable[[Path], None] | None:
+        """Return a function that saves the environment into a folder, if it was fitted."""
+        return None
+
+
+class VisualScene(NamedTuple):
+    """A model with its meshes, textures and lights."""
+
+    model: "mujoco.MjModel"
+    geom_groups: tuple[int, ...]  # to draw
+    azimuth_deg: float  # of a camera that faces the robots
+    has_own_sky: bool = True
+
+
+class TaskSimulation(NamedTuple):
+    """A task without a recording, for the gymnasium environments."""
+
+    setup: Setup
+    simulator: "Simulator"
+    reset: Callable[[np.random.Generator], None]
+
+
+class MetadataEdit(NamedTuple):
+    """How a corrected copy can state a convention's rate and controller in its own metadata."""
+
+    restate: Restate
+    unstatable_keys: set[str]  # of `[controller]`, which have to stay in a convention file
+
+
+class Backend(Protocol):
+    """One way to replay actions. Subclass it, so as to inherit the optional methods at its end.
+
+    Each method gets the backend's own classes of environment, `Resolved` and setup.
+    """
+
+    name: str  # which its environments and setups give as `backend_name`
+    recordings: str  # what it replays, for messages. Backends with the same text share presets.
+    base_preset: str | None = None  # it takes this preset and its heirs, where they name no `env`
+    unused_settings: tuple[str, ...] = ()  # the convention's keys that it would ignore
+    upside_down_note: str = ""  # why its recorder's frames are often stored upside down
+
+    def parse_environment(self, data: dict[str, Any], file: Path) -> Environment | None:
+        """Validate the table of an `env.toml`, or return None if it is for another backend."""
+
+    def decode(
+        self, record: Record, resolved: Any, changes: Convention, assets: Path | None
+    ) -> Episode[Any]:
+        """Turn a corrected record into an episode. `changes` holds what the user stated."""
+
+    def describe(self, episode: Episode[Any]) -> dict[str, str]:
+        """Return the lines that `replay inspect` shows about the episode's setup."""
+
+    def action_origins(self, episode: Episode[Any], column: str) -> list[tuple[str, Origin]]:
+        """Return where each part of the actions is stored, with its kind of quantity."""
+
+    def make_log(self, episode: Episode[Any]) -> "Log":
+        """Tie the episode's log to a model, without a look at the actions."""
+
+    def make_replayer(self, episode: Episode[Any]) -> "Replayer": ...
+
+    def make_visual_scene(self, setup: Any) -> VisualScene: ...
+
+    def make_task_simulation(self, environment: Any, task: str | None) -> TaskSimulation: ...
+
+    def resolve(
+        self, sample: Sequence[Record], convention: Convention, environment: Any
+    ) -> Resolved:
+        """Decide once what a dataset leaves unsaid. Without a `sample`, episodes stand alone."""
+        return Resolved(convention, environment)
+
+    def metadata_edit(self, setup: Any, changes: Convention) -> MetadataEdit | None:
+        return None
+
+    def possible_scenes(self, setup: Any) -> Mapping[str, Setup]:
+        """Return the setup with each known task's objects, if the log does not say which it had."""
+        return {}

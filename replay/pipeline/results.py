@@ -1,0 +1,71 @@
+"""Results for episodes that have no replay, changes to a result, and the report of them all."""
+
+from collections.abc import Iterable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from replay import __version__
+from replay.checks.verdict import NoReplay, judge
+from replay.core.episode import Episode
+from replay.core.errors import ReplayError, Unreadable, Unverifiable
+from replay.core.findings import Finding
+from replay.core.internal_errors import name_of, report_internal_error
+from replay.formats.dataset import Entry
+from replay.pipeline.load import AnyPath, Loader
+from replay.report.model import EpisodeResult, Report
+
+
+def result_without_replay(
+    episode_id: str, position: int, cause: NoReplay, certain: Sequence[Finding] = ()
+) -> EpisodeResult:
+    verdict, reason, step, _ = judge(certain, cause)
+    return EpisodeResult(
+        id=episode_id, position=position, verdict=verdict, reason=reason, first_divergence=step
+    )
+
+
+def result_of_error(
+    entry: Entry, episode: Episode | None, error: Exception, traceback_dir: Path | None
+) -> EpisodeResult:
+    """Return the result of an episode that raised `error`. Wrong usage is raised again."""
+    if isinstance(error.__cause__, KeyboardInterrupt):  # as compiled code passes it on
+        raise error.__cause__
+    is_internal = not isinstance(error, ReplayError)
+    if not is_internal and not isinstance(error, Unreadable | Unverifiable):
+        raise error
+    reason = report_internal_error(error, traceback_dir) if is_internal else str(error)
+    cause = NoReplay(reason, is_unreadable=isinstance(error, Unreadable))
+    episode_id = entry.full_id(entry.source.label(entry.index).id)
+    certain = episode.consistency_errors if episode else ()
+    result = result_without_replay(episode_id, entry.position, cause, certain)
+    result.internal_error = name_of(error) if is_internal else None
+    if episode is not None:
+        result.steps, result.assumed = len(episode.actions), list(episode.assumed)
+        result.unchecked = list(episode.unchecked)
+        if result.verdict == "mismatched":
+            result.unchecked.insert(0, f"the replay: {reason}")
+    return result
+
+
+def add_finding(result: EpisodeResult, finding: Finding) -> None:
+    """Judge a result again with a finding of the diagnosis, unless it is mismatched already."""
+    if result.verdict != "mismatched":
+        judgement = judge([finding], NoReplay(result.reason))
+        result.verdict, result.reason = judgement.verdict, judgement.reason
+
+
+def build_report(
+    path: AnyPath, loader: Loader, results: Sequence[EpisodeResult], notes: Iterable[str] = ()
+) -> Report:
+    used = {tuple(result.tolerances.items()) for result in results if result.tolerances}
+    report = Report(
+        path=str(path),
+        versions={
+            "replay-harness": __version__,
+            **{name: version(name) for name in ("mujoco", "robosuite")},
+        },
+        tolerances=dict(*used) if len(used) == 1 else loader.changes.tolerances.model_dump(),
+        episodes=[],
+        notes=list(dict.fromkeys(notes)) if results else [f"{path} holds no episodes."],
+    )
+    return report.model_copy(update={"episodes": results})  # they may be on disk, and stay there
