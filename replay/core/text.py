@@ -1,6 +1,12 @@
-"""Showing text that came from a dataset."""
+"""Small helpers for text that is shown to the user."""
 
 
 def printable(text: str) -> str:
     """Control characters would steer the terminal, so they are spelled out."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def plural(count: float, noun: str) -> str:
+    """Return a count with its noun, such as "1 step" or "3 steps"."""
+    number = f"{count:g}" if isinstance(count, float) else str(count)
+    return f"{number} {noun}" if count == 1 else f"{number} {noun}s"
