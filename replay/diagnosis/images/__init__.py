@@ -1,1 +1,1 @@
-"""Whether logged frames are upright, in true colour, and in step with the logged states."""
+"""Checks that logged frames are upright, in RGB order, and in sync with the logged states."""

@@ -1,4 +1,4 @@
-"""Checking each camera of one episode by the best evidence that there is for it."""
+"""The entry points of the image checks, which choose a method for each camera of an episode."""
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -15,7 +15,7 @@ from replay.core.errors import NoOpenGL, ReplayError
 from replay.diagnosis.images import motion
 from replay.diagnosis.images.colours import judge_colours
 from replay.diagnosis.images.frame_windows import FrameWindow, RenderedWindow
-from replay.diagnosis.images.frames import Frames, Unusable
+from replay.diagnosis.images.frames import Frames, UnusableFrames
 from replay.diagnosis.images.matching import CameraMatch, find_match
 from replay.diagnosis.images.orientation import judge_orientation
 from replay.diagnosis.images.outcomes import (
@@ -27,17 +27,17 @@ from replay.diagnosis.images.outcomes import (
 )
 from replay.diagnosis.images.palette import judge_by_palette
 from replay.diagnosis.images.renderer import CameraRenderer
-from replay.diagnosis.images.timing import judge_by_rhythm, judge_timing
+from replay.diagnosis.images.timing import judge_by_speeds, judge_timing
 from replay.diagnosis.images.viewpoints import viewpoints
 
-_FEWEST_ROWS = 12
+_MIN_ROWS = 12
 
-# It returns why there is no match, where there is none.
+# A matcher returns the match, or the reason why there is none.
 _Matcher = Callable[[Frames, list[FrameWindow]], CameraMatch | str]
 
 
 def check_images(replayer: Replayer) -> ImageCheck:
-    """Hold each camera's frames against the logged states."""
+    """Check each camera's frames against the logged states."""
     if not replayer.episode.cameras:
         return ImageCheck()
     with ExitStack() as cleanup:
@@ -46,7 +46,7 @@ def check_images(replayer: Replayer) -> ImageCheck:
 
 
 def check_images_without_model(episode: Episode[Any]) -> ImageCheck:
-    """For an episode that has no replayer. Only a lag can show."""
+    """Check the frames of an episode that cannot be rendered. This can only find a lag."""
     speeds = motion.speeds_of_signals(episode)
     return _check(episode, speeds, lambda *_: "there is no model to draw")
 
@@ -60,19 +60,19 @@ def _judge_camera(
     episode: Episode[Any], speeds: Floats, matcher: _Matcher, camera: str
 ) -> Outcomes:
     rate_hz = episode.setup.rate_hz
-    speeds = speeds[: len(episode.actions)]  # a last, extra row may have no frame
-    if len(speeds) < _FEWEST_ROWS:
-        return nothing_checked(f"it takes {_FEWEST_ROWS} rows of measured motion")
-    spans = motion.liveliest_stretches(speeds)
+    speeds = speeds[: len(episode.actions)]  # a state after the last action may have no frame
+    if len(speeds) < _MIN_ROWS:
+        return nothing_checked(f"the check needs at least {_MIN_ROWS} rows of measured motion")
+    row_ranges = motion.most_active_ranges(speeds)
     try:
-        frames = Frames(episode, camera, spans[0].start)
-        stretches = [FrameWindow(frames, rows, speeds, rate_hz) for rows in spans]
-    except Unusable as error:
+        frames = Frames(episode, camera, row_ranges[0].start)
+        windows = [FrameWindow(frames, rows, speeds, rate_hz) for rows in row_ranges]
+    except UnusableFrames as error:
         return nothing_checked(str(error))
 
-    match = matcher(frames, stretches)
+    match = matcher(frames, windows)
     if isinstance(match, str):
-        return nothing_checked(match) | {"timing": judge_by_rhythm(stretches, speeds, rate_hz)}
+        return nothing_checked(match) | {"timing": judge_by_speeds(windows, speeds, rate_hz)}
     return _judge_match(match, episode.setup, speeds)
 
 
@@ -86,11 +86,14 @@ def _judge_match(match: CameraMatch, setup: Setup, speeds: Floats) -> Outcomes:
 
 
 class _ModelMatcher:
+    """Matches a camera's frames with renders of the model. All cameras share one renderer."""
+
     def __init__(self, replayer: Replayer, cleanup: ExitStack) -> None:
         self._replayer, self._cleanup = replayer, cleanup
 
     @cached_property
-    def _studio(self) -> CameraRenderer | str:
+    def _renderer(self) -> CameraRenderer | str:
+        """Return the renderer, or the reason why there is none."""
         setup, qpos = self._replayer.episode.setup, self._replayer.log.states.qpos
         try:
             return self._cleanup.enter_context(closing(CameraRenderer(setup, qpos)))
@@ -99,17 +102,17 @@ class _ModelMatcher:
         except (ReplayError, mujoco.FatalError) as error:
             return f"the model cannot be drawn. {error}".rstrip(".")
 
-    def __call__(self, frames: Frames, stretches: list[FrameWindow]) -> CameraMatch | str:
-        if isinstance(studio := self._studio, str):
-            return studio
+    def __call__(self, frames: Frames, windows: list[FrameWindow]) -> CameraMatch | str:
+        if isinstance(renderer := self._renderer, str):
+            return renderer
         episode = self._replayer.episode
-        views = viewpoints(episode, studio.model, frames.camera, frames.stored_size)
-        if not views:
+        cameras = viewpoints(episode, renderer.model, frames.camera, frames.stored_size)
+        if not cameras:
             return "no calibration is logged, and the model has no camera"
-        search, confirmation = stretches
-        takes = [
-            (RenderedWindow(search, view, studio), RenderedWindow(confirmation, view, studio))
-            for view in views
+        search, confirmation = windows
+        candidates = [
+            (RenderedWindow(search, view, renderer), RenderedWindow(confirmation, view, renderer))
+            for view in cameras
         ]
-        through = views[0].name if len(views) == 1 else "any of the model's cameras"
-        return find_match(takes) or f"the frames do not resemble the view through {through}"
+        source = cameras[0].name if len(cameras) == 1 else "any of the model's cameras"
+        return find_match(candidates) or f"the frames do not resemble the view through {source}"

@@ -1,4 +1,4 @@
-"""The four ways round that a frame can be stored. Each undoes itself."""
+"""The four orientations in which a frame can be stored."""
 
 from enum import Enum
 
@@ -8,10 +8,12 @@ from replay.core.arrays import Floats
 
 
 class Flip(Enum):
+    """A flip, which is its own inverse. Its value holds the axes that it reverses in a stack."""
+
     NONE = ()
     VERTICAL = (1,)
     HORIZONTAL = (2,)
     BOTH = (1, 2)
 
-    def of(self, stack: Floats) -> Floats:
+    def apply(self, stack: Floats) -> Floats:
         return np.flip(stack, self.value)

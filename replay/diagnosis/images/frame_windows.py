@@ -1,4 +1,4 @@
-"""A stretch of logged frames, beside drawings of a few of its rows."""
+"""Windows of consecutive logged frames, and renders of the same rows."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,57 +12,63 @@ from replay.diagnosis.images.motion import fastest_rows
 from replay.diagnosis.images.renderer import CameraRenderer
 from replay.diagnosis.images.viewpoints import Viewpoint
 
-_PROBES = 4
-_GAP_S = 0.1
+_PROBE_COUNT = 4
+_GAP_S = 0.1  # between the two images that show a motion
 
 
 class FrameWindow:
-    """Logged frames in a row. A probe is a row that is drawn, with the one `gap_rows` later."""
+    """The logged frames of consecutive rows.
+
+    Only a few rows are rendered: the `probes`, which are offsets from the window's first row, and
+    the row `gap_rows` after each, which shows the motion.
+    """
 
     def __init__(self, frames: Frames, rows: range, speeds: Floats, rate_hz: float) -> None:
         self.rows, self.size = rows, frames.size
-        self.pictures = frames.of(rows)
-        self.greys = similarity.grey(self.pictures)
+        self.images = frames.read(rows)
+        self.greys = similarity.grey(self.images)
         self.gap_rows = int(np.clip(round(_GAP_S * rate_hz), 1, max(len(rows) // 5, 1)))
-        inner = rows[1 : -self.gap_rows - 1]  # so that lags of one row are judged on all probes
-        # Where the probes would touch nearly every row anyway, all are probes.
-        count = len(inner) if len(rows) <= 3 * _PROBES else _PROBES
+        inner = rows[1 : -self.gap_rows - 1]  # so that every probe can test a lag of one row
+        # In a short window nearly every row would be rendered anyway, so all are probes.
+        count = len(inner) if len(rows) <= 3 * _PROBE_COUNT else _PROBE_COUNT
         self.probes: Ints = np.array(fastest_rows(speeds, inner, count)) - rows.start
 
     def __str__(self) -> str:
         return f"rows {self.rows[0]} to {self.rows[-1]}"
 
     @cached_property
-    def shapes(self) -> Floats:
-        return similarity.shapes(self.greys)
+    def edges(self) -> Floats:
+        return similarity.edges(self.greys)
 
     @cached_property
-    def motion_marks(self) -> Floats:
-        return similarity.motion_marks(self.greys[: -self.gap_rows], self.greys[self.gap_rows :])
+    def motion_maps(self) -> Floats:
+        return similarity.motion_maps(self.greys[: -self.gap_rows], self.greys[self.gap_rows :])
 
 
 @dataclass(frozen=True, eq=False)
 class RenderedWindow:
-    """Drawing is the dear part, so each row is drawn when it is first needed."""
+    """A frame window as seen from one viewpoint. Rendering is slow, so it happens on demand."""
 
-    stretch: FrameWindow
+    window: FrameWindow
     viewpoint: Viewpoint
-    studio: CameraRenderer
-    _drawn: dict[int, Floats] = field(default_factory=dict)
+    renderer: CameraRenderer
+    _cache: dict[int, Floats] = field(default_factory=dict)
 
-    def drawn(self, offsets: Ints) -> Floats:
-        """The rows that far into the stretch."""
-        stretch = self.stretch
-        for offset in set(offsets) - self._drawn.keys():
-            self._drawn[offset] = self.studio.draw(
-                self.viewpoint, stretch.rows[offset], stretch.size
+    def render(self, offsets: Ints) -> Floats:
+        """Return the renders of the rows at these offsets from the window's first row."""
+        window = self.window
+        for offset in set(offsets) - self._cache.keys():
+            self._cache[offset] = self.renderer.render(
+                self.viewpoint, window.rows[offset], window.size
             )
-        return np.array([self._drawn[offset] for offset in offsets])
+        return np.array([self._cache[offset] for offset in offsets])
 
     def before_and_after(self, probes: Ints) -> tuple[Floats, Floats]:
-        before, after = self.drawn(probes), self.drawn(probes + self.stretch.gap_rows)
+        """Return grey renders of the probes, and of the rows `gap_rows` after them."""
+        before, after = self.render(probes), self.render(probes + self.window.gap_rows)
         return similarity.grey(before), similarity.grey(after)
 
     @cached_property
     def is_fixed(self) -> bool:
-        return self.studio.is_fixed(self.viewpoint, list(self.stretch.rows[::4]))
+        """Return whether the camera stays still throughout the window."""
+        return self.renderer.is_fixed(self.viewpoint, list(self.window.rows[::4]))

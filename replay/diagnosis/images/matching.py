@@ -1,4 +1,4 @@
-"""Finding the viewpoint and the flip under which drawings resemble the logged frames."""
+"""The search for the viewpoint and the flip under which renders resemble the logged frames."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,52 +17,57 @@ _ALIGNED_WITHIN_PX = 0.4
 
 
 class Pairing(NamedTuple):
-    """Drawings, each with the logged frame that is most like it, so that a lag does no harm."""
+    """Renders, each paired with the most similar logged frame, so that a lag does not matter."""
 
     score: float
-    offsets: Ints  # of those frames in their stretch
-    logged: Floats  # flipped back
-    drawn: Floats
+    offsets: Ints  # of those frames from the window's first row
+    logged: Floats  # with the flip undone
+    rendered: Floats
 
 
-def _pair(logged: Floats, drawn: Floats, flip: Flip) -> Pairing:
-    offsets = similarity.correlations(flip.of(drawn), logged).argmax(axis=1)
-    nearest = flip.of(logged[offsets])
-    return Pairing(similarity.correlation(nearest, drawn), offsets, nearest, drawn)
+def _pair(logged: Floats, rendered: Floats, flip: Flip) -> Pairing:
+    offsets = similarity.correlations(flip.apply(rendered), logged).argmax(axis=1)
+    nearest = flip.apply(logged[offsets])
+    return Pairing(similarity.correlation(nearest, rendered), offsets, nearest, rendered)
 
 
-def _by_looks(take: RenderedWindow, flip: Flip, probes: Ints) -> Pairing:
-    return _pair(take.stretch.shapes, similarity.shapes(similarity.grey(take.drawn(probes))), flip)
+def _pair_by_appearance(view: RenderedWindow, flip: Flip, probes: Ints) -> Pairing:
+    return _pair(view.window.edges, similarity.edges(similarity.grey(view.render(probes))), flip)
 
 
-def _by_motion(take: RenderedWindow, flip: Flip, probes: Ints) -> Pairing:
-    drawn = similarity.motion_marks(*take.before_and_after(probes))
-    return _pair(take.stretch.motion_marks, drawn, flip)
+def _pair_by_motion(view: RenderedWindow, flip: Flip, probes: Ints) -> Pairing:
+    rendered = similarity.motion_maps(*view.before_and_after(probes))
+    return _pair(view.window.motion_maps, rendered, flip)
 
 
 class Similarity(NamedTuple):
-    measure: str  # for messages
+    """A way to compare renders with logged frames, and its thresholds."""
+
+    description: str  # for messages
     pair: Callable[[RenderedWindow, Flip, Ints], Pairing]
-    least_score: float
-    least_contrast: float  # with each other flip
-    glimpse: slice  # the probes that choose among viewpoints
+    min_score: float
+    min_contrast: float  # against each other flip; see `orientation.contrast`
+    ranking_probes: slice  # the few probes that are rendered to rank the viewpoints
 
 
-LOOKS = Similarity("likeness to a re-render", _by_looks, 0.65, 0.4, slice(1, 2))
-# For a model whose colours, objects or surroundings are not the recorded ones.
+APPEARANCE = Similarity("similarity to a re-render", _pair_by_appearance, 0.65, 0.4, slice(1, 2))
+# Motion still matches if the model's colours, objects or surroundings are not the recorded ones.
 MOTION = Similarity(
-    "overlap of their motion with the drawn arm's", _by_motion, 0.7, 0.5, slice(1, 3)
+    "overlap of their motion with the rendered arm's", _pair_by_motion, 0.7, 0.5, slice(1, 3)
 )
 
 
 @dataclass(frozen=True)
 class CameraMatch:
-    evidence: Similarity
+    """A viewpoint and a flip, with the similarity measure that found them."""
+
+    measure: Similarity
     flip: Flip
-    takes: tuple[RenderedWindow, RenderedWindow]  # of the search, and of the confirmation
+    views: tuple[RenderedWindow, RenderedWindow]  # the search and confirmation windows
 
     def paired(self, flip: Flip) -> list[Pairing]:
-        return [self.evidence.pair(take, flip, take.stretch.probes) for take in self.takes]
+        """Return each window's pairing under the assumption that the frames have this flip."""
+        return [self.measure.pair(view, flip, view.window.probes) for view in self.views]
 
     @cached_property
     def pairings(self) -> list[Pairing]:
@@ -70,33 +75,33 @@ class CameraMatch:
 
     @property
     def is_fixed(self) -> bool:
-        return all(take.is_fixed for take in self.takes)
+        return all(view.is_fixed for view in self.views)
 
     @property
     def is_exact(self) -> bool:
-        """Whether a robot that stands elsewhere in a frame does so because of a lag."""
-        return self.evidence is LOOKS and all(
-            misalignment_px(p.logged, p.drawn) <= _ALIGNED_WITHIN_PX for p in self.pairings
+        """Return whether the renders line up so well that a displaced robot must mean a lag."""
+        return self.measure is APPEARANCE and all(
+            misalignment_px(p.logged, p.rendered) <= _ALIGNED_WITHIN_PX for p in self.pairings
         )
 
 
 def find_match(candidates: list[tuple[RenderedWindow, RenderedWindow]]) -> CameraMatch | None:
-    """The first stretch chooses, and both must bear the choice out."""
-    # A camera that moves sees everything move, including all that the model lacks.
-    fixed = [takes for takes in candidates if all(take.is_fixed for take in takes)]
-    for evidence, among in ((LOOKS, candidates), (MOTION, fixed)):
-        if among and (match := _match(evidence, among)):
+    """Return the best viewpoint and flip on the search window, if both windows confirm them."""
+    # Motion needs a fixed camera: a moving one sees everything move, even what the model lacks.
+    fixed = [views for views in candidates if all(view.is_fixed for view in views)]
+    for measure, eligible in ((APPEARANCE, candidates), (MOTION, fixed)):
+        if eligible and (match := _match(measure, eligible)):
             return match
     return None
 
 
 def _match(
-    evidence: Similarity, candidates: list[tuple[RenderedWindow, RenderedWindow]]
+    measure: Similarity, candidates: list[tuple[RenderedWindow, RenderedWindow]]
 ) -> CameraMatch | None:
-    def scores(take: RenderedWindow, which: slice) -> list[float]:
-        return [evidence.pair(take, flip, take.stretch.probes[which]).score for flip in Flip]
+    def scores(view: RenderedWindow, probes: slice) -> list[float]:
+        return [measure.pair(view, flip, view.window.probes[probes]).score for flip in Flip]
 
-    takes = max(candidates, key=lambda takes: max(scores(takes[0], evidence.glimpse)))
-    flip = list(Flip)[np.argmax(scores(takes[0], slice(None)))]
-    match = CameraMatch(evidence, flip, takes)
-    return match if all(p.score >= evidence.least_score for p in match.pairings) else None
+    views = max(candidates, key=lambda views: max(scores(views[0], measure.ranking_probes)))
+    flip = list(Flip)[np.argmax(scores(views[0], slice(None)))]
+    match = CameraMatch(measure, flip, views)
+    return match if all(p.score >= measure.min_score for p in match.pairings) else None

@@ -1,4 +1,4 @@
-"""How fast the log moves, and so which rows are worth a look."""
+"""The speeds of the logged motion, and the choice of the rows that move the most."""
 
 from typing import Any
 
@@ -9,12 +9,15 @@ from replay.core.arrays import Floats
 from replay.core.episode import Episode
 from replay.core.quantity import Quantity
 
-_MEASURED = ("joints", "joints_sin", "joints_cos", "gripper", "position", "values")
-_STRETCH_ROWS = 72
+_MEASURED_KINDS = ("joints", "joints_sin", "joints_cos", "gripper", "position", "values")
+_WINDOW_ROWS = 72
 
 
 def speeds_of_states(states: Kinematics) -> Floats:
-    """(rows, parts): of each arm's tool, joints and fingers, each in its own unit a row."""
+    """Return the speed of each arm's tool, joints and fingers, as (rows, parts).
+
+    Each column is in its part's unit per row.
+    """
     tracks = []
     for arm in states.layout.arms:
         tracks.append(states.position_m(f"{arm.name}_eef"))
@@ -24,8 +27,8 @@ def speeds_of_states(states: Kinematics) -> Floats:
 
 
 def speeds_of_signals(episode: Episode[Any]) -> Floats:
-    """The same without a model. Commands are left out, because a robot trails them."""
-    return _speeds([s.values for s in episode.signals if s.quantity.kind in _MEASURED])
+    """Return the speed of each measured signal. Commands are left out, as the robot lags them."""
+    return _speeds([s.values for s in episode.signals if s.quantity.kind in _MEASURED_KINDS])
 
 
 def _speeds(tracks: list[Floats]) -> Floats:
@@ -35,10 +38,10 @@ def _speeds(tracks: list[Floats]) -> Floats:
     return np.nan_to_num(np.column_stack(columns))
 
 
-def liveliest_stretches(speeds: Floats) -> tuple[range, range]:
-    """Two that share no row: one to search on, and one to confirm on."""
-    length = min(len(speeds) // 2, _STRETCH_ROWS)
-    # The root, or one jolt would outweigh all steady motion.
+def most_active_ranges(speeds: Floats) -> tuple[range, range]:
+    """Return two disjoint ranges with the most motion: one to search on, one to confirm on."""
+    length = min(len(speeds) // 2, _WINDOW_ROWS)
+    # Without the square root, one jolt would outweigh all steady motion.
     motion = np.convolve(np.sqrt(speeds.sum(axis=1)), np.ones(length), "valid")
     best_later = np.maximum.accumulate(motion[::-1])[::-1]
     first = int(np.argmax(motion[:-length] * best_later[length:]))
@@ -46,7 +49,7 @@ def liveliest_stretches(speeds: Floats) -> tuple[range, range]:
     return range(first, first + length), range(second, second + length)
 
 
-def fastest_rows(speeds: Floats, among: range, count: int) -> list[int]:
-    """One from each of `count` equal parts."""
-    parts = np.array_split(np.array(among), min(count, len(among)))
+def fastest_rows(speeds: Floats, rows: range, count: int) -> list[int]:
+    """Split the range into `count` equal parts, and return the fastest row of each."""
+    parts = np.array_split(np.array(rows), min(count, len(rows)))
     return [int(part[np.argmax(speeds[part].sum(axis=1))]) for part in parts]

@@ -1,4 +1,4 @@
-"""What was concluded of each camera, and the whole of it in words."""
+"""The outcomes of the image checks, and their summary as causes and notes."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -6,32 +6,38 @@ from typing import Literal, NamedTuple
 from replay.report.model import Cause
 
 Aspect = Literal["orientation", "colours", "timing"]
-_KINDS = {"orientation": "image_flip", "colours": "image_channels", "timing": "image_lag"}
+_CAUSE_KINDS = {"orientation": "image_flip", "colours": "image_channels", "timing": "image_lag"}
 
 
-class Sound(NamedTuple):
+class NoFault(NamedTuple):
+    """The check found no fault."""
+
     finding: str
 
 
 class Unchecked(NamedTuple):
+    """The check could not decide."""
+
     reason: str
 
 
 class ImageFault(NamedTuple):
-    claim: str  # goes on from "The frames of CAMERA are"
-    figures: str  # of the search
-    proof: str  # on other frames
+    """The check found a fault. The fields are the parts of its message."""
+
+    claim: str  # completes the sentence "The frames of CAMERA are ..."
+    figures: str  # the scores on the search window
+    proof: str  # the scores on the confirmation window
     remedy: str
-    origin: str = ""  # a sentence on how it probably came about
+    origin: str = ""  # a sentence on the likely cause
 
 
-Outcome = Sound | Unchecked | ImageFault
+Outcome = NoFault | Unchecked | ImageFault
 Outcomes = dict[Aspect, Outcome]
 
 
 @dataclass
 class ImageCheck:
-    """Each camera's orientation, colours and timing appear in exactly one of the three."""
+    """The result for an episode. Each aspect of each camera appears in exactly one list."""
 
     causes: list[Cause] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
@@ -44,27 +50,29 @@ def nothing_checked(reason: str) -> Outcomes:
 
 
 def summarise(by_camera: dict[str, Outcomes]) -> ImageCheck:
-    """Cameras with the same fault share a cause, and aspects with the same reason a line."""
+    """Merge cameras with the same fault into a cause, and aspects with one reason into a note."""
     check = ImageCheck()
     faults: dict[tuple[str, str], dict[str, ImageFault]] = {}
     for camera, outcomes in by_camera.items():
-        doubts: dict[str, list[str]] = {}
+        aspects_by_reason: dict[str, list[str]] = {}
         for aspect, outcome in outcomes.items():
             if isinstance(outcome, ImageFault):
-                faults.setdefault((_KINDS[aspect], outcome.claim), {})[camera] = outcome
-            elif isinstance(outcome, Sound):
+                faults.setdefault((_CAUSE_KINDS[aspect], outcome.claim), {})[camera] = outcome
+            elif isinstance(outcome, NoFault):
                 check.checked.append(f"{camera}'s {aspect}: {outcome.finding}")
             else:
-                doubts.setdefault(outcome.reason, []).append(aspect)
-        check.unchecked += [f"{camera}'s {_listed(own)}: {why}" for why, own in doubts.items()]
+                aspects_by_reason.setdefault(outcome.reason, []).append(aspect)
+        for reason, aspects in aspects_by_reason.items():
+            check.unchecked.append(f"{camera}'s {_join_with_and(aspects)}: {reason}")
     check.causes = [_cause(kind, shared) for (kind, _), shared in faults.items()]
     return check
 
 
 def _cause(kind: str, faults: dict[str, ImageFault]) -> Cause:
     camera, first = next(iter(faults.items()))
-    whose = f" ({camera})" if len(faults) > 1 else ""
-    message = f"The frames of {_listed(list(faults))} are {first.claim}. {first.figures}{whose}."
+    scored_camera = f" ({camera})" if len(faults) > 1 else ""
+    cameras = _join_with_and(list(faults))
+    message = f"The frames of {cameras} are {first.claim}. {first.figures}{scored_camera}."
     return Cause(
         kind=kind,
         message=f"{message} {first.origin}".strip(),
@@ -73,5 +81,6 @@ def _cause(kind: str, faults: dict[str, ImageFault]) -> Cause:
     )
 
 
-def _listed(names: list[str]) -> str:
+def _join_with_and(names: list[str]) -> str:
+    """Join the names as "a, b and c"."""
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

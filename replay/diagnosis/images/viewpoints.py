@@ -1,4 +1,4 @@
-"""Where a logged camera may have stood: by the log's calibration, or as one of the model's."""
+"""The candidate viewpoints of a logged camera: its logged calibration, or the model's cameras."""
 
 import re
 from dataclasses import dataclass, replace
@@ -18,27 +18,32 @@ _AFFIXES = re.compile(r"^(images?|rgb)[_./]|[_./](images?|rgb)$")
 class Viewpoint:
     name: str  # for messages
     model_camera: int | None = None
-    poses: Poses | None = None  # of an OpenGL camera, by row
-    intrinsics: Floats | None = None  # in shares of the frame's width and height
-    is_guess: bool = False  # nothing in the file ties the frames to it
+    poses: Poses | None = None  # on each row, with OpenGL's camera axes
+    intrinsics: Floats | None = None  # in fractions of the frame's width and height
+    is_guess: bool = False  # true if nothing in the dataset ties the frames to this viewpoint
 
 
 def viewpoints(
     episode: Episode[Any], model: mujoco.MjModel, camera: str, size: tuple[int, int]
 ) -> list[Viewpoint]:
-    """One where the camera is known, else all of the model's. `size` is of the stored frames."""
+    """Return the camera's viewpoint if it is known, and otherwise all of the model's cameras.
+
+    `size` is the width and height of the stored frames.
+    """
     names = [model.camera(index).name for index in range(model.ncam)]
-    own = [Viewpoint(f"the model's camera '{name}'", index) for index, name in enumerate(names)]
-    named = [own[names.index(n)] for n in (camera, _AFFIXES.sub("", camera)) if n in names][:1]
+    in_model = [
+        Viewpoint(f"the model's camera '{name}'", index) for index, name in enumerate(names)
+    ]
+    named = [in_model[names.index(n)] for n in (camera, _AFFIXES.sub("", camera)) if n in names][:1]
     poses, intrinsics = _logged_poses(episode, camera), _logged_intrinsics(episode, camera, size)
     if poses is not None and intrinsics is not None:
         return [Viewpoint("its logged calibration", None, poses, intrinsics)]
     if poses is not None and named:
         return [Viewpoint("its logged pose", named[0].model_camera, poses)]
-    return named or [replace(viewpoint, is_guess=True) for viewpoint in own]
+    return named or [replace(viewpoint, is_guess=True) for viewpoint in in_model]
 
 
-def _is_of(column: str, camera: str) -> bool:
+def _names_camera(column: str, camera: str) -> bool:
     return camera in re.split(r"[/.]", column)
 
 
@@ -46,14 +51,15 @@ def _logged_poses(episode: Episode[Any], camera: str) -> Poses | None:
     logged = {
         signal.quantity.kind: signal.values
         for signal in reversed(episode.signals)
-        if signal.quantity.of == camera or _is_of(signal.name, camera)
+        if signal.quantity.of == camera or _names_camera(signal.name, camera)
     }
-    if {"position", "rotation"} <= logged.keys():
+    if "position" in logged and "rotation" in logged:
         return Poses(logged["position"], logged["rotation"])
     return None
 
 
 def _logged_intrinsics(episode: Episode[Any], camera: str, size: tuple[int, int]) -> Floats | None:
+    """Return the logged camera matrix in fractions of the frame's size, if it is plausible."""
     if camera not in episode.calibrations:
         return None
     matrix = episode.calibrations[camera].intrinsics_px[0] / np.array([*size, 1.0])[:, None]
