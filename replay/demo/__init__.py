@@ -1,1 +1,1 @@
-"""`replay demo`."""
+"""The `replay demo` command, and the sample recordings that it makes."""

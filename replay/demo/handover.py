@@ -1,4 +1,4 @@
-"""A scripted handover on gym-aloha's scene, stepped by plain MuJoCo and saved as ACT does."""
+"""A scripted handover in gym-aloha's scene, simulated by plain MuJoCo, in ACT's file layout."""
 
 import mujoco
 import numpy as np
@@ -34,18 +34,21 @@ _SCRIPTS = {
 }
 
 
-def _with_two_fingers(values: Floats) -> Floats:
+def _action_to_controls(values: Floats) -> Floats:
+    """Convert 14 action values to 16 controls, with a position for each finger."""
     arms = values.reshape(2, 7)
     finger_m = _CLOSED_M + arms[:, 6] * (_OPEN_M - _CLOSED_M)
     return np.column_stack([arms[:, :6], finger_m, -finger_m]).ravel()
 
 
-def _with_one_gripper(values: Floats, closed_m: float) -> Floats:
+def _joints_to_observation(values: Floats, closed_m: float) -> Floats:
+    """Convert 16 joint values to ACT's 14, with one normalised value for each gripper."""
     arms = values[:16].reshape(2, 8)
     return np.column_stack([arms[:, :6], (arms[:, 6] - closed_m) / (_OPEN_M - _CLOSED_M)]).ravel()
 
 
 def record_handover() -> dict[str, Floats]:
+    """Simulate the handover, and return the episode's columns."""
     environment = shipped_robot("aloha")
     _, simulator = task_simulation.build(environment, None)
     actions = scripted_actions(simulator, _SCRIPTS, environment.rate_hz)
@@ -55,9 +58,12 @@ def record_handover() -> dict[str, Floats]:
     data.qpos[16:19] = _CUBE_M
     rows = []
     for action in actions:
-        qpos, qvel = _with_one_gripper(data.qpos, _CLOSED_M), _with_one_gripper(data.qvel, 0)
+        qpos, qvel = (
+            _joints_to_observation(data.qpos, _CLOSED_M),
+            _joints_to_observation(data.qvel, 0),
+        )
         rows.append((qpos, qvel, data.qpos[16:].copy()))
-        data.ctrl[:] = _with_two_fingers(action)
+        data.ctrl[:] = _action_to_controls(action)
         mujoco.mj_step(model, data, simulator.physics_steps)
     names = ("observations/qpos", "observations/qvel", "observations/env_state")
     return {"action": actions} | {

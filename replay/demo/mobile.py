@@ -1,4 +1,7 @@
-"""A LeRobot v3.0 dataset in the 80-wide layout, from our own mobile robot. It shows the format."""
+"""A sample LeRobot v3.0 dataset in the 80-wide layout, made with the shipped mobile robot.
+
+It is simulated by this package, so it only demonstrates the format.
+"""
 
 import json
 from contextlib import closing, suppress
@@ -31,7 +34,7 @@ _FIRST_FILE = _FILE.format(chunk_index=0, file_index=0)
 
 
 def _script(side: int) -> list[Waypoint]:
-    """With the base and the lift at their zero."""
+    """Return an arm's waypoints, for the base and the lift at zero. `side` is 1 for the left."""
     return [
         Waypoint(0, None, (0, 0, 0), 1),
         Waypoint(1.5, (0.42, side * 0.42, 0.68), (side * 30, 10, side * 20), 1),
@@ -42,6 +45,7 @@ def _script(side: int) -> list[Waypoint]:
 
 
 def _slices() -> dict[str, slice]:
+    """Return where each part is in a row of the 80-wide layout."""
     slices = {}
     for arm, start in _ARM_STARTS.items():
         for part, width in _ARM_PARTS.items():
@@ -52,8 +56,8 @@ def _slices() -> dict[str, slice]:
     }
 
 
-def _wide(states: Kinematics, openings: Floats, twists: Floats) -> Floats:
-    """Poses are in the world frame."""
+def _to_wide_rows(states: Kinematics, openings: Floats, twists: Floats) -> Floats:
+    """Return the states as rows of the 80-wide layout, with poses in the world frame."""
     parts = {"base_twist": twists, "lift_height": states.value(Quantity(kind="joints", of="lift"))}
     for arm, opening in zip(_ARM_STARTS, openings.T, strict=True):
         position_m, wxyz = states.poses(f"{arm}_eef")
@@ -64,12 +68,13 @@ def _wide(states: Kinematics, openings: Floats, twists: Floats) -> Floats:
             f"{arm}_gripper": opening[:, None],
         }
     rows = np.zeros((len(twists), _WIDTH))
-    for name, own in _slices().items():
-        rows[:, own] = parts[name]
+    for name, span in _slices().items():
+        rows[:, span] = parts[name]
     return rows
 
 
 def record_mobile() -> tuple[ServoSetup, Kinematics, dict[str, Floats]]:
+    """Simulate the episode, and return its setup, its states and its columns."""
     environment = shipped_robot("mobile-bimanual")
     setup, simulator = task_simulation.build(environment, None)
     layout = simulator.layout
@@ -88,19 +93,19 @@ def record_mobile() -> tuple[ServoSetup, Kinematics, dict[str, Floats]]:
     fingers = [layout.qpos_of(arm.fingers)[0] for arm in layout.arms]
     open_m = next(iter(environment.arms["left"].fingers.values()))[1]
     measured = states.value(Quantity(kind="twist", of="base"))
-    asked = Kinematics(layout, commanded, states.qvel)
+    targets = Kinematics(layout, commanded, states.qvel)
     return (
         setup,
         states,
         {
-            "observation.state": _wide(states, states.qpos[:, fingers] / open_m, measured),
-            "action": _wide(asked, commanded[:, fingers] / open_m, twists),
+            "observation.state": _to_wide_rows(states, states.qpos[:, fingers] / open_m, measured),
+            "action": _to_wide_rows(targets, commanded[:, fingers] / open_m, twists),
         },
     )
 
 
 def write_mobile_dataset(folder: Path) -> None:
-    """Without OpenGL it has no videos."""
+    """Write the dataset. Without OpenGL its videos are left out."""
     setup, states, columns = record_mobile()
     count, fps = len(states.qpos), setup.rate_hz
     table = {name: pa.array(list(v.astype(np.float32))) for name, v in columns.items()}
@@ -120,13 +125,13 @@ def write_mobile_dataset(folder: Path) -> None:
     episode |= {"data/chunk_index": 0, "data/file_index": 0}
     for camera in _CAMERAS:
         features[camera] = {"dtype": "video", "shape": [*_SIZE[::-1], 3]}
-        place = {
+        location = {
             "chunk_index": 0,
             "file_index": 0,
             "from_timestamp": 0.0,
             "to_timestamp": count / fps,
         }
-        episode |= {f"videos/{camera}/{key}": value for key, value in place.items()}
+        episode |= {f"videos/{camera}/{key}": value for key, value in location.items()}
     info = {
         "codebase_version": "v3.0",
         "robot_type": setup.environment.name,
@@ -147,20 +152,22 @@ def write_mobile_dataset(folder: Path) -> None:
     ):
         with atomic_path(folder / f"{name}.parquet") as partial:
             pq.write_table(content, partial)
-    for name, described in (("modality", _modality()), ("info", info)):
+    for name, metadata in (("modality", _modality()), ("info", info)):
         with atomic_path(folder / f"meta/{name}.json") as partial:
-            partial.write_text(json.dumps(described, indent=2) + "\n")
+            partial.write_text(json.dumps(metadata, indent=2) + "\n")
     with suppress(NoOpenGL):
         _write_videos(folder, setup, states)
 
 
 def _modality() -> dict[str, Any]:
-    def entries(key: str, **more: Any) -> dict[str, Any]:
+    """Return the content of `meta/modality.json`."""
+
+    def entries(key: str, **extra: Any) -> dict[str, Any]:
         return {
-            name: {"original_key": key, "start": own.start, "end": own.stop, **more}
+            name: {"original_key": key, "start": span.start, "end": span.stop, **extra}
             | {"dtype": "float32"}
             | ({"rotation_type": "rotation_6d"} if "rotation" in name else {})
-            for name, own in _slices().items()
+            for name, span in _slices().items()
         }
 
     return {

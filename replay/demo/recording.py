@@ -1,4 +1,4 @@
-"""A scripted pick and place, recorded by stock robosuite with none of our simulator."""
+"""A scripted pick and place, recorded by stock robosuite without this package's simulator."""
 
 import json
 from pathlib import Path
@@ -14,11 +14,11 @@ from replay.core.files import atomic_path
 _TASK = "PickPlaceCan"
 _OPEN, _CLOSE = -1.0, 1.0
 _GAIN_PER_M = 14.0
-_TOP_SPEED = 0.7  # below 1, where a wrong scale would be clipped away
+_MAX_ACTION = 0.7  # below 1, so that clipping does not hide a wrong scale
 
 
 def _waypoints(env: Any, can_m: Floats) -> list[tuple[Floats, float, int]]:
-    """Where to go, what the gripper does, and for how many actions."""
+    """Return each phase's target position, gripper action and number of steps."""
     bin_m = env.target_bin_placements[env.object_id]
     up = np.array([0.0, 0.0, 1.0])
     return [
@@ -34,14 +34,14 @@ def _waypoints(env: Any, can_m: Floats) -> list[tuple[Floats, float, int]]:
 
 
 def record_pick_and_place() -> tuple[dict[str, Floats], dict[str, str]]:
-    """The episode's columns and attributes, in robomimic's layout."""
+    """Record the episode, and return its columns and attributes in robomimic's layout."""
     robosuite = import_robosuite()
     rows = []
     with quietly():
         controller = robosuite.load_composite_controller_config(robot="Panda")
         kwargs = {"robots": ["Panda"], "control_freq": 20, "controller_configs": controller}
-        stated = {"env_name": _TASK, "env_version": robosuite.__version__, "env_kwargs": kwargs}
-        env_args = json.dumps(stated)
+        metadata = {"env_name": _TASK, "env_version": robosuite.__version__, "env_kwargs": kwargs}
+        env_args = json.dumps(metadata)
         env = robosuite.make(
             _TASK, has_offscreen_renderer=False, use_camera_obs=False, seed=3, **kwargs
         )
@@ -50,7 +50,7 @@ def record_pick_and_place() -> tuple[dict[str, Floats], dict[str, str]]:
         for target_m, grip, count in _waypoints(env, observation["Can_pos"]):
             for _ in range(count):
                 move = _GAIN_PER_M * (target_m - observation["robot0_eef_pos"])
-                action = np.array([*np.clip(move, -_TOP_SPEED, _TOP_SPEED), 0, 0, 0, grip])
+                action = np.array([*np.clip(move, -_MAX_ACTION, _MAX_ACTION), 0, 0, 0, grip])
                 row = {
                     f"obs/{k}": v
                     for k, v in observation.items()
@@ -67,6 +67,7 @@ def record_pick_and_place() -> tuple[dict[str, Floats], dict[str, str]]:
 def write_episode(
     file: Path, name: str, columns: dict[str, Floats], attributes: dict[str, str]
 ) -> None:
+    """Write a robomimic file that holds one episode."""
     with atomic_path(file) as partial, h5py.File(partial, "w") as output:
         group = output.create_group(f"data/{name}")
         group.parent.attrs["env_args"] = attributes["env_args"]

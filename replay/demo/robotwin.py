@@ -1,4 +1,7 @@
-"""A file in RoboTwin's layout. Our own servo moves the arms, so it shows the format, no more."""
+"""A sample episode in RoboTwin's layout.
+
+It is simulated by this package's servo backend, so it only demonstrates the format.
+"""
 
 from contextlib import closing
 from dataclasses import replace
@@ -18,7 +21,7 @@ from replay.core.errors import NoOpenGL
 from replay.demo.script import Waypoint, scripted_actions
 from replay.video.renderer import Renderer
 
-_STRIDE = 15
+_STRIDE = 15  # commands per logged row
 _WIDTH, _HEIGHT = 320, 240
 _CAMERAS = ("head_camera", "left_camera", "right_camera")
 
@@ -35,10 +38,10 @@ def _script(side: int, delay_s: float) -> list[Waypoint]:
 
 
 def record_robotwin() -> dict[str, Any]:
-    """Without OpenGL it has no images."""
+    """Simulate the episode, and return its columns. Without OpenGL the images are left out."""
     environment = shipped_robot("aloha-agilex")
     setup = ServoSetup(environment, environment.rate_hz)
-    rate_hz = _STRIDE * environment.rate_hz  # as RoboTwin's planner commands
+    rate_hz = _STRIDE * environment.rate_hz  # the rate of RoboTwin's planner
     simulator = ServoSimulator(replace(setup, rate_hz=rate_hz))
     layout = simulator.layout
     dense = scripted_actions(simulator, {"left": _script(-1, 0), "right": _script(1, 0.4)}, rate_hz)
@@ -51,20 +54,21 @@ def record_robotwin() -> dict[str, Any]:
         "joint_action/vector": vector,
         "pointcloud": np.zeros((len(vector), 0)),
     }
-    for arm, own in environment.action_slices().items():
-        columns[f"joint_action/{arm}_arm"] = vector[:, own][:, :-1]
+    for arm, span in environment.action_slices().items():
+        columns[f"joint_action/{arm}_arm"] = vector[:, span][:, :-1]
         columns[f"endpose/{arm}_endpose"] = np.hstack(states.poses(f"{arm}_eef"))
         for group in ("joint_action", "endpose"):
-            columns[f"{group}/{arm}_gripper"] = vector[:, own][:, -1]
+            columns[f"{group}/{arm}_gripper"] = vector[:, span][:, -1]
     for camera in _CAMERAS:
-        columns |= {f"observation/{camera}/{k}": v for k, v in _matrices(states, camera).items()}
+        columns |= {f"observation/{camera}/{k}": v for k, v in _calibration(states, camera).items()}
     try:
         return columns | _frames(setup, states)
     except NoOpenGL:
         return columns
 
 
-def _matrices(states: Kinematics, name: str) -> dict[str, Floats]:
+def _calibration(states: Kinematics, name: str) -> dict[str, Floats]:
+    """Return the camera's calibration matrices on each row, under RoboTwin's names."""
     camera, rows = states.layout.model.camera(name), len(states.qpos)
     is_on_wrist = name in states.layout.frames
     position_m, wxyz = states.poses(name) if is_on_wrist else (camera.pos, camera.quat)
@@ -81,6 +85,7 @@ def _matrices(states: Kinematics, name: str) -> dict[str, Floats]:
 
 
 def _frames(setup: ServoSetup, states: Kinematics) -> dict[str, Any]:
+    """Return a column of JPEG images for each camera."""
     columns = {}
     with closing(Renderer(setup, states.position_m("left_eef"), (_WIDTH, _HEIGHT))) as renderer:
         for camera in _CAMERAS:

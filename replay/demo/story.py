@@ -1,4 +1,4 @@
-"""The demo's steps."""
+"""The steps of `replay demo`."""
 
 from pathlib import Path
 from typing import Any
@@ -26,10 +26,11 @@ _PREVIEW = "divergence.gif"
 
 
 def run_demo(folder: Path, console: Console) -> bool:
-    """Whether the sound recordings passed and the faulty one was caught and explained."""
+    """Run the demo. Return whether the sound recordings passed and the fault was diagnosed."""
 
-    def show(file: Path, videos: Videos) -> Report:
-        console.print(f"replay verify {file}{f' --videos {videos}' * (videos != 'none')}\n")
+    def verify_and_print(file: Path, videos: Videos) -> Report:
+        option = "" if videos == "none" else f" --videos {videos}"
+        console.print(f"replay verify {file}{option}\n")
         report = verify(file, videos=videos, progress=True)
         print_summary(report, console, with_notes=report.exit_code == 0)
         console.print(f"Video: {video}\n" if (video := report.episodes[0].video) else "")
@@ -38,24 +39,24 @@ def run_demo(folder: Path, console: Console) -> bool:
     console.rule("1. Stock robosuite records a scripted pick and place", align="left")
     columns, attributes = record_pick_and_place()
     write_episode(folder / "sound.hdf5", "pick_and_place", columns, attributes)
-    sound = [show(folder / "sound.hdf5", "none")]
+    sound = [verify_and_print(folder / "sound.hdf5", "none")]
 
     console.rule("2. ALOHA's two arms hand over a cube, whose pose is logged", align="left")
     _write_file(folder / "handover.hdf5", record_handover(), sim=True)
-    sound.append(show(folder / "handover.hdf5", "none"))
+    sound.append(verify_and_print(folder / "handover.hdf5", "none"))
 
     console.rule("3. A file in RoboTwin's layout, with three cameras", align="left")
     _write_file(folder / "robotwin.hdf5", record_robotwin())
-    sound.append(show(folder / "robotwin.hdf5", "none"))
+    sound.append(verify_and_print(folder / "robotwin.hdf5", "none"))
 
     console.rule("4. A LeRobot dataset of two arms on a lift on a mobile base", align="left")
     write_mobile_dataset(folder / "mobile")
-    sound.append(show(folder / "mobile", "none"))
+    sound.append(verify_and_print(folder / "mobile", "none"))
 
     console.rule(f"5. A converter scales the first one's actions by {_WRONG_SCALE}", align="left")
     faulty_columns = columns | {"actions": _WRONG_SCALE * columns["actions"]}
     write_episode(folder / "faulty.hdf5", "scaled_actions", faulty_columns, attributes)
-    faulty = show(folder / "faulty.hdf5", "failed")
+    faulty = verify_and_print(folder / "faulty.hdf5", "failed")
 
     console.rule("6. The diagnosis names that fault, from the data alone", align="left")
     console.print(f"replay diagnose {folder / 'faulty.hdf5'} --out {folder}\n")
@@ -66,8 +67,8 @@ def run_demo(folder: Path, console: Console) -> bool:
         _draw_preview(folder, diagnosis.causes[0].message)
         console.print(f"Preview: {folder / _PREVIEW}\n")
     print_causes(diagnosis, console, folder / CONVENTION_FILE)
-    is_named = [cause.kind for cause in diagnosis.causes] == ["scale"]
-    return all(report.exit_code == 0 for report in sound) and faulty.exit_code == 1 and is_named
+    is_diagnosed = [cause.kind for cause in diagnosis.causes] == ["scale"]
+    return all(report.exit_code == 0 for report in sound) and faulty.exit_code == 1 and is_diagnosed
 
 
 def _draw_preview(folder: Path, message: str) -> None:

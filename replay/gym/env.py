@@ -1,4 +1,4 @@
-"""The registered environments: the simulator, an action per call."""
+"""The registered gymnasium environments, which step the simulator one action at a time."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ from replay.core.errors import ReplayError
 from replay.video.renderer import Renderer, points_of_interest_m
 
 Observation = dict[str, Floats]
-_DEFAULT_FPS = 20.0  # an instance has its own rate
+_DEFAULT_FPS = 20.0  # each instance replaces it with its control rate
 
 
 def action_space_of(simulator: Simulator) -> Space[Any]:
@@ -27,10 +27,13 @@ def action_space_of(simulator: Simulator) -> Space[Any]:
 
 
 def checked_action(action: Any, simulator: Simulator) -> Floats:
-    """As one row. Its range is not checked: recorded actions exceed it, and controllers clip."""
+    """Validate an action, and return it as an array of one row.
+
+    Its range is not checked, because recorded actions can exceed it and the controllers clip.
+    """
     row, width = np.asarray(action, dtype=np.float64), len(simulator.action_low)
     if row.shape != (width,) or not np.isfinite(row).all():
-        raise ReplayError(f"An action here is {width} finite numbers, and {action!r} is not.")
+        raise ReplayError(f"An action must be {width} finite numbers, but got {action!r}.")
     return row[None]
 
 
@@ -40,10 +43,10 @@ def current_state(simulator: Simulator) -> Kinematics:
 
 
 class TaskEnv(gymnasium.Env[Observation, Floats]):
-    """A task with its default robot and controller, or one episode's own scene.
+    """A task with its default robot and controller, or the scene of one episode.
 
-    `reset(options={"episode": episode})` takes on that episode's model, controller and start.
-    The reward is 1 while the task is solved. The environment never ends by itself.
+    `reset(options={"episode": episode})` switches to that episode's model, controller and initial
+    state. The reward is 1 while the task is solved. The environment never ends by itself.
     """
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": _DEFAULT_FPS}
@@ -56,17 +59,17 @@ class TaskEnv(gymnasium.Env[Observation, Floats]):
         self.render_mode = render_mode
         self._renderer: Renderer | None = None
         self._replayer: Replayer | None = None
-        self._own_episode = self._replayer_episode = env if isinstance(env, Episode) else None
+        self._default_episode = self._replayer_episode = env if isinstance(env, Episode) else None
         if isinstance(env, Episode):
             self._replayer = make_replayer(env)
             if not self._replayer.has_dynamics:
                 raise ReplayError(f"{env.id} has only a fitted model, with no dynamics to step.")
-            self._own = self._replayer.episode.setup, self._replayer.simulator
+            self._default_simulation = self._replayer.episode.setup, self._replayer.simulator
         else:
             environment = find_environment(env)
-            self._free = backend_of(environment).make_task_simulation(environment, task)
-            self._own = self._free.setup, self._free.simulator
-        self._setup, self._simulator = self._own
+            self._task = backend_of(environment).make_task_simulation(environment, task)
+            self._default_simulation = self._task.setup, self._task.simulator
+        self._setup, self._simulator = self._default_simulation
         self.metadata = self.metadata | {"render_fps": self._setup.rate_hz}
         self.action_space = action_space_of(self._simulator)
         self.observation_space = _observation_space(self._simulator)
@@ -75,6 +78,7 @@ class TaskEnv(gymnasium.Env[Observation, Floats]):
         return {**self.__dict__, "_renderer": None}
 
     def replayer_for(self, episode: Episode) -> Replayer:
+        """Return the episode's replayer, which is kept until another episode is asked for."""
         if self._replayer is None or self._replayer_episode is not episode:
             replayer = make_replayer(episode)
             if _observation_space(replayer.simulator) != self.observation_space:
@@ -89,10 +93,10 @@ class TaskEnv(gymnasium.Env[Observation, Floats]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
-        episode = (options or {}).get("episode", self._own_episode)
+        episode = (options or {}).get("episode", self._default_episode)
         replayer = None if episode is None else self.replayer_for(episode)
         setup, self._simulator = (
-            (replayer.episode.setup, replayer.simulator) if replayer else self._own
+            (replayer.episode.setup, replayer.simulator) if replayer else self._default_simulation
         )
         if setup is not self._setup:
             self.close()
@@ -100,7 +104,7 @@ class TaskEnv(gymnasium.Env[Observation, Floats]):
         if replayer:
             replayer.reset()
         else:
-            self._free.reset(self.np_random)
+            self._task.reset(self.np_random)
         return _observe(current_state(self._simulator)), {}
 
     def step(self, action: Floats) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
@@ -138,5 +142,5 @@ def _observation_space(simulator: Simulator) -> Space[Any]:
 
 
 def make_env(episode: Episode, *, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
-    """An environment with the episode's own model and controller, which resets to its start."""
+    """Return an environment with the episode's model and controller, which resets to its start."""
     return TaskEnv(episode, render_mode)

@@ -1,4 +1,4 @@
-"""A user's own robosuite environment, behind the gymnasium interface."""
+"""An adapter that gives a user's robosuite environment the gymnasium interface."""
 
 from typing import Any
 
@@ -18,7 +18,10 @@ def is_robosuite_env(env: Any) -> bool:
 
 
 class StockAdapter(gymnasium.Env[Any, Floats]):
-    """It keeps its controller, rate, observations and reward, and gets the episode's model."""
+    """Loads an episode's model into a robosuite environment.
+
+    The environment keeps its controller, control rate, observations and reward.
+    """
 
     def __init__(self, env: Any, episode: Episode) -> None:
         self._episode = for_users_env(episode)
@@ -37,7 +40,7 @@ class StockAdapter(gymnasium.Env[Any, Floats]):
 
     def replayer_for(self, episode: Episode) -> RobosuiteReplayer:
         sim = self._env.sim
-        if sim is None or sim.data._data is not self._simulator.data:  # it was reset behind us
+        if sim is None or sim.data._data is not self._simulator.data:  # the user has reset it
             self._load()
         return self._replayer
 
@@ -48,7 +51,7 @@ class StockAdapter(gymnasium.Env[Any, Floats]):
         replayer = self.replayer_for(self._episode)
         self._restore_gl_context()
         replayer.reset()
-        # A forced update without this would shift every later sample by a physics step.
+        # Without this reset, the forced update shifts later samples by a physics step.
         self._env._obs_cache = {}
         for observable in self._env._observables.values():
             observable.reset()
@@ -61,11 +64,12 @@ class StockAdapter(gymnasium.Env[Any, Floats]):
         return self._format(observation), float(reward), False, bool(is_past_horizon), info
 
     def _restore_gl_context(self) -> None:
-        """Its cameras assume that no one else has drawn since."""
+        """Make robosuite's OpenGL context current, as its cameras assume that it still is."""
         if context := self._env.sim._render_context_offscreen:
             context.gl_ctx.make_current()
 
     def _format(self, observation: dict[str, Any]) -> Any:
+        """Return the observation in the form that the wrapped environment would give it."""
         outer = self._outer
         if not isinstance(outer, gymnasium.Env):
             return {name: np.asarray(value) for name, value in observation.items()}

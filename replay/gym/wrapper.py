@@ -1,4 +1,4 @@
-"""Playing an episode through an environment, an action per step."""
+"""A gymnasium wrapper that plays an episode through an environment, one action per step."""
 
 from typing import Any, SupportsFloat
 
@@ -16,14 +16,14 @@ from replay.video.renderer import Renderer, points_of_interest_m
 
 
 class ReplayWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Replays `episode` in `env`: one of ours, or a stock robosuite environment.
+    """Replays `episode` in `env`, which is a `replay` environment or a stock robosuite one.
 
     `reset()` restores the episode's start. `step()` plays the next recorded action, and
-    `step(action)` another in its place. After the last one the episode is truncated.
+    `step(action)` plays the given one instead. After the last action the episode is truncated.
 
     `info` holds `step`, `logged` and `reproduced` (values by name, in metres, radians and wxyz)
-    and `error` (the worst of each kind, named as in the report). Where the log has no row after
-    the last action, `logged` and `error` are empty there.
+    and `error` (the largest of each kind, named as in the report). If the log has no row after
+    the last action, `logged` and `error` are empty on the last step.
     """
 
     def __init__(self, env: Any, episode: Episode) -> None:
@@ -72,6 +72,7 @@ class ReplayWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         return observation, reward, terminated, truncated, info | self._compare(self._row)
 
     def _compare(self, row: int) -> dict[str, Any]:
+        """Return the `info` entries that compare the current state with that row of the log."""
         log, state = self._replayer.log, current_state(self._replayer.simulator)
         before = self._previous or state  # some observations mix this row with the one before
         both = np.vstack([before.qpos, state.qpos]), np.vstack([before.qvel, state.qvel])
@@ -93,7 +94,7 @@ class ReplayWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         }
 
     def render(self) -> Image:
-        """The replay, with the logged state as a blue ghost."""
+        """Return an image of the replay, with the logged state as a translucent blue ghost."""
         if self._row is None:
             raise gymnasium.error.ResetNeeded("Call reset() before render().")
         logged = self._replayer.log.states

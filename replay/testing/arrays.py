@@ -1,4 +1,4 @@
-"""Episodes that are in memory and in no file."""
+"""Episodes that are built from arrays in memory, without a file."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,12 +11,12 @@ from replay.core.errors import ReplayError
 from replay.formats.base import Label, Record
 from replay.formats.dataset import Dataset
 
-_NOWHERE = Path("<arrays>")
+_NO_PATH = Path("<arrays>")
 
 
 @dataclass(frozen=True)
 class ArrayEpisode:
-    """What `episode_from_arrays` returns. Its fields are not public."""
+    """The result of `episode_from_arrays`. Its fields are not public."""
 
     record: Record
 
@@ -24,11 +24,12 @@ class ArrayEpisode:
 def episode_from_arrays(
     columns: Mapping[str, Any], *, attributes: Mapping[str, Any] | None = None, id: str = ""
 ) -> ArrayEpisode:
-    """An episode with the columns, and the attributes, that an HDF5 file of it would have.
+    """Return an episode with the columns and attributes that its HDF5 file would have.
 
-    For robosuite that is `actions` with `states` or `obs/...`, and `model_file` and `env_args`. For
-    ALOHA it is `action` and `observations/qpos`. A convention file can give other names a meaning.
-    A mapping within `columns` stands for a group.
+    For robosuite the columns are `actions` with `states` or `obs/...`, and the attributes are
+    `model_file` and `env_args`. For ALOHA the columns are `action` and `observations/qpos`. A
+    convention file can give other names a meaning. A mapping within `columns` stands for an HDF5
+    group.
     """
     arrays = {}
     for name, values in _flattened(columns):
@@ -38,10 +39,10 @@ def episode_from_arrays(
             raise ReplayError(f"The rows of '{name}' are of unequal width.") from error
         if not arrays[name].ndim:
             raise ReplayError(
-                f"'{name}' is one value. Pass it in attributes, or give a row a step."
+                f"'{name}' is one value. Pass it in attributes, or give it one row per step."
             )
-    own = {key: _as_read(value) for key, value in (attributes or {}).items()}
-    return ArrayEpisode(Record(id, _NOWHERE, arrays, {}, own))
+    converted = {key: _as_read(value) for key, value in (attributes or {}).items()}
+    return ArrayEpisode(Record(id, _NO_PATH, arrays, {}, converted))
 
 
 def _flattened(columns: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -53,22 +54,24 @@ def _flattened(columns: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[s
 
 
 def _as_read(attribute: Any) -> Any:
-    """As it would come from a file."""
+    """Convert an attribute to the type that it would have if it were read from an HDF5 file."""
     if isinstance(attribute, bytes):
         return attribute.decode(errors="replace")
     return np.array(attribute)[()] if isinstance(attribute, int | float) else attribute
 
 
-class _Memory:
-    path = home = _NOWHERE
+class _MemorySource:
+    """A `Source` of episodes that are held in memory."""
+
+    path = home = _NO_PATH
     format = "arrays"
     has_shared_reading = False
 
     def __init__(self, episodes: Sequence[ArrayEpisode]) -> None:
         self.notes: list[str] = []
         self._records = [
-            replace(own.record, id=own.record.id or f"episode_{index}")
-            for index, own in enumerate(episodes)
+            replace(episode.record, id=episode.record.id or f"episode_{index}")
+            for index, episode in enumerate(episodes)
         ]
 
     def __len__(self) -> int:
@@ -87,4 +90,4 @@ class _Memory:
 def dataset_of(episodes: Sequence[Any]) -> Dataset:
     if not all(isinstance(episode, ArrayEpisode) for episode in episodes):
         raise ReplayError("Pass a path, or episodes that episode_from_arrays has made.")
-    return Dataset(_NOWHERE, [_Memory(episodes)])
+    return Dataset(_NO_PATH, [_MemorySource(episodes)])

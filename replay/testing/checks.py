@@ -1,4 +1,4 @@
-"""The assertions."""
+"""The assertions of `replay.testing`."""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -18,7 +18,7 @@ from replay.testing.arrays import ArrayEpisode, dataset_of
 from replay.testing.round_trip import round_trip
 
 Data = AnyPath | ArrayEpisode | Iterable[ArrayEpisode]
-_MOST_LISTED = 5
+_MAX_LISTED = 5
 
 
 def assert_replays(
@@ -32,22 +32,24 @@ def assert_replays(
 ) -> Report:
     """Fail, with a diagnosis, unless every episode is reproduced or drifted.
 
-    `data` is a dataset's path, or what `episode_from_arrays` made. The options are `verify`'s.
-    robosuite reads only a gripper's sign, so values other than -1 and 1 are checked apart.
+    `data` is a dataset's path, or one or more results of `episode_from_arrays`. The options are
+    those of `verify`. robosuite uses only the sign of a gripper action, so a replay cannot show
+    values other than -1 and 1; `check_gripper_range` checks for them separately.
     """
     __tracebackhide__ = True
     name, entries = _entries(data, episodes)
     loader = Loader.of(config, env, assets)
-    report, warnings = _replayed(name, loader, entries)
+    report, warnings = _replay_entries(name, loader, entries)
     _fail_on(f"{name} does not replay.", _problems(report, loader, entries))
-    odd = [
+    gripper_warnings = [
         f"{episode_id}: {warning}"
         for episode_id, warning in warnings
         if check_gripper_range and warning.kind is WarningKind.GRIPPER_RANGE
     ]
     _fail_on(
-        f"{name} replays, but has odd values. If they are meant, pass check_gripper_range=False.",
-        odd[:_MOST_LISTED],
+        f"{name} replays, but has unusual gripper values. "
+        "If they are intended, pass check_gripper_range=False.",
+        gripper_warnings[:_MAX_LISTED],
     )
     return report
 
@@ -61,10 +63,11 @@ def assert_round_trip(
     assets: AnyPath | None = None,
     episodes: str | None = None,
 ) -> Report:
-    """Fail unless the actions still explain the log after they went through `function`.
+    """Fail unless the actions still reproduce the log after they pass through `function`.
 
-    It gets one episode's actions, (steps, width), and has to give them back in the same
-    convention: a normaliser and then its inverse, say. Their values are checked too.
+    `function` gets one episode's actions as (steps, width), and must return them in the same
+    convention. An example is a normaliser followed by its inverse. The returned values are also
+    compared with the original ones.
     """
     __tracebackhide__ = True
     name, entries = _entries(data, episodes)
@@ -72,30 +75,31 @@ def assert_round_trip(
     loader.resolve_datasets(entries)
     trips = [round_trip(loader, entry, function) for entry in entries]
     corrected = replace(loader, changes=loader.changes.model_copy(update={"corrections": ()}))
-    report, _ = _replayed(name, corrected, [trip.entry for trip in trips])
-    values = [
-        f"{result.id}: {words}"
-        for trip, result in zip(trips, report.episodes, strict=True)
-        for words in trip.named + trip.changed * result.is_sound
-    ]
+    report, _ = _replay_entries(name, corrected, [trip.entry for trip in trips])
+    value_problems = []
+    for trip, result in zip(trips, report.episodes, strict=True):
+        messages = trip.faults + trip.other_changes if result.is_sound else trip.faults
+        value_problems += [f"{result.id}: {message}" for message in messages]
     if not entries or not all(result.is_sound for result in report.episodes):
-        problems = _problems(_replayed(name, loader, entries)[0], loader, entries)
+        problems = _problems(_replay_entries(name, loader, entries)[0], loader, entries)
         _fail_on(f"{name} does not replay, even without the function.", problems)
     problems = _problems(report, corrected, [trip.entry for trip in trips])
     _fail_on(
-        f"The actions of {name} do not survive the function.", [*problems, *values[:_MOST_LISTED]]
+        f"The actions of {name} do not survive the function.",
+        [*problems, *value_problems[:_MAX_LISTED]],
     )
     return report
 
 
 def _entries(data: Data, episodes: str | None) -> tuple[str, list[Entry]]:
+    """Return a name for the data, to use in messages, and its selected episodes."""
     if isinstance(data, str | os.PathLike):
         return str(data), Dataset(Path(data)).select(episodes)
     dataset = dataset_of(list(data) if isinstance(data, Iterable) else [data])
     return "<arrays>", dataset.select(episodes)
 
 
-def _replayed(
+def _replay_entries(
     name: str, loader: Loader, entries: list[Entry]
 ) -> tuple[Report, list[tuple[str, ValueWarning]]]:
     """Return the report, and each warning with its episode's id."""
@@ -108,16 +112,19 @@ def _replayed(
 
 
 def _problems(report: Report, loader: Loader, entries: list[Entry]) -> list[str]:
-    failing = [own for own in worst_first(report.episodes) if not own.is_sound]
+    """Diagnose the episodes that fail, and return the lines of the failure message."""
+    failing = [result for result in worst_first(report.episodes) if not result.is_sound]
     if not failing:
         return [] if entries else ["It holds no episodes, so nothing was checked."]
     from replay.diagnosis.run import diagnose_entries
 
-    positions = {own.position for own in failing}
+    positions = {result.position for result in failing}
     causes = diagnose_entries(loader, [e for e in entries if e.position in positions], False).causes
     lines = [f"{cause.kind}: {cause.message}" for cause in causes]
     lines.append(f"{len(failing)} of {len(entries)} episodes fail:")
-    lines += [f"  {own.id} is {own.verdict}. {own.reason}" for own in failing[:_MOST_LISTED]]
+    lines += [
+        f"  {result.id} is {result.verdict}. {result.reason}" for result in failing[:_MAX_LISTED]
+    ]
     return lines
 
 

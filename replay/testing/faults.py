@@ -1,7 +1,7 @@
 """Faults to plant in actions, so that you can see your test fail.
 
-Each returns a function from actions, (steps, width), to a changed copy of them. A place is an
-index along the width.
+Each returns a function that takes actions as (steps, width) and returns a changed copy. The
+parameters `place` and `places` are indices into one action: 6 means `actions[:, 6]`.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ from replay.core.errors import ReplayError
 __all__ = ["clipped", "flipped_gripper", "negated", "normalized", "reordered", "scaled", "shifted"]
 
 _Fault = Callable[[ArrayLike], Floats]
-_GRIPPERS = {7: [6], 14: [6, 13]}  # by the width
+_GRIPPER_INDICES = {7: [6], 14: [6, 13]}  # by the number of values in an action
 
 
 def _on_copy(change: Callable[[Floats], Floats]) -> _Fault:
@@ -23,17 +23,17 @@ def _on_copy(change: Callable[[Floats], Floats]) -> _Fault:
 
 
 def shifted(steps: int = 1) -> _Fault:
-    """Late by that many steps, or early if negative. The first or last action is repeated."""
-    return _on_copy(lambda own: own[np.clip(np.arange(len(own)) - steps, 0, len(own) - 1)])
+    """Delay the actions by `steps`, or advance them if negative. The first or last is repeated."""
+    return _on_copy(lambda rows: rows[np.clip(np.arange(len(rows)) - steps, 0, len(rows) - 1)])
 
 
 def scaled(factor: ArrayLike) -> _Fault:
-    """By one factor, or by one for each place."""
+    """Multiply the actions by one factor, or by one factor for each dimension."""
     return _on_copy(lambda actions: actions * np.asarray(factor, float))
 
 
 def negated(place: int, *more: int) -> _Fault:
-    """With the sign of those places changed."""
+    """Change the sign of the dimensions with these indices."""
 
     def change(actions: Floats) -> Floats:
         actions[:, [place, *more]] *= -1
@@ -43,7 +43,7 @@ def negated(place: int, *more: int) -> _Fault:
 
 
 def reordered(order: Sequence[int]) -> _Fault:
-    """Place `i` takes what place `order[i]` holds."""
+    """Permute the dimensions, so that dimension `i` gets the values of dimension `order[i]`."""
 
     def change(actions: Floats) -> Floats:
         if sorted(order) != list(range(actions.shape[1])):
@@ -54,26 +54,30 @@ def reordered(order: Sequence[int]) -> _Fault:
 
 
 def normalized() -> _Fault:
-    """To a mean of 0 and a deviation of 1, as by a normaliser whose inverse was forgotten."""
-    return _on_copy(lambda own: (own - own.mean(axis=0)) / np.maximum(own.std(axis=0), 1e-8))
+    """Standardise each dimension, as a normaliser does if its inverse is forgotten."""
+    return _on_copy(lambda rows: (rows - rows.mean(axis=0)) / np.maximum(rows.std(axis=0), 1e-8))
 
 
 def clipped(low: ArrayLike, high: ArrayLike) -> _Fault:
-    """To one range, or to one for each place."""
+    """Clip the actions to one range, or to one range for each dimension."""
     return _on_copy(lambda actions: np.clip(actions, np.asarray(low), np.asarray(high)))
 
 
 def flipped_gripper(*, closed: float, open: float, places: Sequence[int] | None = None) -> _Fault:
-    """robosuite has `closed=1, open=-1`, and RoboTwin and ALOHA `closed=0, open=1`.
+    """Swap the grippers' open and closed values.
 
-    `places` are needed unless the actions are 7 or 14 wide.
+    robosuite has `closed=1, open=-1`. RoboTwin and ALOHA have `closed=0, open=1`. `places` holds
+    the grippers' indices, and is needed unless an action has 7 or 14 values.
     """
 
     def change(actions: Floats) -> Floats:
-        own = list(_GRIPPERS.get(actions.shape[1], ()) if places is None else places)
-        if not own:
-            raise ReplayError(f"Give the grippers' places in actions {actions.shape[1]} wide.")
-        actions[:, own] = closed + open - actions[:, own]
+        indices = list(_GRIPPER_INDICES.get(actions.shape[1], ()) if places is None else places)
+        if not indices:
+            raise ReplayError(
+                "Pass the grippers' indices as `places`: they are not known for actions of "
+                f"{actions.shape[1]} values."
+            )
+        actions[:, indices] = closed + open - actions[:, indices]
         return actions
 
     return _on_copy(change)

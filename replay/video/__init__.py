@@ -1,1 +1,1 @@
-"""Drawing. Nothing outside this folder needs OpenGL."""
+"""Rendering and videos. All OpenGL contexts are made here."""

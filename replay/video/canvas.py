@@ -1,4 +1,7 @@
-"""A scene on an OpenGL surface."""
+"""Offscreen rendering of a MuJoCo scene, whole or in layers.
+
+The "ghost" is a translucent copy of the moving parts, which shows the logged state.
+"""
 
 import atexit
 import weakref
@@ -13,22 +16,22 @@ from numpy.typing import NDArray
 from replay.backends.base import VisualScene
 from replay.core.arrays import Flags, Floats, Image
 from replay.core.errors import Unverifiable, choices_hint
-from replay.video.gl import explained, make_context
+from replay.video.gl import as_no_opengl, make_context
 from replay.video.view import FOVY_DEG, CameraView, Size
 
 _WITH_GHOST, _WITHOUT_GHOST, _HIDDEN = 0, 1, 2  # geom groups
-_NEAREST_M = 0.02
-_LARGEST_SHADOW_MAP_PX = 4096
+_NEAR_PLANE_M = 0.02
+_MAX_SHADOW_MAP_PX = 4096
 _FLAG, _CATEGORY = mujoco.mjtRndFlag, mujoco.mjtCatBit
 
 
 class Layer(NamedTuple):
     rgb: Image
-    depth: NDArray[np.float32]  # from 0 to 1, where nothing was drawn
+    depth: NDArray[np.float32]  # from 0 to 1; it is 1 where nothing was drawn
 
 
 class Window(NamedTuple):
-    """A part of a view, in the pixels of that view enlarged `zoom` times."""
+    """A rectangle of a view, in pixels of that view after it is enlarged `zoom` times."""
 
     left: int
     top: int
@@ -37,24 +40,30 @@ class Window(NamedTuple):
 
 
 def opacities(model: mujoco.MjModel) -> Floats:
+    """Return the alpha value with which each geom is drawn."""
     opacity = model.geom_rgba[:, 3].astype(np.float64)
-    # A material's colour counts where the geom has left its own at the default.
+    # MuJoCo uses the material's colour if the geom's rgba is left at the default.
     by_material = (model.geom_matid >= 0) & (model.geom_rgba == (0.5, 0.5, 0.5, 1)).all(axis=1)
     opacity[by_material] = model.mat_rgba[model.geom_matid[by_material], 3]
     return opacity
 
 
-def shown_geoms(stage: VisualScene) -> Flags:
-    return np.isin(stage.model.geom_group, stage.geom_groups) & (opacities(stage.model) > 0)
+def shown_geoms(visuals: VisualScene) -> Flags:
+    """Return which geoms are visible."""
+    return np.isin(visuals.model.geom_group, visuals.geom_groups) & (opacities(visuals.model) > 0)
 
 
 class Canvas:
-    def __init__(self, stage: VisualScene, size: Size, is_smooth: bool, has_shadows: bool = False):
-        """It takes over the stage's model. `is_smooth` edges take twice the time on a CPU."""
-        model = self.model = stage.model
+    """A scene and a camera on an OpenGL context. Close it after use."""
+
+    def __init__(
+        self, visuals: VisualScene, size: Size, antialias: bool, has_shadows: bool = False
+    ):
+        """Take over the model, and change it. Antialiasing doubles the rendering time on a CPU."""
+        model = self.model = visuals.model
         self._size, self._camera = size, mujoco.MjvCamera()
-        _keep_what_shows(stage)
-        _set_quality(model, size, is_smooth, has_shadows)
+        _drop_hidden_assets(visuals)
+        _set_quality(model, size, antialias, has_shadows)
         self.data = mujoco.MjData(model)
         self._scene = mujoco.MjvScene(model, maxgeom=model.ngeom + model.nflex + model.nskin + 1)
         self._scene.flags[_FLAG.mjRND_SHADOW] = has_shadows
@@ -63,20 +72,21 @@ class Canvas:
         self._options.sitegroup[:] = self._options.tendongroup[:] = 0
         self.has_sky = True
         self._gl = make_context(*size)
-        with explained():
+        with as_no_opengl():
             self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
         self.close = weakref.finalize(self, _free, self._gl, self._context)
-        atexit.register(self.close)  # before mujoco's own handler takes the display away
+        atexit.register(self.close)  # runs before MuJoCo's handler closes the display
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
 
     def aim(self, view: CameraView) -> None:
+        """Use a free camera with this view."""
         camera = self._camera
         camera.type, camera.lookat[:] = mujoco.mjtCamera.mjCAMERA_FREE, view.lookat_m
         camera.distance = view.distance_m
         camera.azimuth, camera.elevation = view.azimuth_deg, view.elevation_deg
 
     def look_through(self, camera: str) -> None:
-        """One of the model's own."""
+        """Use the model's camera of that name."""
         names = [self.model.camera(index).name for index in range(self.model.ncam)]
         if camera not in names:
             hint = choices_hint(camera, filter(None, names)) if any(names) else "It has none."
@@ -89,13 +99,14 @@ class Canvas:
         groups[bodies[self.model.geom_bodyid] & (groups == _WITH_GHOST)] = _WITHOUT_GHOST
 
     def pose(self, qpos: Floats) -> None:
+        """Put the scene in this configuration."""
         self.data.qpos[:] = qpos
         mujoco.mj_kinematics(self.model, self.data)
         mujoco.mj_comPos(self.model, self.data)
         mujoco.mj_camlight(self.model, self.data)
 
     def is_in_sight(self, eye_m: Floats, point_m: Floats, within_m: float) -> bool:
-        """Whether nothing is in the way, but for what is that near the point."""
+        """Return whether the point is visible. Obstacles within `within_m` of it are ignored."""
         distance_m = np.linalg.norm(point_m - eye_m)
         groups, hit = np.array(np.arange(6) < _HIDDEN, np.uint8), np.zeros(1, np.int32)
         ray = (point_m - eye_m) / distance_m
@@ -103,17 +114,19 @@ class Canvas:
         return not 0 <= hit_m < distance_m - within_m
 
     def everything(self) -> Layer:
+        """Render the whole scene."""
         return self._draw(_CATEGORY.mjCAT_ALL, None)
 
     def scenery(self, window: Window) -> Layer:
-        """What never moves."""
+        """Render only the static geoms."""
         return self._draw(_CATEGORY.mjCAT_STATIC, window)
 
     def moving_parts(self, window: Window) -> Layer:
+        """Render only the geoms that can move."""
         return self._draw(_CATEGORY.mjCAT_DYNAMIC, window)
 
     def ghost(self, window: Window | None = None) -> Layer:
-        """The moving parts in plain white, lit from the camera."""
+        """Render the moving parts in plain white, lit from the camera."""
         with _in_white(self.model):
             return self._draw(_CATEGORY.mjCAT_DYNAMIC, window, is_ghost=True)
 
@@ -135,6 +148,7 @@ class Canvas:
         return Layer(rgb[::-1].copy(), depth[::-1].copy())
 
     def _crop(self, window: Window) -> None:
+        """Narrow the camera's frustum to the window."""
         width, height = np.multiply(self._size, window.zoom)
         for eye in self._scene.camera:
             per_px = (eye.frustum_top - eye.frustum_bottom) / height
@@ -143,26 +157,27 @@ class Canvas:
             eye.frustum_bottom = eye.frustum_top - window.size[1] * per_px
 
 
-def _keep_what_shows(stage: VisualScene) -> None:
-    model, is_shown = stage.model, shown_geoms(stage)
+def _drop_hidden_assets(visuals: VisualScene) -> None:
+    """Sort the geoms into this module's groups, and empty the unused meshes and textures."""
+    model, is_shown = visuals.model, shown_geoms(visuals)
     model.geom_group = np.where(is_shown, _WITH_GHOST, _HIDDEN)
     # Every mesh and texture is uploaded, drawn or not, and on a CPU that takes most of a second.
     model.mesh_facenum[~np.isin(np.arange(model.nmesh), model.geom_dataid[is_shown])] = 0
     materials = model.geom_matid[is_shown & (model.geom_matid >= 0)]
-    is_idle = ~np.isin(np.arange(model.ntex), model.mat_texid[materials])
-    is_idle &= model.tex_type != int(mujoco.mjtTexture.mjTEXTURE_SKYBOX)
-    model.tex_width[is_idle] = model.tex_height[is_idle] = 1
+    is_unused = ~np.isin(np.arange(model.ntex), model.mat_texid[materials])
+    is_unused &= model.tex_type != int(mujoco.mjtTexture.mjTEXTURE_SKYBOX)
+    model.tex_width[is_unused] = model.tex_height[is_unused] = 1
 
 
-def _set_quality(model: mujoco.MjModel, size: Size, is_smooth: bool, has_shadows: bool) -> None:
+def _set_quality(model: mujoco.MjModel, size: Size, antialias: bool, has_shadows: bool) -> None:
     visual = model.vis
     visual.global_.offwidth, visual.global_.offheight = size
     visual.global_.fovy = FOVY_DEG
-    visual.map.znear = _NEAREST_M / model.stat.extent
+    visual.map.znear = _NEAR_PLANE_M / model.stat.extent
     visual.headlight.ambient = np.maximum(visual.headlight.ambient, 0.25)
-    visual.quality.offsamples = 4 * is_smooth
-    visual.quality.shadowsize = has_shadows * min(6 * size[1], _LARGEST_SHADOW_MAP_PX)
-    visual.quality.numslices, visual.quality.numstacks = (28, 16) if is_smooth else (16, 8)
+    visual.quality.offsamples = 4 if antialias else 0
+    visual.quality.shadowsize = min(6 * size[1], _MAX_SHADOW_MAP_PX) if has_shadows else 0
+    visual.quality.numslices, visual.quality.numstacks = (28, 16) if antialias else (16, 8)
 
 
 @contextmanager

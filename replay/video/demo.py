@@ -1,4 +1,4 @@
-"""The demo video: the scene alone, at the best quality, and a grid of such videos."""
+"""Presentation videos, which show only the scene at the best quality, and grids of them."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -15,19 +15,19 @@ from replay.backends.registry import make_visual_scene
 from replay.core.arrays import Floats, Image
 from replay.core.episode import Setup
 from replay.video import style
+from replay.video.camera_placement import choose_views
 from replay.video.canvas import Canvas
-from replay.video.direction import choose_views
 from replay.video.view import Size, points_of_interest_m
 from replay.video.writer import Quality, rows_per_frame, write_video
 
 AUTOMATIC_CAMERA = "auto"
 _SHADOW_MARGIN_M, _SUN_DISTANCE_M = 1.0, 3.0
 _SUN_DIRECTION = (-0.28, 0, -0.96)
-_MOST_SUNLIGHT = 0.42  # a lamp fades with the angle, and a sun of its strength would glare
+_MAX_SUN_DIFFUSE = 0.42  # a directional light as strong as the spotlight would glare
 
 
 def demo_fps(file: Path, rate_hz: float, speed: float) -> float:
-    """Every frame falls on a row, or in slow motion every row on a frame."""
+    """Return a frame rate that puts every frame on a row, or in slow motion every row on one."""
     rows_per_s = speed * rate_hz
     fps = rows_per_s * math.ceil(1 / speed - 1e-9)
     return fps / rows_per_frame(file, fps)
@@ -43,18 +43,18 @@ def write_demo_video(
     fps: float,
     quality: Quality = "best",
 ) -> None:
-    """The cameras stand side by side, each of that size."""
-    stage = make_visual_scene(setup)
-    _add_sun(stage.model, points_of_interest_m(states))
-    with closing(Canvas(stage, size, is_smooth=True, has_shadows=True)) as canvas:
-        views = choose_views(canvas, [states], size, stage.azimuth_deg)
+    """Write a video of the states. The cameras are shown side by side, each at `size`."""
+    visuals = make_visual_scene(setup)
+    _add_sun(visuals.model, points_of_interest_m(states))
+    with closing(Canvas(visuals, size, antialias=True, has_shadows=True)) as canvas:
+        views = choose_views(canvas, [states], size, visuals.azimuth_deg)
 
         def draw(row: float, camera: str) -> Image:
             if camera == AUTOMATIC_CAMERA:
                 canvas.aim(views[int(row)])
             else:
                 canvas.look_through(camera)
-            canvas.pose(_between_rows(states, row))
+            canvas.pose(_interpolated_qpos(states, row))
             return canvas.everything().rgb
 
         rows = np.arange(0, len(views) - 1 + 1e-6, speed * setup.rate_hz / fps)
@@ -63,22 +63,24 @@ def write_demo_video(
 
 
 def _add_sun(model: mujoco.MjModel, points_m: Floats) -> None:
-    """One light casts shadows, and only round the action, which keeps them sharp."""
-    fixed = np.flatnonzero((model.light_bodyid == 0) & (model.light_mode == 0))
+    """Make one light cast shadows, and only around the given points, which keeps them sharp."""
+    fixed_lights = np.flatnonzero((model.light_bodyid == 0) & (model.light_mode == 0))
     model.light_castshadow = False
-    for light in fixed[:1]:
+    if len(fixed_lights):
+        light = fixed_lights[0]
         low_m, high_m = points_m.min(axis=0), points_m.max(axis=0)
         model.light_castshadow[light] = True
         model.light_type[light] = int(mujoco.mjtLightType.mjLIGHT_DIRECTIONAL)
-        # Slanted along both axes of MuJoCo's shadow map, it would speckle the floor.
+        # A light that is slanted along both axes of MuJoCo's shadow map speckles the floor.
         model.light_dir[light] = _SUN_DIRECTION
-        model.light_diffuse[light] = np.minimum(model.light_diffuse[light], _MOST_SUNLIGHT)
+        model.light_diffuse[light] = np.minimum(model.light_diffuse[light], _MAX_SUN_DIFFUSE)
         model.light_pos[light] = (low_m + high_m) / 2 - _SUN_DISTANCE_M * model.light_dir[light]
         reach_m = np.linalg.norm(high_m - low_m) / 2 + _SHADOW_MARGIN_M
         model.vis.map.shadowclip = reach_m / model.stat.extent
 
 
-def _between_rows(states: Kinematics, row: float) -> Floats:
+def _interpolated_qpos(states: Kinematics, row: float) -> Floats:
+    """Return `qpos` at a fractional row, by interpolation."""
     model, before = states.layout.model, min(int(row), len(states.qpos) - 2)
     qpos, change = states.qpos[before].copy(), np.empty(model.nv)
     mujoco.mj_differentiatePos(model, change, 1, qpos, states.qpos[before + 1])
@@ -87,7 +89,7 @@ def _between_rows(states: Kinematics, row: float) -> Floats:
 
 
 def write_grid(tiles: Sequence[Path], file: Path, fps: float) -> None:
-    """Of videos of one size and rate. One that is over stays on its last frame."""
+    """Tile videos of equal size and rate into one. A video that ends holds its last frame."""
     write_video(_grid_frames(tiles), file, fps, "best")
 
 

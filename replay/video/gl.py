@@ -1,4 +1,4 @@
-"""An OpenGL context that needs no screen and no setting by the user."""
+"""Creating an OpenGL context without a display, and without any setup by the user."""
 
 import ctypes
 import os
@@ -15,8 +15,9 @@ from unittest.mock import patch
 from replay.core.errors import NoOpenGL
 
 _BACKENDS = {"egl": "egl", "osmesa": "osmesa", "glfw": "glfw", "glx": "glfw", "cgl": "cgl"}
-# By MUJOCO_GL. A second attempt fails in other words, and a report should have the line once.
-_first_causes: dict[str | None, str] = {}
+# The first error for each value of MUJOCO_GL. Later attempts fail with a different message, and a
+# report should list the failure only once.
+_first_errors: dict[str | None, str] = {}
 
 
 @cache
@@ -36,12 +37,13 @@ def _backend() -> str:
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def as_no_opengl() -> Iterator[None]:
+    """Turn any error into a `NoOpenGL` that says what to install."""
     try:
         yield
     except Exception as error:  # PyOpenGL reports a missing library in several ways
-        own = shorten(str(error), 80, placeholder="...")
-        cause = _first_causes.setdefault(os.environ.get("MUJOCO_GL"), own)
+        message = shorten(str(error), 80, placeholder="...")
+        cause = _first_errors.setdefault(os.environ.get("MUJOCO_GL"), message)
         raise NoOpenGL(
             f"No video can be drawn without OpenGL ({cause}). "
             "On Debian or Ubuntu: apt-get install libegl1 libgl1-mesa-dri."
@@ -49,6 +51,7 @@ def explained() -> Iterator[None]:
 
 
 def is_software(egl: Any, device: Any) -> bool:
+    """Return whether the EGL device is Mesa's software renderer."""
     if not (address := egl.eglGetProcAddress("eglQueryDeviceStringEXT")):
         return False
     query = ctypes.CFUNCTYPE(ctypes.c_char_p, egl.EGLDeviceEXT, egl.EGLint)(address)
@@ -56,24 +59,28 @@ def is_software(egl: Any, device: Any) -> bool:
 
 
 def _gpus_first(egl: Any) -> Any:
-    """mujoco takes the first device that starts, and drivers list them in any order."""
+    """Return a context manager within which EGL lists GPUs before software devices.
+
+    MuJoCo takes the first device that starts, and drivers list them in any order.
+    """
     devices = sorted(egl.eglQueryDevicesEXT(), key=lambda device: is_software(egl, device))
     return patch.object(egl, "eglQueryDevicesEXT", lambda: devices)
 
 
 def make_context(width: int, height: int) -> Any:
-    with explained():
+    """Return a new OpenGL context that is current, or raise `NoOpenGL`."""
+    with as_no_opengl():
         backend = _backend()
         module = import_module(f"mujoco.{backend}")
-        is_ours_to_choose = backend == "egl" and "MUJOCO_EGL_DEVICE_ID" not in os.environ
+        should_pick_device = backend == "egl" and "MUJOCO_EGL_DEVICE_ID" not in os.environ
         # mujoco's finaliser prints a traceback if the context failed before it had this attribute.
-        kind = type("GLContext", (module.GLContext,), {"_context": None})
-        with _gpus_first(module.EGL) if is_ours_to_choose else nullcontext():
-            context = kind(width, height)
+        context_class = type("GLContext", (module.GLContext,), {"_context": None})
+        with _gpus_first(module.EGL) if should_pick_device else nullcontext():
+            context = context_class(width, height)
         context.make_current()
     return context
 
 
 def require_opengl() -> None:
-    """Before work that would be wasted without it."""
+    """Raise `NoOpenGL` now, before work that would be wasted without OpenGL."""
     make_context(1, 1).free()

@@ -1,4 +1,4 @@
-"""Drawing a whole episode quickly: the scenery once, and on each row only what moves."""
+"""Fast rendering of an episode: the static scenery once, and on each row only what moves."""
 
 from itertools import product
 
@@ -10,7 +10,7 @@ from replay.backends.base import VisualScene
 from replay.core.arrays import Flags, Floats, Image, Ints
 from replay.video.canvas import Canvas, Layer, Window, opacities, shown_geoms
 from replay.video.decimate import decimate_meshes
-from replay.video.pixels import lay_ghost, put_behind, soften_edges
+from replay.video.pixels import composite_scenery, overlay_ghost, soften_edges
 from replay.video.style import LOG_RGB
 from replay.video.view import CameraView, Size
 
@@ -18,10 +18,10 @@ _MESH_ERROR_M = 0.004  # summed over all the faces that a vertex stands in for
 
 
 class LayeredRenderer:
-    def __init__(self, stage: VisualScene, size: Size, unlogged_bodies: Flags) -> None:
-        _make_opaque(stage.model)
-        decimate_meshes(stage.model, _plain_moving_meshes(stage), _MESH_ERROR_M)
-        self.canvas = Canvas(stage, size, is_smooth=False)
+    def __init__(self, visuals: VisualScene, size: Size, unlogged_bodies: Flags) -> None:
+        _make_opaque(visuals.model)
+        decimate_meshes(visuals.model, _untextured_moving_meshes(visuals), _MESH_ERROR_M)
+        self.canvas = Canvas(visuals, size, antialias=False)
         self.canvas.leave_out_of_ghost(unlogged_bodies)
         self.close = self.canvas.close
         self.whole = Window(0, 0, size)
@@ -29,7 +29,11 @@ class LayeredRenderer:
         self._scenery: dict[int, Layer] = {}  # by zoom
 
     def aim(self, view: CameraView, zoom: int, qpos: Floats) -> None:
-        """`zoom` is that of the close-ups. It also smooths the scenery of the whole view."""
+        """Set the view and render its scenery, unless the view is unchanged.
+
+        `zoom` is that of the close-ups. The whole view's scenery is downscaled from it, which
+        antialiases it.
+        """
         if view is self._view:
             return
         self._view = view
@@ -40,6 +44,7 @@ class LayeredRenderer:
         self._scenery = {zoom: large, 1: Layer(small, large.depth[middle, middle].copy())}
 
     def _large_scenery(self, zoom: int) -> Layer:
+        """Render the scenery at `zoom` times the canvas's size, tile by tile."""
         width, height = size = self.whole.size
         shape = (zoom * height, zoom * width)
         large = Layer(np.empty((*shape, 3), np.uint8), np.empty(shape, np.float32))
@@ -49,14 +54,15 @@ class LayeredRenderer:
         return large
 
     def draw(self, qpos: Floats, ghost_qpos: Floats, windows: list[Window]) -> list[Image]:
+        """Return an image of each window, with the ghost laid over the scene."""
         self.canvas.pose(qpos)
         solids = [self.canvas.moving_parts(window) for window in windows]
         self.canvas.pose(ghost_qpos)
         for window, (image, depth) in zip(windows, solids, strict=True):
             ghost, area = self.canvas.ghost(window), _area(window)
             scenery = (np.ascontiguousarray(part[area]) for part in self._scenery[window.zoom])
-            put_behind(image, depth, *scenery)
-            lay_ghost(image, depth, *ghost, LOG_RGB)
+            composite_scenery(image, depth, *scenery)
+            overlay_ghost(image, depth, *ghost, LOG_RGB)
             soften_edges(image, depth, ghost.depth)
         return [solid.rgb for solid in solids]
 
@@ -67,16 +73,19 @@ def _area(window: Window) -> tuple[slice, slice]:
 
 
 def _make_opaque(model: mujoco.MjModel) -> None:
-    """Layers need depth. Faint scenery goes: it marks goals, and would pass for a ghost."""
+    """Make every geom opaque or invisible, because layers are combined by depth.
+
+    Faint scenery is hidden: it marks goals, and could be mistaken for the ghost.
+    """
     moves = model.body_weldid[model.geom_bodyid] != 0
     is_kept = opacities(model) > np.where(moves, 0, 0.5)
-    model.geom_rgba[:, 3], model.mat_rgba[:, 3] = is_kept, 1
+    model.geom_rgba[:, 3], model.mat_rgba[:, 3] = np.where(is_kept, 1, 0), 1
 
 
-def _plain_moving_meshes(stage: VisualScene) -> Ints:
-    """Not those with a texture, which would slide over the surface."""
-    model = stage.model
-    is_mesh = shown_geoms(stage) & (model.geom_type == int(mujoco.mjtGeom.mjGEOM_MESH))
+def _untextured_moving_meshes(visuals: VisualScene) -> Ints:
+    """Return the moving meshes without a texture. Simplifying a mesh would distort its texture."""
+    model = visuals.model
+    is_mesh = shown_geoms(visuals) & (model.geom_type == int(mujoco.mjtGeom.mjGEOM_MESH))
     is_textured = np.isin(model.geom_matid, np.flatnonzero((model.mat_texid >= 0).any(axis=1)))
     moves = model.body_weldid[model.geom_bodyid] != 0
     return np.setdiff1d(

@@ -1,4 +1,4 @@
-"""Work on single pixels, compiled. Each function changes its first argument."""
+"""Compiled per-pixel drawing routines. Each draws into its first argument."""
 
 import numpy as np
 from numba import njit
@@ -21,8 +21,8 @@ def _blend(image: Image, y: int, x: int, rgb: Rgb, opacity: float, shade: float)
 
 
 @njit(cache=True, nogil=True)
-def put_behind(image: Image, depth: Depth, scenery: Image, scenery_depth: Depth) -> None:
-    """Where the scenery is nearer it hides the moving parts, whose `depth` is then 1."""
+def composite_scenery(image: Image, depth: Depth, scenery: Image, scenery_depth: Depth) -> None:
+    """Draw the scenery wherever it is nearer than the moving parts, and set `depth` to 1 there."""
     for y in range(depth.shape[0]):
         for x in range(depth.shape[1]):
             if scenery_depth[y, x] <= depth[y, x]:
@@ -32,10 +32,10 @@ def put_behind(image: Image, depth: Depth, scenery: Image, scenery_depth: Depth)
 
 
 @njit(cache=True, nogil=True)
-def lay_ghost(image: Image, depth: Depth, ghost: Image, ghost_depth: Depth, rgb: Rgb) -> None:
-    """A tint over the moving parts, a body where it has left them, and an outline.
+def overlay_ghost(image: Image, depth: Depth, ghost: Image, ghost_depth: Depth, rgb: Rgb) -> None:
+    """Overlay the ghost: faintly on the moving parts, more strongly elsewhere, with an outline.
 
-    It is blended as an image: in the scene, a ghost that coincides with the robot would flicker.
+    It is blended as an image, because in the scene it would z-fight with a robot in the same pose.
     """
     bottom, right = depth.shape[0] - 1, depth.shape[1] - 1
     for y in range(bottom + 1):
@@ -43,9 +43,9 @@ def lay_ghost(image: Image, depth: Depth, ghost: Image, ghost_depth: Depth, rgb:
         for x in range(right + 1):
             if ghost_depth[y, x] >= 1:
                 continue
-            before, after = max(x - _OUTLINE_PX, 0), min(x + _OUTLINE_PX, right)
-            upright = max(ghost_depth[above, x], ghost_depth[below, x])
-            if max(upright, ghost_depth[y, before], ghost_depth[y, after]) >= 1:
+            left_x, right_x = max(x - _OUTLINE_PX, 0), min(x + _OUTLINE_PX, right)
+            vertical = max(ghost_depth[above, x], ghost_depth[below, x])
+            if max(vertical, ghost_depth[y, left_x], ghost_depth[y, right_x]) >= 1:
                 _blend(image, y, x, rgb, _OUTLINE_OPACITY, 1.0)
             else:
                 opacity = _TINT_OPACITY if depth[y, x] < 1 else _GHOST_OPACITY
@@ -54,14 +54,14 @@ def lay_ghost(image: Image, depth: Depth, ghost: Image, ghost_depth: Depth, rgb:
 
 @njit(cache=True, nogil=True)
 def soften_edges(image: Image, depth: Depth, ghost_depth: Depth) -> None:
-    """Of the moving parts. It stands in for multisampling, which is slow on a CPU."""
+    """Antialias the moving parts and the ghost. Multisampling would be slow on a CPU."""
     sharp = image.copy()
     for y in range(1, depth.shape[0] - 1):
         for x in range(1, depth.shape[1] - 1):
-            own = min(
+            nearest = min(
                 depth[y, x], depth[y - 1, x], depth[y + 1, x], depth[y, x - 1], depth[y, x + 1]
             )
-            if min(own, ghost_depth[y, x]) >= 1:
+            if min(nearest, ghost_depth[y, x]) >= 1:
                 continue
             for channel in range(3):
                 centre = np.int64(sharp[y, x, channel])
@@ -73,7 +73,7 @@ def soften_edges(image: Image, depth: Depth, ghost_depth: Depth) -> None:
 
 @njit(cache=True, nogil=True)
 def stroke(image: Image, points_px: Floats, rgb: Rgb, width_px: float) -> None:
-    """A smooth line through the points, broken at NaN. Pillow's lines are jagged."""
+    """Draw an antialiased line through the points, with gaps at NaN. Pillow's lines are jagged."""
     height, width, reach = image.shape[0], image.shape[1], width_px / 2 + 0.5
     for index in range(len(points_px) - 1):
         x0, y0 = points_px[index, 0], points_px[index, 1]
@@ -91,5 +91,6 @@ def stroke(image: Image, points_px: Floats, rgb: Rgb, width_px: float) -> None:
 
 @njit(cache=True, nogil=True, inline="always")
 def _span(start: float, length: float, reach: float, end: int) -> tuple[int, int]:
+    """Return the range of pixels that a segment can touch along one axis of the image."""
     low, high = min(start, start + length) - reach, max(start, start + length) + reach + 1
     return int(min(max(low, 0.0), end)), int(min(max(high, 0.0), end))

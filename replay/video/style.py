@@ -1,4 +1,7 @@
-"""Colours and type. The colours are near Okabe and Ito's, which colour-blind viewers tell apart."""
+"""The videos' colours, and text drawing.
+
+The colours are close to the Okabe-Ito palette, which colour-blind viewers can tell apart.
+"""
 
 import re
 from functools import cache, lru_cache
@@ -12,16 +15,16 @@ from replay.core.arrays import Image
 from replay.video.pixels import Rgb
 
 LOG_RGB, REPLAY_RGB = (0, 160, 255), (255, 170, 0)
-PAPER_RGB, PANEL_RGB, RULE_RGB = (22, 24, 28), (36, 39, 45), (96, 101, 110)
-TEXT_RGB, QUIET_RGB, ALERT_RGB = (242, 242, 242), (176, 181, 190), (255, 112, 72)
+BACKGROUND_RGB, PANEL_RGB, BORDER_RGB = (22, 24, 28), (36, 39, 45), (96, 101, 110)
+TEXT_RGB, MUTED_RGB, ALERT_RGB = (242, 242, 242), (176, 181, 190), (255, 112, 72)
 _VERDICT_RGB = {"reproduced": (60, 205, 170), "drifted": (240, 228, 66), "mismatched": ALERT_RGB}
-_LONGEST_TEXT = 600
+_MAX_CHARACTERS = 600
 _PIECES = re.compile(r"\d|\D+")
 _NO_GLYPH = "\U0010ffff"
 
 
 def verdict_rgb(verdict: str) -> Rgb:
-    return _VERDICT_RGB.get(verdict, QUIET_RGB)
+    return _VERDICT_RGB.get(verdict, MUTED_RGB)
 
 
 @cache
@@ -39,7 +42,7 @@ def _has_glyph(character: str) -> bool:
 
 
 def legible(text: str) -> str:
-    """What the font lacks is spelled out, so that two names never look alike."""
+    """Escape the characters that the font lacks, so that two names never look alike."""
     return "".join(c if _has_glyph(c) else c.encode("unicode_escape").decode() for c in text)
 
 
@@ -48,8 +51,8 @@ def text_width_px(text: str, size_px: int) -> int:
 
 
 def shortened(text: str, size_px: int, width_px: int, keep_end: bool = False) -> str:
-    """Legible, and no wider than that."""
-    text = legible(text[-_LONGEST_TEXT:] if keep_end else text[:_LONGEST_TEXT])
+    """Return the text, made legible and cut with an ellipsis to fit the width."""
+    text = legible(text[-_MAX_CHARACTERS:] if keep_end else text[:_MAX_CHARACTERS])
     shown = text
     while text and text_width_px(shown, size_px) > width_px:
         cut = 1 + (text_width_px(shown, size_px) - width_px) // (2 * size_px)
@@ -58,11 +61,12 @@ def shortened(text: str, size_px: int, width_px: int, keep_end: bool = False) ->
     return shown
 
 
-def wrapped(text: str, size_px: int, width_px: int, most_lines: int) -> list[str]:
+def wrapped(text: str, size_px: int, width_px: int, max_lines: int) -> list[str]:
+    """Break the text into lines that fit the width. What is left over is cut off."""
     lines = [""]
-    for word in legible(" ".join(text[:_LONGEST_TEXT].split())).split():
+    for word in legible(" ".join(text[:_MAX_CHARACTERS].split())).split():
         longer = f"{lines[-1]} {word}".lstrip()
-        if lines[-1] and len(lines) < most_lines and text_width_px(longer, size_px) > width_px:
+        if lines[-1] and len(lines) < max_lines and text_width_px(longer, size_px) > width_px:
             lines.append(word)
         else:
             lines[-1] = longer
@@ -70,48 +74,54 @@ def wrapped(text: str, size_px: int, width_px: int, most_lines: int) -> list[str
 
 
 @lru_cache(maxsize=256)
-def _piece_coverage(text: str, size_px: int) -> Any:
+def _piece_mask(text: str, size_px: int) -> Any:
     mask = PillowImage.new("L", (text_width_px(text, size_px), round(1.3 * size_px)))
     ImageDraw.Draw(mask).text((0, mask.height / 2), text, 255, _font(size_px), anchor="lm")
     return np.asarray(mask, np.float32).reshape(mask.height, mask.width, 1) / 255
 
 
-def _coverage(text: str, size_px: int) -> Any:
-    """Setting type is slow, and from one frame to the next only digits change."""
+def _text_mask(text: str, size_px: int) -> Any:
+    """Return the text's alpha mask.
+
+    Rasterising is slow and only digits change between frames, so it is joined from cached pieces.
+    """
     pieces = _PIECES.findall(text) or [" "]
-    return np.concatenate([_piece_coverage(piece, size_px) for piece in pieces], axis=1)
+    return np.concatenate([_piece_mask(piece, size_px) for piece in pieces], axis=1)
 
 
-def write(
+def draw_text(
     image: Image, text: str, x: float, y: float, size_px: int, rgb: Rgb, align: float = 0
 ) -> int:
-    """Centred on `y`. `align` is 0 to start at `x`, and 1 to end there. Returns where it ends."""
-    coverage = _coverage(text, size_px)
-    height, width = coverage.shape[:2]
+    """Draw text that is centred vertically on `y`, and return the x of its right edge.
+
+    `align` is 0 for text that starts at `x`, 0.5 to centre it, and 1 for text that ends there.
+    """
+    alpha = _text_mask(text, size_px)
+    height, width = alpha.shape[:2]
     left, top = max(round(x - align * width), 0), max(round(y - height / 2), 0)
     under = image[top : top + height, left : left + width]
-    under[:] = under + coverage[: under.shape[0], : under.shape[1]] * (
+    under[:] = under + alpha[: under.shape[0], : under.shape[1]] * (
         np.array(rgb, np.float32) - under
     )
     return left + width
 
 
-def badge(
+def draw_badge(
     image: Image,
     text: str,
     x: int,
     y: int,
     size_px: int,
     rgb: Rgb = TEXT_RGB,
-    ground_rgb: Rgb = PAPER_RGB,
+    fill_rgb: Rgb = BACKGROUND_RGB,
 ) -> int:
-    """Text on a plain ground, which starts at `x`. Returns where it ends."""
+    """Draw text on a filled box that starts at `x`, and return the x of the box's right edge."""
     padding, half = size_px // 2, round(0.75 * size_px)
     end = x + text_width_px(text, size_px) + 2 * padding
-    image[max(y - half, 0) : y + half, x:end] = ground_rgb
-    write(image, text, x + padding, y, size_px, rgb)
+    image[max(y - half, 0) : y + half, x:end] = fill_rgb
+    draw_text(image, text, x + padding, y, size_px, rgb)
     return end
 
 
-def blank(width: int, height: int, rgb: Rgb = PAPER_RGB) -> Image:
+def blank(width: int, height: int, rgb: Rgb = BACKGROUND_RGB) -> Image:
     return np.tile(np.array(rgb, np.uint8), (height, width, 1))

@@ -1,4 +1,4 @@
-"""The tools' paths in the log and in the replay, and drawing them into a camera's image."""
+"""The tools' paths in the log and in the replay, and their drawing into an image."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from replay.core.arrays import Flags, Floats, Image
 from replay.core.channels import Channel
 from replay.core.poses import Poses
 from replay.video.pixels import Rgb, stroke
-from replay.video.style import LOG_RGB, PAPER_RGB, REPLAY_RGB
+from replay.video.style import BACKGROUND_RGB, LOG_RGB, REPLAY_RGB
 from replay.video.view import tool_frame
 
 Projection = Callable[[Floats], Floats]  # from metres in the world to pixels
@@ -24,35 +24,37 @@ _CIRCLE = np.exp(2j * np.pi * np.linspace(0, 1, 21)).view(np.float64).reshape(-1
 
 @dataclass(frozen=True)
 class Track:
-    """One arm's grasp centre, in the world."""
+    """The logged and replayed poses of one arm's grasp centre, in the world frame."""
 
     arm: str
     logged: Poses
     replayed: Poses
-    is_only_posed: bool  # no joints were measured, so its ghost is only inferred
+    has_only_poses: bool  # the log has no joints, so the ghost's are inferred
 
 
-def tracks_of(log: Log, replayed: Kinematics) -> list[Track]:
-    """Of the arms that were measured."""
+def tool_tracks(log: Log, replayed: Kinematics) -> list[Track]:
+    """Return a track for each arm whose tool position is known from the log."""
     tracks = []
     for arm in (arm.name for arm in replayed.layout.arms):
         if Channel("eef_position_mm", arm) in log.measurements:
             frame = tool_frame(replayed, arm)
-            is_only_posed = Channel("joint_rad", arm) not in log.measurements
+            has_only_poses = Channel("joint_rad", arm) not in log.measurements
             logged = log.tool_poses(arm, frame)
-            tracks.append(Track(arm, logged, replayed.poses(frame), is_only_posed))
+            tracks.append(Track(arm, logged, replayed.poses(frame), has_only_poses))
     return tracks
 
 
 def unlogged_bodies(log: Log) -> Flags:
-    """The log has nothing to say of them, so they get no ghost."""
+    """Return which bodies the log has no measurement of. They get no ghost."""
     layout = log.states.layout
     measured = {channel.part for channel in log.measurements}
-    tops = {item.name: item.body for item in layout.objects}
-    tops |= {name: layout.model.jnt_bodyid[joint] for name, joint in layout.articulations.items()}
+    root_bodies = {item.name: item.body for item in layout.objects}
+    root_bodies |= {
+        name: layout.model.jnt_bodyid[joint] for name, joint in layout.articulations.items()
+    }
     is_unlogged = np.zeros(layout.model.nbody, bool)
-    for name in tops.keys() - measured:
-        is_unlogged |= layout.subtree(tops[name])
+    for name in root_bodies.keys() - measured:
+        is_unlogged |= layout.subtree(root_bodies[name])
     for arm in (arm for arm in layout.arms if arm.name not in measured):
         is_unlogged |= np.isin(layout.body_group, (arm.group, arm.gripper_group))
     return is_unlogged
@@ -61,17 +63,17 @@ def unlogged_bodies(log: Log) -> Flags:
 def draw_tracks(
     image: Image, tracks: list[Track], rows: slice, project: Projection, scale: float = 1
 ) -> None:
-    """Trails over those rows, which end in a ring for the log and a dot for the replay."""
+    """Draw the trails over those rows. The log's ends in a ring, and the replay's in a dot."""
     for track in tracks:
         logged, replayed = (
             Poses(poses.position_m[rows], poses.rotation_wxyz[rows])
             for poses in (track.logged, track.replayed)
         )
         logged_px, replayed_px = project(logged.position_m), project(replayed.position_m)
-        # The log's lines are the wider, so that both show where they agree.
+        # The log's line is wider, so that both lines are visible where they coincide.
         stroke(image, logged_px, LOG_RGB, 5.5 * scale)
         stroke(image, replayed_px, REPLAY_RGB, 2.8 * scale)
-        if track.is_only_posed:
+        if track.has_only_poses:
             _draw_axes(image, logged, project, LOG_RGB, 5.0)
             _draw_axes(image, replayed, project, REPLAY_RGB, 2.4)
         draw_ring(image, logged_px[-1], scale)
@@ -79,17 +81,17 @@ def draw_tracks(
 
 
 def draw_ring(image: Image, centre_px: Floats, scale: float = 1) -> None:
-    for rgb, width_px in ((PAPER_RGB, 4.0), (LOG_RGB, 2.5)):
+    for rgb, width_px in ((BACKGROUND_RGB, 4.0), (LOG_RGB, 2.5)):
         stroke(image, centre_px + scale * _RING_PX * _CIRCLE, rgb, scale * width_px)
 
 
 def draw_dot(image: Image, centre_px: Floats, scale: float = 1) -> None:
-    for rgb, width_px in ((PAPER_RGB, 8.5), (REPLAY_RGB, 7.0)):
+    for rgb, width_px in ((BACKGROUND_RGB, 8.5), (REPLAY_RGB, 7.0)):
         stroke(image, np.array([centre_px, centre_px]), rgb, scale * width_px)
 
 
 def _draw_axes(image: Image, poses: Poses, project: Projection, rgb: Rgb, width_px: float) -> None:
-    """Of the last pose."""
+    """Draw the coordinate axes of the last pose."""
     spokes_m = np.zeros((6, 3))
     spokes_m[1::2] = quaternions.rotate(poses.rotation_wxyz[-1], _AXIS_M * np.eye(3))
     stroke(image, project(poses.position_m[-1] + spokes_m), rgb, width_px)

@@ -1,4 +1,4 @@
-"""Encoding frames, one at a time, as H.264 or GIF."""
+"""Encoding a stream of frames as H.264 or GIF."""
 
 import math
 import subprocess
@@ -20,8 +20,8 @@ from replay.video.style import LOG_RGB, REPLAY_RGB
 
 Quality = Literal["quick", "best", "lossless"]
 
-# Browsers play only yuv420p, and stretch a GIF's frames that are shorter than 20 ms.
-_MOST_FPS = {".mp4": 60, ".gif": 50}
+# Browsers play only yuv420p, and slow down a GIF whose frames are shorter than 20 ms.
+_MAX_FPS = {".mp4": 60, ".gif": 50}
 _FOR_BROWSERS = ["-movflags", "+faststart", "-colorspace", "smpte170m"]
 _ENCODERS: dict[Quality, tuple[str, str, list[str]]] = {
     "quick": ("libx264", "yuv420p", ["-preset", "ultrafast", "-crf", "23", *_FOR_BROWSERS]),
@@ -31,18 +31,18 @@ _ENCODERS: dict[Quality, tuple[str, str, list[str]]] = {
 
 
 def rows_per_frame(file: Path, rows_per_s: float) -> int:
-    """More than one where the format cannot show them all in the time."""
-    if file.suffix.lower() not in _MOST_FPS:
+    """Return the stride in rows that keeps the video within its format's highest frame rate."""
+    if file.suffix.lower() not in _MAX_FPS:
         raise ReplayError(f"Cannot write {file}: a video's name ends in .mp4 or .gif.")
-    return max(math.ceil(rows_per_s / _MOST_FPS[file.suffix.lower()] - 1e-9), 1)
+    return max(math.ceil(rows_per_s / _MAX_FPS[file.suffix.lower()] - 1e-9), 1)
 
 
 def write_video(
     frames: Iterable[Image], file: Path, fps: float, quality: Quality, colours: int = 252
 ) -> None:
-    """The format follows the suffix. `colours` is the size of a GIF's palette."""
+    """Write an MP4 or a GIF, according to the suffix. `colours` is the size of a GIF's palette."""
     rest = iter(frames)
-    frames = chain([next(rest)], rest)  # whatever stops the first frame leaves no folder behind
+    frames = chain([next(rest)], rest)  # if the first frame fails, no folder has been made yet
     with atomic_path(file) as partial:
         # Absolute paths, or imageio and ffmpeg would read a name like `a:b` as a protocol.
         if file.suffix.lower() == ".gif":
@@ -53,7 +53,7 @@ def write_video(
 
 def _write_mp4(frames: Iterable[Image], file: Path, fps: float, quality: Quality) -> None:
     codec, pixels, options = _ENCODERS[quality]
-    file.touch()  # for a plain error where ffmpeg would give a broken pipe
+    file.touch()  # gives a clear error where ffmpeg would give a broken pipe
     with imageio.get_writer(
         file,
         fps=fps,
@@ -69,28 +69,28 @@ def _write_mp4(frames: Iterable[Image], file: Path, fps: float, quality: Quality
                 cast(Any, writer).append_data(frame)
             except OSError as error:
                 raise OSError("ffmpeg stopped early; the disk may be full") from error
-    _ffmpeg("-i", file, "-c", "copy", "-f", "null", "-")  # imageio does not ask how ffmpeg ended
+    _ffmpeg("-i", file, "-c", "copy", "-f", "null", "-")  # imageio ignores ffmpeg's exit code
 
 
 def _write_gif(
     frames: Iterable[Image], file: Path, fps: float, quality: Quality, colours: int
 ) -> None:
-    """One palette serves all frames, so they wait on disk until it is known."""
+    """Write a GIF. All frames share one palette, so they wait on disk until it is known."""
     dither = "bayer:bayer_scale=4" if quality == "best" else "none"
     with TemporaryDirectory(prefix=".", dir=file.parent) as folder:
-        exact, palette = Path(folder, "frames.mp4"), Path(folder, "palette.png")
-        _write_mp4(frames, exact, fps, "lossless")
-        _ffmpeg("-i", exact, "-vf", f"palettegen=max_colors={colours}", "-update", "1", palette)
-        _add_key_colours(palette)
+        lossless, palette = Path(folder, "frames.mp4"), Path(folder, "palette.png")
+        _write_mp4(frames, lossless, fps, "lossless")
+        _ffmpeg("-i", lossless, "-vf", f"palettegen=max_colors={colours}", "-update", "1", palette)
+        _add_trail_colours(palette)
         mapping = f"paletteuse=dither={dither}:diff_mode=rectangle"
-        _ffmpeg("-i", exact, "-i", palette, "-lavfi", mapping, file)
+        _ffmpeg("-i", lossless, "-i", palette, "-lavfi", mapping, file)
 
 
-def _add_key_colours(palette: Path) -> None:
-    """Trails have too few pixels to earn their own. The last entry is the transparent one."""
+def _add_trail_colours(palette: Path) -> None:
+    """Put the trails' colours into the palette, since they have too few pixels to be chosen."""
     with PillowImage.open(palette) as image:
         entries = np.array(image)
-    entries[-1, -3:-1, :3] = LOG_RGB, REPLAY_RGB
+    entries[-1, -3:-1, :3] = LOG_RGB, REPLAY_RGB  # the very last entry is the transparent one
     PillowImage.fromarray(entries).save(palette)
 
 
