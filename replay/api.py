@@ -1,4 +1,4 @@
-"""The public functions."""
+"""The public functions `verify` and `read_episodes`."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -47,13 +47,13 @@ def verify(
 ) -> Report:
     """Replay the episodes under `path` and judge each, as `replay verify` does.
 
-    With `out`, `report.json`, `report.html`, `keep.txt` and `videos` go into that folder. Without
-    it no report is written, and videos go to `videos`. `junit` names a file for JUnit XML. A
-    damaged episode is reported, not raised; `ReplayError` is for wrong options and for a path
-    that holds no dataset.
+    If `out` is given, report.json, report.html, keep.txt and videos/ are written into that folder.
+    Otherwise no report is written, and videos go to videos/. `junit` names a file for JUnit XML.
+    A damaged episode gets a verdict and raises nothing. `ReplayError` is raised for invalid
+    options, and for a path that holds no dataset.
 
     It runs in this process, unless `jobs` is above 1 or None (every core), or `timeout_s` or
-    `scheduler` is given. `resume` goes on from the results that an earlier run kept in `out`.
+    `scheduler` is given. `resume` reuses the results that an earlier run saved in `out`.
     """
     options = VerifyOptions(
         episodes=episodes,

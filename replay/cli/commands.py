@@ -54,8 +54,8 @@ def _console() -> "Console":
     return Console(highlight=False, markup=False, emoji=False)
 
 
-def _print_version(is_asked: bool) -> None:
-    if is_asked:
+def _print_version(is_requested: bool) -> None:
+    if is_requested:
         print(f"replay-harness {__version__}")
         raise typer.Exit
 
@@ -91,8 +91,8 @@ def verify(
 ) -> None:
     """Replay each episode and judge it.
 
-    Exits with 2 for wrong usage or unreadable input, 1 if an episode is mismatched, 3 if none
-    could be verified, and 0 otherwise.
+    Exits with 2 for wrong usage, unreadable input or an internal error, 1 if an episode is
+    mismatched, 3 if none could be verified, and 0 otherwise.
     """
     _prepare_like_a_worker()
     from replay.pipeline.load import Loader
@@ -120,14 +120,15 @@ def verify(
             print_summary(report, _console())
             _print_outputs(report, out or DEFAULT_OUT)
             if report.counts["mismatched"]:
-                print("To find out why, run the same with: replay diagnose")
+                print("To find out why, run replay diagnose with the same arguments.")
             raise typer.Exit(report.exit_code)
     except KeyboardInterrupt:
-        print("replay: Interrupted. To go on, run the same with --resume.", file=sys.stderr)
+        print("replay: Interrupted. To continue, run it again with --resume.", file=sys.stderr)
         raise typer.Exit(130) from None
 
 
 def _prepare_like_a_worker() -> None:
+    """Use one thread and no OpenGL in this process, as the worker processes do."""
     from replay.core.startup import ONE_THREAD, import_mujoco_without_opengl
 
     os.environ.update(ONE_THREAD)
@@ -136,8 +137,10 @@ def _prepare_like_a_worker() -> None:
 
 def _print_outputs(report: "Report", folder: Path) -> None:
     print(printable(f"Report: {folder / 'report.json'}, and report.html beside it"))
-    if drawn := [Path(episode.video) for episode in report.episodes if episode.video]:
-        print(printable(f"Video: {drawn[0]}" if len(drawn) == 1 else f"Videos: {drawn[0].parent}"))
+    if videos := [Path(episode.video) for episode in report.episodes if episode.video]:
+        print(
+            printable(f"Video: {videos[0]}" if len(videos) == 1 else f"Videos: {videos[0].parent}")
+        )
 
 
 @app.command()
@@ -150,15 +153,16 @@ def diagnose(
     out: Out = None,
     videos: WhichVideos = Videos.none,
     jobs: Annotated[
-        int, typer.Option(metavar="N", min=1, help="Not used: the sample is small.")
+        int, typer.Option(metavar="N", min=1, help="Ignored: a diagnosis runs in one process.")
     ] = 1,
     open_loop_only: Annotated[
-        bool, typer.Option("--open-loop-only", help="Not used: a diagnosis needs single steps.")
+        bool, typer.Option("--open-loop-only", help="Ignored: a diagnosis needs one-step replay.")
     ] = False,
 ) -> None:
-    """Name the cause of a mismatch, and write the convention under which the data passes.
+    """Find the cause of a mismatch, and write a convention file under which the data passes.
 
-    It looks at a sample. The exit codes are those of verify, for the data as it is declared.
+    It examines a sample of the episodes. The exit codes are those of verify, for the data without
+    the corrections that it finds.
     """
     from replay.core.startup import import_mujoco_without_opengl
 
@@ -184,7 +188,9 @@ def fix(
     config: Annotated[
         Path, typer.Option(metavar="FILE", help="A convention file, as diagnose writes it.")
     ],
-    out: Annotated[Path, typer.Option(metavar="NEW_PATH", help="The copy. It must not exist.")],
+    out: Annotated[
+        Path, typer.Option(metavar="NEW_PATH", help="Where to write the copy. It must not exist.")
+    ],
     env: Env = None,
     assets: Assets = None,
     jobs: Jobs = None,
@@ -208,15 +214,15 @@ def fix(
 @app.command()
 def compare(
     first: Annotated[Path, typer.Argument(metavar="A", help="The earlier report, or its folder.")],
-    second: Annotated[Path, typer.Argument(metavar="B", help="The later one.")],
+    second: Annotated[Path, typer.Argument(metavar="B", help="The later report, or its folder.")],
     strict: Annotated[
-        bool, typer.Option("--strict", help="Also fail where a sound episode got weaker.")
+        bool, typer.Option("--strict", help="Also fail if an episode passes but got weaker.")
     ] = False,
 ) -> None:
     """List the episodes that got worse, were lost or are new between two reports.
 
-    Exits with 2 for a file that is no report, 1 on a regression, 3 if B could verify no episode,
-    and 0 otherwise.
+    Exits with 2 for a file that is not a report or after an internal error, 1 on a regression, 3 if
+    no episode of B could be verified, and 0 otherwise.
     """
     from replay.cli.compare import print_comparison
 
@@ -231,30 +237,36 @@ def render(
     assets: Assets = None,
     episodes: Episodes = None,
     style: Annotated[
-        Style, typer.Option(help="Demo has no overlays, and the best looks.")
+        Style, typer.Option(help="'demo' has no overlays, and the best image quality.")
     ] = Style.divergence,
     out: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Videos go to DIR/videos. Without it: videos/."),
+        typer.Option(metavar="DIR", help="Write the videos to DIR/videos. Default: videos/."),
     ] = None,
     camera: Annotated[
         list[str] | None,
         typer.Option(
             metavar="NAME",
-            help="A logged camera, or for a demo the model's. Repeat it for several.",
+            help="A logged camera, or for a demo one of the model's. Repeat it for several.",
         ),
     ] = None,
     size: Annotated[
-        str | None, typer.Option(metavar="WxH", help="Of the scene, in pixels.")
+        str | None, typer.Option(metavar="WxH", help="The size of the scene in pixels.")
     ] = None,
-    speed: Annotated[float, typer.Option(metavar="X", help="Times true speed.")] = 1.0,
-    source: Annotated[MotionSource, typer.Option(help="What moves a demo.")] = MotionSource.actions,
-    grid: Annotated[bool, typer.Option("--grid", help="Up to 16 demos in one video.")] = False,
-    gif: Annotated[bool, typer.Option("--gif", help="A GIF, and not H.264.")] = False,
+    speed: Annotated[
+        float, typer.Option(metavar="X", help="The playback speed. 1 is real time.")
+    ] = 1.0,
+    source: Annotated[
+        MotionSource,
+        typer.Option(help="Whether a demo replays the actions or shows the logged states."),
+    ] = MotionSource.actions,
+    grid: Annotated[bool, typer.Option("--grid", help="Tile up to 16 demos in one video.")] = False,
+    gif: Annotated[bool, typer.Option("--gif", help="Write a GIF instead of an MP4.")] = False,
 ) -> None:
     """Draw each episode's replay beside its log, or as a demo video.
 
-    Exits with 2 for wrong usage or unreadable input, 3 if nothing could be drawn, and 0 otherwise.
+    Exits with 2 for wrong usage, unreadable input or an internal error, 3 if nothing could be
+    drawn, and 0 otherwise.
     """
     from replay.core.startup import import_mujoco_without_opengl
 
@@ -262,23 +274,25 @@ def render(
     from replay.pipeline.load import Loader
     from replay.pipeline.render import RenderOptions, Skipped, draw_all
 
-    options = RenderOptions(style.value, camera or (), _size(size), speed, source.value, grid, gif)
-    drawn = []
+    options = RenderOptions(
+        style.value, camera or (), _parse_size(size), speed, source.value, grid, gif
+    )
+    outcomes = []
     for item in draw_all(path, Loader.of(config, env, assets), episodes, out, options):
         print(item if isinstance(item, Skipped) else printable(f"Video: {item}"), flush=True)
-        drawn.append(item)
-    if any(isinstance(item, Skipped) and item.fails_the_run for item in drawn):
+        outcomes.append(item)
+    if any(isinstance(item, Skipped) and item.fails_the_run for item in outcomes):
         raise typer.Exit(2)
-    if not any(isinstance(item, Path) for item in drawn):
+    if not any(isinstance(item, Path) for item in outcomes):
         print("No episode could be drawn.")
         raise typer.Exit(3)
 
 
-def _size(text: str | None) -> tuple[int, int] | None:
+def _parse_size(text: str | None) -> tuple[int, int] | None:
     if text is None:
         return None
     if not (match := re.fullmatch(r"\s*(\d+)\s*[xX,\u00d7]\s*(\d+)\s*", text)):
-        raise ReplayError(f"--size is a width and a height, such as 1280x720, and not '{text}'.")
+        raise ReplayError(f"--size must be a width and a height, such as 1280x720, not '{text}'.")
     return int(match[1]), int(match[2])
 
 
@@ -288,7 +302,7 @@ def inspect(
     config: Config = None,
     env: Env = None,
     write_config: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write that reading as a convention file.")
+        Path | None, typer.Option(metavar="FILE", help="Save how it is read as a convention file.")
     ] = None,
 ) -> None:
     """Show what a dataset holds and how it is read."""
@@ -301,7 +315,7 @@ def inspect(
 
 @app.command()
 def demo() -> None:
-    """Record episodes, verify them, and name a planted fault."""
+    """Record a few episodes, verify them, then plant a fault and diagnose it."""
     from replay.core.startup import import_mujoco_without_opengl
 
     import_mujoco_without_opengl()
@@ -317,6 +331,6 @@ def main() -> None:
     except (ReplayError, OSError) as error:
         print(f"replay: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)
-    except Exception as error:  # Python's own exit code, 1, would claim a mismatch
+    except Exception as error:  # Python would exit with 1, which means a mismatch
         print(f"replay: {printable(report_internal_error(error))}", file=sys.stderr)
         sys.exit(2)

@@ -1,4 +1,4 @@
-"""`replay compare` on the terminal."""
+"""The terminal output and the exit code of `replay compare`."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -10,12 +10,15 @@ from replay.report.compare import REGRESSIONS, Comparison, Kind, StoredReport, l
 
 
 def print_comparison(first: Path, second: Path, is_strict: bool) -> int:
-    """A line for each change, the gravest last and so nearest the prompt. Returns the exit code."""
+    """Print a line for each change, and return the exit code.
+
+    The most serious changes come last, so that they are nearest to the prompt.
+    """
     before, after = load_report(first), load_report(second)
     comparison, kinds = Comparison.of(before, after), get_args(Kind)
     changes = sorted(comparison.changes(), key=lambda change: -kinds.index(change.kind))
-    for kind, name, words in changes:
-        print(printable(f"{kind}: {name}: {words}"))
+    for kind, name, description in changes:
+        print(printable(f"{kind}: {name}: {description}"))
     if changes:
         print()
     for remark in _remarks(before, after, comparison):
@@ -30,12 +33,15 @@ def print_comparison(first: Path, second: Path, is_strict: bool) -> int:
     if not any(episode.is_sound or episode.verdict == "mismatched" for episode in after.episodes):
         print("B could verify no episode, so nothing was compared.")
         return 3
-    weaker = " Weaker episodes are still sound, and count with --strict." * bool(counts["weaker"])
-    print(f"No regression.{weaker}")
+    if counts["weaker"]:
+        print("No regression. Weaker episodes are still sound, and count with --strict.")
+    else:
+        print("No regression.")
     return 0
 
 
 def _remarks(before: StoredReport, after: StoredReport, comparison: Comparison) -> Iterator[str]:
+    """Yield notes on how the two reports differ, and on how their episodes were paired."""
     for name, old in before.versions.items():
         if (new := after.versions.get(name, old)) != old:
             yield f"{name}: {old} in A, {new} in B"
@@ -50,4 +56,4 @@ def _remarks(before: StoredReport, after: StoredReport, comparison: Comparison) 
         "Paired by id, with other actions": sum(pair.has_other_actions for pair in pairs),
         "Sound in neither": sum(not (old.is_sound or new.is_sound) for old, new in pairs),
     }
-    yield from (f"{words}: {count}" for words, count in counts.items() if count)
+    yield from (f"{label}: {count}" for label, count in counts.items() if count)

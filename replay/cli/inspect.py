@@ -1,4 +1,4 @@
-"""`replay inspect`: what a dataset holds and how it is understood."""
+"""The output of `replay inspect`: what a dataset holds and how it is interpreted."""
 
 from collections import Counter
 from pathlib import Path
@@ -24,14 +24,14 @@ from replay.pipeline.load import Loader
 def print_inspection(
     path: Path, loader: Loader, console: Console, write_config: Path | None = None
 ) -> bool:
-    """Describe each dataset by its first episode. False if one could not be read."""
+    """Describe each dataset by its first episode, and return whether all could be read."""
     dataset = Dataset(path)
     if write_config is not None and write_config.exists():
         raise ReplayError(f"{write_config} exists already. Choose another name.")
     is_readable = True
     shown = set()
     counts = Counter(entry.source.home for entry in dataset.entries)
-    firsts = {id(entry.source): entry for entry in dataset.entries if entry.index == 0}
+    first_entries = {id(entry.source): entry for entry in dataset.entries if entry.index == 0}
     for source in dataset.sources:
         # Files of one episode each are described together, folder by folder.
         if source.home in shown:
@@ -43,7 +43,7 @@ def print_inspection(
         count = counts[source.home]
         facts = {"format": source.format, "episodes": str(count), "absent": " ".join(source.notes)}
         columns = None
-        entry = firsts.get(id(source))
+        entry = first_entries.get(id(source))
         try:
             if entry is not None:
                 record = source.read(entry.index)
@@ -54,10 +54,10 @@ def print_inspection(
                 if write_config is not None:
                     write_convention(resolved.convention_to_write, write_config)
                     facts["written"], write_config = str(write_config), None
-                columns = _columns(record, convention, None)
+                columns = _column_table(record, convention, None)
                 episode = loader.episode(entry, record)
-                facts |= _recorder(episode)
-                columns = _columns(record, convention, episode)
+                facts |= _episode_facts(episode)
+                columns = _column_table(record, convention, episode)
         except (Unreadable, Unverifiable) as error:
             facts["problem"] = str(error)
             is_readable &= isinstance(error, Unverifiable)
@@ -73,7 +73,7 @@ def print_inspection(
     return is_readable
 
 
-def _recorder(episode: Episode) -> dict[str, str]:
+def _episode_facts(episode: Episode) -> dict[str, str]:
     setup, actions = episode.setup, episode.actions
     facts = backend_of(setup).describe(episode)
     return facts | {
@@ -84,18 +84,19 @@ def _recorder(episode: Episode) -> dict[str, str]:
 
 
 def _describe(quantity: Quantity) -> str:
-    relative = f" minus {quantity.minus}" if quantity.minus else ""
-    relative += f" in {quantity.in_frame}" if quantity.in_frame else ""
-    relative += " on the next row" if quantity.of_next_row else ""
-    relative += f", as {quantity.encoding}" if quantity.encoding else ""
-    relative += f", times {quantity.scale:g}" if quantity.scale != 1 else ""
-    relative += ", a delta" if quantity.is_delta else ""
+    details = f" minus {quantity.minus}" if quantity.minus else ""
+    details += f" in {quantity.in_frame}" if quantity.in_frame else ""
+    details += " on the next row" if quantity.of_next_row else ""
+    details += f", as {quantity.encoding}" if quantity.encoding else ""
+    details += f", times {quantity.scale:g}" if quantity.scale != 1 else ""
+    details += ", a delta" if quantity.is_delta else ""
     if quantity.kind == "values":
         return f"{quantity.of}: not understood"
-    return f"{quantity.kind.replace('_', ' ')} of {quantity.of}{relative}"
+    return f"{quantity.kind.replace('_', ' ')} of {quantity.of}{details}"
 
 
-def _columns(record: Record, convention: Convention, episode: Episode | None) -> Table:
+def _column_table(record: Record, convention: Convention, episode: Episode | None) -> Table:
+    """Return a table of the record's columns, with the shape and the meaning of each."""
     columns = convention.columns
     meanings = {name: role for role, name in columns.model_dump().items() if isinstance(name, str)}
     meanings |= dict.fromkeys(columns.action_parts, "a part of the actions")
@@ -105,33 +106,33 @@ def _columns(record: Record, convention: Convention, episode: Episode | None) ->
         column = column if column in record.columns else f"{columns.observations}/{column}"
         is_named = part and ":" not in part
         parts.setdefault(column, []).append(part[:-1] if is_named else _describe(signal.quantity))
-    meanings |= {column: ", ".join(dict.fromkeys(own)) for column, own in parts.items()}
+    meanings |= {column: ", ".join(dict.fromkeys(texts)) for column, texts in parts.items()}
     lines: dict[str, list[str]] = {}
-    for table_name, lead in (("observations", ""), ("actions", "commands the ")):
+    for table_name, prefix in (("observations", ""), ("actions", "commands the ")):
         for key, quantity in getattr(convention, table_name).items():
-            column, own = split_slice(key)
-            if own is not None:
-                said = lead * (quantity.kind != "values") + _describe(quantity)
-                lines.setdefault(column, []).append(f"{own.start}:{own.stop} {said}")
+            column, indices = split_slice(key)
+            if indices is not None:
+                meaning = (prefix if quantity.kind != "values" else "") + _describe(quantity)
+                lines.setdefault(column, []).append(f"{indices.start}:{indices.stop} {meaning}")
             elif quantity.kind == "intrinsics":
                 regex = name_regex(key, [])
                 meanings |= {name: "intrinsics" for name in record.columns if regex.fullmatch(name)}
-            elif lead:
-                meanings[column] = lead + _describe(quantity)
+            elif prefix:
+                meanings[column] = prefix + _describe(quantity)
 
     table = Table(box=None, pad_edge=False)
     table.add_column("column", no_wrap=True, max_width=40)
     table.add_column("shape", no_wrap=True)
     table.add_column("read as", overflow="fold")
-    repeats = f"{columns.next_observations}/"
+    next_prefix = f"{columns.next_observations}/"
     for name, values in sorted(record.columns.items()):
-        if not name.startswith(repeats):
+        if not name.startswith(next_prefix):
             shape = f"{'x'.join(map(str, values.shape))} {values.dtype}"
-            said = "\n".join(map(printable, lines.get(name, [meanings.get(name, "-")])))
-            table.add_row(Text(printable(name)), Text(shape), Text(said))
-    if any(name.startswith(repeats) for name in record.columns):
-        table.add_row(Text(printable(f"{repeats}*")), "", "the next row's observations")
+            meaning = "\n".join(map(printable, lines.get(name, [meanings.get(name, "-")])))
+            table.add_row(Text(printable(name)), Text(shape), Text(meaning))
+    if any(name.startswith(next_prefix) for name in record.columns):
+        table.add_row(Text(printable(f"{next_prefix}*")), "", "the next row's observations")
     for name in record.image_loaders:
-        if not name.startswith(repeats):
+        if not name.startswith(next_prefix):
             table.add_row(Text(printable(name)), "", "images")
     return table

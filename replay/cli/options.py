@@ -1,4 +1,4 @@
-"""The command's arguments and options, with their help."""
+"""The arguments and options that the subcommands share, with their help texts."""
 
 from enum import Enum
 from pathlib import Path
@@ -34,7 +34,7 @@ Env = Annotated[
     typer.Option(metavar="NAME|DIR", help="The environment, if the dataset does not name it."),
 ]
 Assets = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="A folder that holds the model's own meshes.")
+    Path | None, typer.Option(metavar="DIR", help="A folder with the meshes that the model needs.")
 ]
 Episodes = Annotated[
     str | None,
@@ -44,14 +44,14 @@ Out = Annotated[
     Path | None,
     typer.Option(
         metavar="DIR",
-        help=f"Where the report and videos/ go. Without it: {DEFAULT_OUT}/ and videos/.",
+        help=f"The folder for the report and videos/. Default: {DEFAULT_OUT}/ and videos/.",
     ),
 ]
 WhichVideos = Annotated[
-    Videos, typer.Option(help="Draw divergence videos. Failed means not reproduced.")
+    Videos, typer.Option(help="Which episodes get a video. 'failed' means not reproduced.")
 ]
 Jobs = Annotated[
-    int | None, typer.Option(metavar="N", min=1, help="Worker processes. Default: every core.")
+    int | None, typer.Option(metavar="N", min=1, help="Worker processes. Default: one per core.")
 ]
 OpenLoopOnly = Annotated[
     bool,
@@ -61,19 +61,20 @@ Junit = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Also write the verdicts as JUnit XML.")
 ]
 SaveEnv = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="Save an unknown robot's fitted model.")
+    Path | None,
+    typer.Option(metavar="DIR", help="Save the model that is fitted to an unknown robot."),
 ]
 Sample = Annotated[
     int | None,
     typer.Option(metavar="N", min=1, help="Verify N episodes at random, and estimate the rest."),
 ]
-Seed = Annotated[int, typer.Option(metavar="N", help="Which sample is drawn.")]
+Seed = Annotated[int, typer.Option(metavar="N", help="The random seed for --sample.")]
 Resume = Annotated[
-    bool, typer.Option("--resume", help="Keep the results in --out that are still true.")
+    bool, typer.Option("--resume", help="Reuse the results in --out that are still valid.")
 ]
 Timeout = Annotated[
     float | None,
-    typer.Option(metavar="SECONDS", help="When an episode's worker counts as hung. Default: 900."),
+    typer.Option(metavar="SECONDS", help="The time limit for one episode. Default: 900."),
 ]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Use the workers of this Dask scheduler.")

@@ -1,4 +1,4 @@
-"""Deciding what goes into a corrected copy, episode by episode, and what stays in a convention."""
+"""Deciding which corrections and settings go into a copy, and which stay in a convention file."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -19,32 +19,39 @@ from replay.formats.writers import can_hold_controller, can_hold_rate, write_cop
 from replay.pipeline.job import Job
 from replay.pipeline.load import Loader
 
-_MOST_NAMED = 5
+_MAX_LISTED_IDS = 5
 
 
 class Copier:
+    """Writes the corrected copy of a dataset, and collects notes for the user."""
+
     def __init__(self, loader: Loader, dataset: Dataset, path: Path) -> None:
-        self._loader, self._path, self._count = loader, path, len(dataset.entries)
+        self._loader, self._path, self._episode_count = loader, path, len(dataset.entries)
         self._entries: dict[Source, list[Entry]] = {source: [] for source in dataset.sources}
         for entry in dataset.entries:
             self._entries[entry.source].append(entry)
         self._edits = {source: self._metadata_edit(source) for source in dataset.sources}
-        self._lost_rows = 0
+        self._dropped_rows = 0
         self._skipped: list[tuple[str, str]] = []  # each episode's id, and why
-        self.notes = self._unknown_ids(dataset)
+        self.notes = self._check_episode_ids(dataset)
 
-    def _unknown_ids(self, dataset: Dataset) -> list[str]:
-        """A convention may be for a larger dataset, but more likely the id is mistyped."""
-        scopes = [own.episodes for own in self._loader.changes.corrections]
+    def _check_episode_ids(self, dataset: Dataset) -> list[str]:
+        """Return a note if the convention names unknown episodes, and raise if all are unknown.
+
+        The convention may have been written for a larger dataset, but a typo is more likely.
+        """
+        scopes = [correction.episodes for correction in self._loader.changes.corrections]
         named = {name for scope in scopes if isinstance(scope, tuple) for name in scope}
-        known = {name for e in dataset.entries for name in (_id(e), e.source.label(e.index).id)}
+        known = {
+            name for e in dataset.entries for name in (_episode_id(e), e.source.label(e.index).id)
+        }
         if not (unknown := sorted(named - known)):
             return []
-        said = f"The convention names episodes that are not there: {_listed(unknown)}. "
-        said += choices_hint(unknown[0], sorted(known))
+        message = f"The convention names episodes that are not there: {_short_list(unknown)}. "
+        message += choices_hint(unknown[0], sorted(known))
         if len(unknown) == len(named):
-            raise ReplayError(said)
-        return [said]
+            raise ReplayError(message)
+        return [message]
 
     def _metadata_edit(self, source: Source) -> MetadataEdit | None:
         """Return how to write the convention's settings into the source's metadata, if at all."""
@@ -58,78 +65,87 @@ class Copier:
                 return backend_of(setup).metadata_edit(setup, changes)
         return None
 
-    def left_over(self) -> Convention:
-        """What the copy still has to be told."""
+    def remaining_convention(self) -> Convention:
+        """Return the settings that the copy cannot store, which must stay in a convention file."""
         changes = self._loader.changes
         edits = {s: edit for s, edit in self._edits.items() if not isinstance(s, DamagedSource)}
-        left = changes.model_copy(update={"corrections": ()})
+        remaining = changes.model_copy(update={"corrections": ()})
         if all(edits.values()):
             keys = {key for edit in edits.values() if edit for key in edit.unstatable_keys}
             controller = Controller(**changes.controller.model_dump(include=keys))
-            left = left.model_copy(update={"controller": controller})
+            remaining = remaining.model_copy(update={"controller": controller})
         if all(edit or can_hold_rate(source) for source, edit in edits.items()):
-            left = left.with_recorder(rate_hz=None)
-        return left
+            remaining = remaining.with_recorder(rate_hz=None)
+        return remaining
 
     def write(self, target: Path) -> None:
         changes = self._loader.changes
         if self._path.is_dir():
-            whole = (s.path for s in self._entries if not isinstance(s, DamagedSource))
-            copy_tree(self._path, target, besides=set(whole))
+            readable = (s.path for s in self._entries if not isinstance(s, DamagedSource))
+            copy_tree(self._path, target, exclude=set(readable))
         for source, entries in self._entries.items():
-            own, edit = target / source.path.relative_to(self._path), self._edits[source]
+            destination, edit = target / source.path.relative_to(self._path), self._edits[source]
             restate = edit.restate if edit else None
-            sheets = [partial(self._sheet, entry) for entry in entries]
+            corrections = [partial(self._correct, entry) for entry in entries]
             if isinstance(source, DamagedSource):
-                self._sheet(entries[0])  # which notes why it stays as it is
+                self._correct(entries[0])  # this records why it cannot be corrected
             else:
-                self.notes += write_copy(source, own, sheets, restate, changes.recorder.rate_hz)
-        self._sum_up()
+                self.notes += write_copy(
+                    source, destination, corrections, restate, changes.recorder.rate_hz
+                )
+        self._add_summary_notes()
 
-    def _sum_up(self) -> None:
-        if self._lost_rows:
+    def _add_summary_notes(self) -> None:
+        """Add notes on dropped rows and skipped episodes, and raise if all were skipped."""
+        if self._dropped_rows:
             self.notes.append(
-                f"{self._lost_rows} rows in all were left out, at the ends of episodes: a shifted "
-                "column has no value for them, or the convention skips them."
+                f"{self._dropped_rows} rows in all were left out, at the ends of episodes: "
+                "a shifted column has no value for them, or the convention skips them."
             )
         if not self._skipped:
             return
-        names, (first, why) = [name for name, _ in self._skipped], self._skipped[0]
-        if len(names) == self._count:
-            raise ReplayError(f"No episode could be corrected, so nothing was written. {why}")
+        names, (first, reason) = [name for name, _ in self._skipped], self._skipped[0]
+        if len(names) == self._episode_count:
+            raise ReplayError(f"No episode could be corrected, so nothing was written. {reason}")
         self.notes.append(
-            f"{len(names)} of the {self._count} episodes could not be corrected, and are as they "
-            f"were: {_listed(names)}. In {first}: {why}"
+            f"{len(names)} of the {self._episode_count} episodes could not be corrected, and are "
+            f"as they were: {_short_list(names)}. In {first}: {reason}"
         )
 
-    def _sheet(self, entry: Entry) -> CorrectedRecord | None:
-        """None for an episode that has to stay as it is."""
+    def _correct(self, entry: Entry) -> CorrectedRecord | None:
+        """Return an episode's corrected record, or None if it has to stay unchanged."""
         try:
-            sheet = self._loader.correct(entry, entry.source.read(entry.index))
-            lost_rows = sheet.lost_first + sheet.lost_last
-            if lost_rows >= sheet.rows:
-                raise Unverifiable(f"The corrections leave none of its {sheet.rows} rows.")
-            self._check_guess(entry, sheet)
+            corrected = self._loader.correct(entry, entry.source.read(entry.index))
+            dropped_rows = corrected.lost_first + corrected.lost_last
+            if dropped_rows >= corrected.rows:
+                raise Unverifiable(f"The corrections leave none of its {corrected.rows} rows.")
+            self._check_passes_corrected(entry, corrected)
         except (Unreadable, Unverifiable) as error:
-            self._skipped.append((_id(entry), str(error)))
+            self._skipped.append((_episode_id(entry), str(error)))
             return None
-        self._lost_rows += lost_rows
-        return sheet
+        self._dropped_rows += dropped_rows
+        return corrected
 
-    def _check_guess(self, entry: Entry, sheet: CorrectedRecord) -> None:
-        """That an episode fails does not show that it has the fault. Only passing then does."""
+    def _check_passes_corrected(self, entry: Entry, corrected: CorrectedRecord) -> None:
+        """Raise if corrections for mismatched episodes leave this episode failing.
+
+        A mismatch does not show that an episode has that fault. Only passing once corrected does.
+        """
         changes = self._loader.changes
-        if not any(own.episodes == WHERE_MISMATCHED for own in changes.corrections):
+        if not any(correction.episodes == WHERE_MISMATCHED for correction in changes.corrections):
             return
-        plain = replace(self._loader, changes=changes.model_copy(update={"corrections": ()}))
-        result = Job(plain).assess(entry.holding(sheet.record()))[0]
+        without_corrections = replace(
+            self._loader, changes=changes.model_copy(update={"corrections": ()})
+        )
+        result = Job(without_corrections).assess(entry.holding(corrected.record()))[0]
         if not result.is_sound:
             raise Unverifiable(f"It passes neither as it is nor corrected. {result.reason}")
 
 
-def _id(entry: Entry) -> str:
+def _episode_id(entry: Entry) -> str:
     return entry.full_id(entry.source.label(entry.index).id)
 
 
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:_MOST_NAMED]) + ", ..." * (len(names) > _MOST_NAMED)
+def _short_list(names: list[str]) -> str:
+    more = ", ..." if len(names) > _MAX_LISTED_IDS else ""
+    return ", ".join(names[:_MAX_LISTED_IDS]) + more

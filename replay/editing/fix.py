@@ -1,4 +1,4 @@
-"""`replay.fix`."""
+"""The public function `replay.fix`, and the checks on its arguments."""
 
 import os
 from pathlib import Path
@@ -15,7 +15,7 @@ from replay.formats.writers import check_rewritable
 from replay.pipeline.load import AnyPath, Loader
 from replay.report.model import Report
 
-_KEEP = "train on the episodes that replay verify lists in keep.txt"
+_KEEP_ADVICE = "train on the episodes that replay verify lists in keep.txt"
 
 
 def fix(
@@ -30,68 +30,83 @@ def fix(
 ) -> Report:
     """Write a corrected copy of the dataset to `out`, as `replay fix` does, and verify that copy.
 
-    What the format has no place for stays in a convention file beside it, which `notes` names.
+    Settings that the format cannot store go into a convention file beside the copy. The report's
+    `notes` give its path.
     """
     if jobs is not None and jobs < 1:
         raise ReplayError("jobs must be 1 or more.")
     source, target, loader = Path(path), Path(out), Loader.of(config, env, assets)
     dataset = Dataset(source)
-    _check(source, target, dataset)
+    _check_paths(source, target, dataset)
     copier = Copier(loader, dataset, source)
-    left = copier.left_over()
-    if not loader.changes.corrections and _settings(left) == _settings(loader.changes):
+    remaining = copier.remaining_convention()
+    if not loader.changes.corrections and _stated_settings(remaining) == _stated_settings(
+        loader.changes
+    ):
         raise ReplayError(
             f"{config} holds nothing that a copy could store. If the dataset passes with it, keep "
             "passing it with --config. If replay diagnose found that information was lost, convert "
-            f"the recordings again, or {_KEEP}."
+            f"the recordings again, or {_KEEP_ADVICE}."
         )
-    notes, left_file = copier.notes, _beside(target) if _settings(left) else None
+    notes = copier.notes
+    convention_file = _convention_path(target) if _stated_settings(remaining) else None
     with atomic_path(target) as partial:
         copier.write(partial)
-    if left_file is not None:
-        said = f"This is what remains for {target.name}, which replay fix could not store in it."
-        write_pinned_convention(left, left_file, dict.fromkeys([*_settings(left)][:1], said), [])
+    if convention_file is not None:
+        comment = f"replay fix could not store these settings in {target.name}."
+        first_table = next(iter(_stated_settings(remaining)))
+        write_pinned_convention(remaining, convention_file, {first_table: comment}, [])
         notes.append(
-            f"The copy cannot store all of the convention. Verify it with --config {left_file}"
+            "The copy cannot store all of the convention. "
+            f"Verify it with --config {convention_file}"
         )
-    report = verify(target, config=left_file, jobs=jobs, progress=progress)
+    report = verify(target, config=convention_file, jobs=jobs, progress=progress)
     if report.counts["mismatched"]:
         notes.append(
-            "What is still mismatched lost information, or has another fault: run replay diagnose "
-            f"on the copy. Convert those recordings again, or {_KEEP}."
+            "Episodes that are still mismatched have lost information, or have another fault: run "
+            f"replay diagnose on the copy. Convert those recordings again, or {_KEEP_ADVICE}."
         )
     report.notes += notes
     return report
 
 
-def _settings(convention: Convention) -> dict[str, Any]:
-    """A value that is the schema's default counts too: it may overrule the preset's."""
+def _stated_settings(convention: Convention) -> dict[str, Any]:
+    """Return the settings that a convention states, by table.
+
+    A stated value counts even if it equals the schema's default, since it may override a preset.
+    """
     stated = convention.model_dump(
         exclude_unset=True, exclude_none=True, exclude={"version", "corrections"}
     )
-    return {name: own for name, own in stated.items() if own}
+    return {name: table for name, table in stated.items() if table}
 
 
-def _beside(target: Path) -> Path:
+def _convention_path(target: Path) -> Path:
     return target.parent / f"{target.name}.convention.toml"
 
 
-def _check(source: Path, target: Path, dataset: Dataset) -> None:
-    for own in dataset.sources:
-        check_rewritable(own)
+def _check_paths(source: Path, target: Path, dataset: Dataset) -> None:
+    """Raise unless the dataset can be rewritten and `target` is a new path outside it."""
+    for part in dataset.sources:
+        check_rewritable(part)
     if not dataset.entries:
         raise ReplayError(f"{source} holds no episodes.")
-    for taken in (target, _beside(target)):
-        if taken.exists() or taken.is_symlink():
-            raise ReplayError(f"{taken} exists, and fix replaces nothing. Name a new path.")
-    # By its name too, as a folder in the dataset may be a link to another place.
-    above = (*target.resolve().parents, *(own.resolve() for own in _named_parents(target)))
-    if {source.resolve(), *(own.path.resolve() for own in dataset.sources)} & {*above}:
+    for output in (target, _convention_path(target)):
+        if output.exists() or output.is_symlink():
+            raise ReplayError(f"{output} exists, and fix replaces nothing. Name a new path.")
+    # Check the path as written too, since a folder in the dataset may be a link that leads out.
+    ancestors = (
+        *target.resolve().parents,
+        *(parent.resolve() for parent in _unresolved_parents(target)),
+    )
+    dataset_paths = {source.resolve(), *(part.path.resolve() for part in dataset.sources)}
+    if any(ancestor in dataset_paths for ancestor in ancestors):
         raise ReplayError(
             f"{target} is inside the dataset, which is never changed. Name a path beside it."
         )
     check_writable(target.parent)
 
 
-def _named_parents(path: Path) -> list[Path]:
+def _unresolved_parents(path: Path) -> list[Path]:
+    """Return the parents of a path as it is written, without resolving links."""
     return list(Path(os.path.normpath(path.absolute())).parents)

@@ -1,1 +1,1 @@
-"""Containers: named columns, an episode at a time. No physics."""
+"""Readers and writers of dataset formats. They handle named columns and know no physics."""

@@ -1,4 +1,4 @@
-"""What every reader provides."""
+"""The `Source` protocol that every reader implements, and the records that it returns."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from replay.core.arrays import Image
 
-Restate = Callable[[Any], Any]  # from a dataset's stored metadata, or None, to the new
+# Takes a dataset's stored metadata (None if it has none) and returns the updated metadata.
+Restate = Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
@@ -21,21 +22,21 @@ class Record:
     columns: Mapping[str, NDArray[Any]]
     image_loaders: Mapping[str, Callable[[int], Image]]
     attributes: Mapping[str, Any]
-    links: tuple[str, ...] = ()  # names that only point elsewhere, and are not followed
-    rate_hz: float | None = None  # where the container itself states one
+    links: tuple[str, ...] = ()  # the names of HDF5 links, which are not followed
+    rate_hz: float | None = None  # if the format itself stores a rate
 
     def __post_init__(self) -> None:
-        """Sort by name: protocol buffers list their keys in another order in each process."""
-        if isinstance(self.columns, dict):  # lazy columns keep the order of their file
+        """Sort columns by name, since protobuf lists keys in a different order in each process."""
+        if isinstance(self.columns, dict):  # lazily read columns keep the file's order
             for name in ("columns", "image_loaders"):
                 object.__setattr__(self, name, dict(sorted(getattr(self, name).items())))
 
 
 class RecordChanges(Protocol):
-    """What a writer needs to know of a corrected record."""
+    """The changes to a record that a writer has to store."""
 
-    lost_first: int  # rows that are left out at the start
-    lost_last: int
+    lost_first: int  # the number of rows dropped at the start
+    lost_last: int  # and at the end
 
     @property
     def changed(self) -> Collection[str]:
@@ -45,12 +46,12 @@ class RecordChanges(Protocol):
         """Return all rows of a changed column, in the shape and type to store."""
 
     def kept(self, count: int) -> slice:
-        """Return the rows to keep of a column that has `count` of them."""
+        """Return which rows to keep of a column that has `count` rows."""
 
 
 @dataclass(frozen=True)
 class Label:
-    """What an episode can be selected by."""
+    """The id and the masks by which an episode can be selected."""
 
     id: str
     masks: frozenset[str] = frozenset()
@@ -60,17 +61,17 @@ class Source(Protocol):
     """One dataset. It holds no open file, so it can be sent to another process."""
 
     path: Path
-    home: Path  # within which its ids are unique
+    home: Path  # the file or folder within which episode ids are unique
     format: str
-    has_shared_reading: bool  # whether a sample of its episodes decides how all are read
-    notes: list[str]  # on the whole of it, such as what is absent
+    has_shared_reading: bool  # whether a sample of its episodes decides how to read all
+    notes: list[str]  # about the whole dataset, such as which episodes are missing
 
     def __len__(self) -> int: ...
 
     def mask_names(self) -> list[str]: ...
 
     def label(self, index: int) -> Label:
-        """Never fails: a damaged episode still has a name."""
+        """Return the episode's label. This never raises, even for a damaged episode."""
 
     def read(self, index: int) -> Record:
-        """Raises `Unreadable` if the episode is damaged."""
+        """Return the stored episode, or raise `Unreadable` if it is damaged."""

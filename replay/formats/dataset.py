@@ -1,4 +1,4 @@
-"""All the episodes under a path, in one order, and the choice of some of them."""
+"""An ordered list of all episodes under a path, and selection from it by `--episodes`."""
 
 import re
 from dataclasses import dataclass, replace
@@ -16,22 +16,23 @@ _MASK_PREFIX = "mask:"
 
 @dataclass(frozen=True)
 class Entry:
-    """Where one episode is."""
+    """The location of one episode."""
 
     position: int  # among all the episodes under the path
     source: Source
     index: int  # within the source
-    prefix: str  # tells several sources apart
+    prefix: str  # goes before the episode's id, if there are several sources
 
-    def full_id(self, own_id: str) -> str:
-        return "/".join(part for part in (self.prefix, own_id) if part)
+    def full_id(self, local_id: str) -> str:
+        return "/".join(part for part in (self.prefix, local_id) if part)
 
     def holding(self, record: Record) -> "Entry":
+        """Return an entry that reads as `record`, in place of the stored episode."""
         return replace(self, source=cast(Source, _Overlay(self.source, self.index, record)))
 
 
 class _Overlay:
-    """A source, but with another record for one episode."""
+    """A source in which one episode's record is replaced."""
 
     def __init__(self, source: Source, index: int, record: Record) -> None:
         self._source, self._index, self._record = source, index, record
@@ -47,6 +48,8 @@ class _Overlay:
 
 
 class Dataset:
+    """All episodes under a path, which may hold several sources."""
+
     def __init__(self, path: Path, sources: list[Source] | None = None) -> None:
         self.sources = find_sources(path) if sources is None else sources
         self.entries: list[Entry] = []
@@ -56,7 +59,11 @@ class Dataset:
             self.entries += [Entry(first + i, source, i, prefix) for i in range(len(source))]
 
     def select(self, spec: str | None) -> list[Entry]:
-        """Positions (`3`), ranges (`0:10`), ids and masks (`mask:train`), joined by commas."""
+        """Return the entries that `spec` selects, or all of them if it is None.
+
+        It is a comma-separated list of positions (`3`), ranges (`0:10`), ids and masks
+        (`mask:train`).
+        """
         if spec is None:
             return self.entries
         terms = [term.strip() for term in spec.split(",") if term.strip()]
@@ -73,20 +80,20 @@ class Dataset:
         if re.fullmatch(r"-?\d+", term) and -count <= int(term) < count:
             return [int(term) % count]
         for name in (term, _MASK_PREFIX + term):
-            if name in self._named:
-                return self._named[name]
+            if name in self._positions_by_name:
+                return self._positions_by_name[name]
         if re.fullmatch(r"-?\d+", term):
             raise ReplayError(f"There is no episode at position {term}: there are {count}, from 0.")
         raise ReplayError(
-            f"No episode or mask is named '{term}'. {choices_hint(term, self._named)}"
+            f"No episode or mask is named '{term}'. {choices_hint(term, self._positions_by_name)}"
         )
 
     @cached_property
-    def _named(self) -> dict[str, list[int]]:
-        named: dict[str, list[int]] = {}
+    def _positions_by_name(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
         for entry in self.entries:
             label = entry.source.label(entry.index)
             masks = sorted(_MASK_PREFIX + mask for mask in label.masks)
             for name in dict.fromkeys([entry.full_id(label.id), label.id, *masks]):
-                named.setdefault(name, []).append(entry.position)
-        return named
+                positions.setdefault(name, []).append(entry.position)
+        return positions

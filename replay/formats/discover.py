@@ -1,4 +1,4 @@
-"""Finding the datasets under a path, by their content."""
+"""Finding the datasets under a path, and recognising their formats by content."""
 
 import os
 import re
@@ -20,7 +20,7 @@ _TFDS_SHARD = re.compile(r".*\.(tfrecord|array_record)-\d+-of-\d+")
 
 
 class DamagedSource:
-    """Stands for a dataset that cannot be opened, so that those beside it are still verified."""
+    """A stand-in for a dataset that cannot be opened, so that the others are still verified."""
 
     format = "unreadable"
     notes: list[str] = []
@@ -44,53 +44,59 @@ class DamagedSource:
 
 
 def find_sources(path: Path) -> list[Source]:
+    """Open every dataset at or under `path`."""
     if not path.exists():
         cause = explain_unopened(path) if path.is_symlink() else f"{path} does not exist."
         raise ReplayError(cause)
     if not path.is_dir():
         return [_open(path, path.parent)]
-    places = sorted(_places_under(path), key=lambda place: natural_key(str(place)))
-    if not places:
+    candidates = sorted(_dataset_paths(path), key=lambda candidate: natural_key(str(candidate)))
+    if not candidates:
         raise Unreadable(
             f"{path} holds no dataset that can be read: no HDF5 file, no TFDS folder with a "
             f"{INFO_FILE}, and no LeRobot folder with a {_LEROBOT_INFO}."
         )
     sources: list[Source] = []
-    for place in places:
+    for candidate in candidates:
         try:
-            sources.append(_open(place, path))
+            sources.append(_open(candidate, path))
         except Unreadable as error:
-            if len(places) == 1:
+            if len(candidates) == 1:
                 raise
-            sources.append(DamagedSource(place, str(error)))
+            sources.append(DamagedSource(candidate, str(error)))
     return sources
 
 
-def _places_under(root: Path) -> list[Path]:
-    """Half a download counts too, or it would be passed over in silence."""
-    places, seen = [], set()
+def _dataset_paths(root: Path) -> list[Path]:
+    """Return the files and folders that look like datasets.
 
-    def keep_unlisted(error: OSError) -> None:
+    Incomplete downloads are included, so that they are reported and not silently skipped.
+    """
+    found, seen = [], set()
+
+    def keep_unreadable_folder(error: OSError) -> None:
         if (folder := Path(error.filename)).name != "lost+found":
-            places.append(folder)
+            found.append(folder)
 
-    for folder, subfolders, files in os.walk(root, onerror=keep_unlisted, followlinks=True):
+    for folder, subfolders, files in os.walk(
+        root, onerror=keep_unreadable_folder, followlinks=True
+    ):
         here = Path(folder)
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
         if here.resolve() in seen:
             subfolders.clear()
         elif INFO_FILE in files or FEATURES_FILE in files or os.path.lexists(here / _LEROBOT_INFO):
-            places.append(here)
+            found.append(here)
             subfolders.clear()
         else:
             visible = [here / name for name in files if not name.startswith(".")]
-            places += [f for f in visible if f.suffix.lower() in _HDF5_SUFFIXES or _is_hdf5(f)]
+            found += [f for f in visible if f.suffix.lower() in _HDF5_SUFFIXES or _is_hdf5(f)]
             if any(map(_TFDS_SHARD.fullmatch, files)) or (
                 "data" in subfolders and _is_lerobot(here)
             ):
-                places.append(here)
+                found.append(here)
         seen.add(here.resolve())
-    return places
+    return found
 
 
 def _is_hdf5(file: Path) -> bool:
@@ -101,24 +107,23 @@ def _is_lerobot(folder: Path) -> bool:
     return os.path.lexists(folder / _LEROBOT_INFO) or any(folder.glob(_LEROBOT_DATA))
 
 
-def _open(place: Path, root: Path) -> Source:
-    if os.path.isdir(place):  # noqa: PTH112 - pathlib's raises where permission is lacking
-        if not os.access(place, os.R_OK | os.X_OK):
-            raise Unreadable(f"{place} is a folder that you have no permission to read.")
-        if not _is_lerobot(place):
-            return RldsSource(place)
+def _open(path: Path, root: Path) -> Source:
+    """Open a dataset with the reader for its format, or explain why it cannot be read."""
+    if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises without permission
+        if not os.access(path, os.R_OK | os.X_OK):
+            raise Unreadable(f"{path} is a folder that you have no permission to read.")
+        if not _is_lerobot(path):
+            return RldsSource(path)
         from replay.formats.lerobot.reader import LeRobotSource  # pyarrow is slow to import
 
-        return LeRobotSource(place)
-    if _is_hdf5(place):
-        return open_hdf5(place, root)
-    if cause := explain_unopened(place):
+        return LeRobotSource(path)
+    if _is_hdf5(path):
+        return open_hdf5(path, root)
+    if cause := explain_unopened(path):
         raise Unreadable(cause)
-    for folder in place.absolute().parents:
+    for folder in path.absolute().parents:
         if (folder / _LEROBOT_INFO).is_file():
-            raise Unreadable(
-                f"{place} is one file of a LeRobot dataset. Pass its folder, {folder}."
-            )
-    if (place.parent / INFO_FILE).exists():
-        raise Unreadable(f"{place} is one file of a TFDS dataset. Pass its folder, {place.parent}.")
-    raise Unreadable(f"{place} is not an HDF5 file.")
+            raise Unreadable(f"{path} is one file of a LeRobot dataset. Pass its folder, {folder}.")
+    if (path.parent / INFO_FILE).exists():
+        raise Unreadable(f"{path} is one file of a TFDS dataset. Pass its folder, {path.parent}.")
+    raise Unreadable(f"{path} is not an HDF5 file.")

@@ -1,6 +1,7 @@
-"""Paths that a dataset states, and their order.
+"""Sorting paths, and checking that the paths that a dataset names stay inside it.
 
-Symbolic links among its files are followed wherever they lead, as a hub's cache is all links.
+Symbolic links among a dataset's files are followed wherever they lead, because the Hugging Face
+cache consists of such links.
 """
 
 import re
@@ -9,13 +10,13 @@ from typing import Any
 
 
 def natural_key(name: str) -> list[Any]:
-    """Sorts `demo_2` before `demo_10`."""
+    """Return a key that sorts `demo_2` before `demo_10`."""
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d{1,99})", name)]
 
 
-def stays_inside(stated: str) -> bool:
-    """Whether it names a place within any folder that it is joined to."""
-    return not Path(stated).anchor and ".." not in Path(stated).parts and "\0" not in stated
+def stays_inside(path: str) -> bool:
+    """Return whether a path stays inside any folder that it is joined to."""
+    return not Path(path).anchor and ".." not in Path(path).parts and "\0" not in path
 
 
 def is_inside(file: Path, root: Path) -> bool:

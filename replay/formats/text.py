@@ -1,4 +1,4 @@
-"""A dataset's text and JSON, within the limits."""
+"""Reading a dataset's text and JSON files, with limits on their size and nesting."""
 
 import json
 from collections.abc import Iterator
@@ -29,25 +29,28 @@ def read_json(file: Path) -> Any:
 
 
 def parse_json(text: str, origin: object) -> Any:
-    """Raises `ValueError` for what is not JSON."""
+    """Parse JSON within the limits, or raise `ValueError` if the text is not JSON."""
     Limit.TEXT_BYTES.check(len(text), origin)
     try:
         parsed = json.loads(text)
     except RecursionError:
         Limit.NESTING.check(float("inf"), origin)
         raise
-    for depth, _ in enumerate(levels(parsed), 1):
+    for depth, _ in enumerate(json_levels(parsed), 1):
         Limit.NESTING.check(depth, origin)
     return parsed
 
 
-def levels(parsed: Any) -> Iterator[list[Any]]:
-    """The objects and arrays at each depth."""
+def json_levels(parsed: Any) -> Iterator[list[Any]]:
+    """Yield a list of the JSON objects and arrays at each depth, outermost first."""
     members = [parsed]
     while level := [member for member in members if isinstance(member, dict | list)]:
         yield level
-        members = [m for own in level for m in (own.values() if isinstance(own, dict) else own)]
+        members = [
+            child for node in level for child in (node.values() if isinstance(node, dict) else node)
+        ]
 
 
 def json_number(value: float) -> int | float:
+    """Return a whole number as an int, so that it is written as 30 and not 30.0."""
     return int(value) if value.is_integer() else value

@@ -1,4 +1,4 @@
-"""Which formats can be rewritten, what each has a place for, and by which writer."""
+"""Which formats can be rewritten, which settings each can store, and the choice of writer."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -26,26 +26,29 @@ def can_hold_controller(source: Source) -> bool:
 
 
 def can_hold_rate(source: Source) -> bool:
-    """Apart from a controller's."""
+    """Return whether the format stores a rate outside the controller's settings."""
     return isinstance(source, LeRobotSource)
 
 
 def write_copy(
     source: Source,
     target: Path,
-    sheets: Sequence[Callable[[], RecordChanges | None]],
+    corrections: Sequence[Callable[[], RecordChanges | None]],
     restate: Restate | None,
     rate_hz: float | None,
 ) -> list[str]:
-    """Write one corrected episode for each of the source's, and return what is worth noting."""
+    """Write a corrected copy of `source`, and return notes for the user.
+
+    `corrections` has a function for each episode, which returns its changes or None.
+    """
     if isinstance(source, LeRobotSource):
         copy = LeRobotCopy(source, target, rate_hz)
-        copy.write(sheets, restate)
+        copy.write(corrections, restate)
         return copy.notes
-    groups = {_group_of(source, index): sheet for index, sheet in enumerate(sheets)}
+    groups = {_group_path(source, index): correct for index, correct in enumerate(corrections)}
     write_hdf5(source.path, target, groups, restate)
     return []
 
 
-def _group_of(source: Source, index: int) -> str:
+def _group_path(source: Source, index: int) -> str:
     return "/" if isinstance(source, Hdf5Episode) else f"/data/{source.label(index).id}"

@@ -1,1 +1,1 @@
-"""A run over many episodes: shared out among processes or machines, and kept as it goes."""
+"""The steps from a stored dataset to a report, and running them over many episodes."""

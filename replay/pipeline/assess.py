@@ -1,4 +1,4 @@
-"""The step that replays one episode both ways, runs the checks, and builds its result."""
+"""The step that replays one episode in open loop and step by step, and builds its result."""
 
 from replay.backends.physics.kinematics import Kinematics
 from replay.backends.physics.simulator import Trajectory
@@ -17,6 +17,7 @@ from replay.report.model import AllowedSteps, Contact, EpisodeResult, Success, s
 
 
 def assess(episode: Episode, open_loop_only: bool = False, position: int = 0) -> Assessment:
+    """Replay an episode, run the checks on it, and return its result with the replay."""
     replayer = make_replayer(episode)
     assumed, unchecked = list(replayer.assumed), list(replayer.unchecked)
     if open_loop_only and replayer.has_dynamics:
@@ -88,7 +89,7 @@ def _replayed_episode(
 def _contact_groups(replayer: Replayer) -> ContactGroups:
     layout = replayer.simulator.layout
     model, group_of = layout.model, layout.body_group
-    # A sliding finger rests on its limit harmlessly; a linkage's limits shake the whole hand.
+    # A sliding finger at its joint limit is harmless. A linkage at its limit shakes the hand.
     hinged = [j for arm in layout.arms for j in arm.fingers if not layout.is_slide(j)]
     return ContactGroups(
         names=layout.group_names,
@@ -102,12 +103,15 @@ def _contact_groups(replayer: Replayer) -> ContactGroups:
 def _success(
     replayer: Replayer, replayed: Kinematics, assumed: list[str], unchecked: list[str]
 ) -> Success:
+    """Return whether the log and the replay solve the task. Add notes to the two lists."""
     is_solved = solved(replayed)
     log, logged = replayer.log, replayer.episode.success
     if is_solved is None:
         has_rule = replayed.layout.success is not None
-        why = "the model lacks the task's objects" if has_rule else "no rule is known for this task"
-        unchecked.append(f"task success: {why}")
+        reason = (
+            "the model lacks the task's objects" if has_rule else "no rule is known for this task"
+        )
+        unchecked.append(f"task success: {reason}")
         return Success(logged=logged)
     is_logged = all(Channel("object_position_mm", o.name) in log.measurements for o in log.objects)
     if logged is None and is_logged and (in_log := solved(log.states)) is not None:

@@ -17,7 +17,7 @@ from replay.formats.base import Record
 def corrections_for(
     corrections: Iterable[AnyCorrection], ids: Iterable[str], is_mismatched: bool
 ) -> Iterator[AnyCorrection]:
-    """Yield the corrections that apply to an episode that goes by any of `ids`."""
+    """Yield the corrections that apply to an episode that has any of `ids`."""
     for correction in corrections:
         scope = correction.episodes
         if isinstance(scope, str):
@@ -30,13 +30,13 @@ def corrections_for(
 def apply_corrections(
     record: Record, corrections: Iterable[AnyCorrection], decode: Callable[[Record], Episode[Any]]
 ) -> CorrectedRecord:
-    """Apply them in order. One that counts from the tool gets its pose from the model."""
+    """Apply corrections in order. One that is relative to a tool gets its pose from the model."""
     corrected = CorrectedRecord(record)
     for correction in corrections:
         if isinstance(correction, FromTool):
-            so_far = decode(corrected.record(is_cut=False))
+            episode = decode(corrected.record(is_cut=False))
             correction.apply_at(
-                corrected, _tool_poses(so_far, correction.tool, correction.observed)
+                corrected, _tool_poses(episode, correction.tool, correction.observed)
             )
         else:
             correction.apply(corrected)
@@ -44,7 +44,10 @@ def apply_corrections(
 
 
 def _tool_poses(episode: Episode[Any], frame: str, is_observed: bool) -> Poses:
-    """Return the pose by the states or the joints, or else as observed, which can trail them."""
+    """Return a tool's poses, from the logged states or joints.
+
+    With `is_observed` they come from the observations instead, which can lag behind the states.
+    """
     states = make_log(episode).states
     if frame not in states.layout.frames:
         hint = choices_hint(frame, states.layout.frames)

@@ -1,4 +1,4 @@
-"""Digests of all that a result depends on, which tell whether it is still true."""
+"""Digests of everything that a result depends on, which show whether it is still valid."""
 
 import hashlib
 import os
@@ -22,18 +22,18 @@ _MODEL_SUFFIXES = {".dae", ".glb", ".mjcf", ".msh", ".obj", ".ply", ".png", ".st
 
 
 def digest(*values: Any) -> str:
-    """Equal for equal content in any process, which a pickle is not."""
+    """Return a hash of the values' content. Unlike a pickle's, it is the same in every process."""
     hashed = hashlib.sha256()
-    for piece in _pieces(values):
+    for piece in _serialise(values):
         hashed.update(b"%d:%b" % (len(piece), piece))
     return hashed.hexdigest()[:32]
 
 
-def _pieces(value: Any) -> Iterator[bytes]:
+def _serialise(value: Any) -> Iterator[bytes]:
     if isinstance(value, BaseModel):
-        value = repr(value), sorted(value.model_fields_set)  # what is stated overrides
+        value = repr(value), sorted(value.model_fields_set)  # set fields override presets
     elif is_dataclass(value):
-        value = [getattr(value, own.name) for own in fields(value)]
+        value = [getattr(value, field.name) for field in fields(value)]
     elif isinstance(value, Mapping):
         value = list(value.items())
     elif isinstance(value, set | frozenset):
@@ -44,15 +44,18 @@ def _pieces(value: Any) -> Iterator[bytes]:
     if isinstance(value, list | tuple):
         yield b"[%d" % len(value)
         for part in value:
-            yield from _pieces(part)
+            yield from _serialise(part)
     elif isinstance(value, bytes):
         yield value
-    elif not callable(value):  # an image's loader: no verdict depends on images
+    elif not callable(value):  # image loaders are skipped: no verdict depends on images
         yield ascii(value).encode()
 
 
 def actions_digest(actions: Floats) -> str | None:
-    """It is stored in reports, so it must never change. A conversion to float32 leaves it alone."""
+    """Return a hash of the actions that a conversion to float32 does not change.
+
+    It is stored in reports, so the way in which it is computed must never change.
+    """
     with np.errstate(over="ignore"):
         rounded = (actions.astype(np.float32) + np.float32(0)).astype("<f4")  # -0 becomes 0
     hashed = hashlib.sha256(b"%d:" % len(actions) + rounded.tobytes())
@@ -61,24 +64,27 @@ def actions_digest(actions: Floats) -> str | None:
 
 @cache
 def software() -> dict[str, str]:
-    """Our own code counts by its text, since commits share a version."""
+    """Return the versions of the software that results depend on.
+
+    This package's version includes a hash of its source, since many commits share one number.
+    """
     sources = sorted(Path(replay.__file__).parent.rglob("*.py"))
     for name in ("configs", "envs"):
         sources += sorted(f for f in data_dir(name).rglob("*") if f.suffix in (".toml", ".xml"))
-    own = digest([file.read_bytes() for file in sources])[:12]
+    source_hash = digest([file.read_bytes() for file in sources])[:12]
     libraries = {name: version(name) for name in _LIBRARIES}
-    return {"replay-harness": f"{replay.__version__}+{own}", **libraries}
+    return {"replay-harness": f"{replay.__version__}+{source_hash}", **libraries}
 
 
-def model_files(loader: Loader, besides: Path | None) -> list[tuple[str, int, int]]:
-    """The user's models and meshes, which an episode names but does not hold."""
+def model_files(loader: Loader, exclude: Path | None) -> list[tuple[str, int, int]]:
+    """Return the path, size and modification time of each of the user's model and mesh files."""
     folders = [loader.assets]
     if environment := loader.environment:
         named = Path(str(loader.changes.recorder.env))
         folders.append(named.parent if named.is_file() else named)
         folders += [Path(model).parent for model in environment.model_files]
     files = {file for folder in filter(None, folders) for file in _files_under(folder)}
-    files -= {besides and besides.resolve()}
+    files -= {exclude and exclude.resolve()}
     return [(str(file), (s := file.stat()).st_size, s.st_mtime_ns) for file in sorted(files)]
 
 

@@ -1,4 +1,4 @@
-"""One episode from its file to its result, so that its failure costs only that one."""
+"""Taking one episode from its file to its result, so that a failure affects only that episode."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,39 +26,45 @@ def check_videos(videos: str) -> None:
 
 
 class Outcome(NamedTuple):
+    """An episode's result, as a worker returns it and the journal stores it."""
+
     result: EpisodeResult
     note: str | None = None  # for the whole report
-    fingerprint: str | None = None  # of all that it depends on, if it is worth keeping
+    fingerprint: str | None = None  # of the result's inputs, or None if it must not be reused
 
 
-class _Read(NamedTuple):
+class _LoadedEpisode(NamedTuple):
+    """A loaded episode, or the error that loading raised, with the text of its task."""
+
     episode: Episode | Exception
     task: str | None
 
 
 @dataclass(frozen=True)
 class Job:
+    """The settings with which each episode of a run is loaded, assessed and drawn."""
+
     loader: Loader
     open_loop_only: bool = False
     videos: Videos = "none"
     video_dir: Path = Path("videos")
-    settings: str | None = None  # a digest of what results depend on besides their episodes
+    settings: str | None = None  # a digest of the software, model files and options
     traceback_dir: Path | None = None  # for internal errors; by default the user's cache
 
     def assess(self, entry: Entry) -> tuple[EpisodeResult, "Assessment | None"]:
-        """There is no assessment of an episode that could not be replayed."""
-        return self._assess(entry, self._read(entry))
+        """Return an episode's result, and its assessment unless it could not be replayed."""
+        return self._assess(entry, self._load(entry))
 
-    def run(self, entry: Entry, kept: str | None = None) -> Outcome | None:
-        """Nothing is replayed if the episode still has the fingerprint `kept`."""
-        read = self._read(entry)
-        episode, task = read
+    def run(self, entry: Entry, saved_fingerprint: str | None = None) -> Outcome | None:
+        """Return an episode's outcome, or None if its fingerprint equals the saved one."""
+        loaded = self._load(entry)
+        episode, task = loaded
         content = replace(episode, file=None) if isinstance(episode, Episode) else episode
         fingerprint = self.settings and digest(self.settings, content, task)
-        if kept is not None and kept == fingerprint:
+        if saved_fingerprint is not None and saved_fingerprint == fingerprint:
             return None
-        result, assessment = self._assess(entry, read)
-        if assessment is None:  # what it lacked may be there the next time
+        result, assessment = self._assess(entry, loaded)
+        if assessment is None:  # no fingerprint, so that a resumed run tries it again
             return Outcome(result)
         if file := self.video_file(result):
             from replay.video.divergence import write_divergence_video
@@ -71,25 +77,28 @@ class Job:
         return Outcome(result, None, fingerprint)
 
     def video_file(self, result: EpisodeResult) -> Path | None:
+        """Return where the episode's video goes, or None if it gets none."""
         if self.videos == "none" or (self.videos == "failed" and result.verdict == "reproduced"):
             return None
         from replay.video.divergence import video_name
 
         return self.video_dir / video_name(result.position, result.id)
 
-    def _read(self, entry: Entry) -> _Read:
+    def _load(self, entry: Entry) -> _LoadedEpisode:
         task = None
         try:
             record = entry.source.read(entry.index)
             task = task_text(record.attributes)
-            return _Read(self.loader.episode(entry, record), task)
+            return _LoadedEpisode(self.loader.episode(entry, record), task)
         except Exception as error:
-            return _Read(error, task)
+            return _LoadedEpisode(error, task)
 
-    def _assess(self, entry: Entry, read: _Read) -> tuple[EpisodeResult, "Assessment | None"]:
-        from replay.pipeline.assess import assess  # brings in MuJoCo
+    def _assess(
+        self, entry: Entry, loaded: _LoadedEpisode
+    ) -> tuple[EpisodeResult, "Assessment | None"]:
+        from replay.pipeline.assess import assess  # imports MuJoCo
 
-        episode, assessment = read.episode, None
+        episode, assessment = loaded.episode, None
         if isinstance(episode, Exception):
             result = result_of_error(entry, None, episode, self.traceback_dir)
         else:
@@ -98,10 +107,10 @@ class Job:
             except Exception as error:
                 result = result_of_error(entry, episode, error, self.traceback_dir)
             else:
-                result, steps = assessment.result, assessment.one_step
+                result, one_step = assessment.result, assessment.one_step
                 result.curves = Curves.of(
-                    assessment.open_loop.errors, steps.errors if steps else {}
+                    assessment.open_loop.errors, one_step.errors if one_step else {}
                 )
             result.actions_digest = actions_digest(episode.actions)
-        result.task = read.task
+        result.task = loaded.task
         return result, assessment

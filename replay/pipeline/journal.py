@@ -1,6 +1,6 @@
-"""`resume.jsonl`: each result on a line of JSON, written as it arrives.
+"""The journal, `resume.jsonl`, which gets a line of JSON for each result as it arrives.
 
-The report is made from it too, so that a run holds no results in memory.
+The report is built from the journal too, so a run holds no results in memory.
 """
 
 import io
@@ -24,37 +24,38 @@ from replay.report.model import EpisodeResult
 
 JOURNAL_FILE = "resume.jsonl"
 _HEADER = b'{"schema": 1}\n'
-Spans = dict[int, tuple[int, int]]  # by position: the offset and the length of its last line
+# For each episode's position, the byte offset and the length of its latest line.
+LineSpans = dict[int, tuple[int, int]]
 
 
 class Journal:
-    def __init__(self, file: IO[bytes], spans: Spans) -> None:
+    def __init__(self, file: IO[bytes], spans: LineSpans) -> None:
         self._file, self._spans = file, spans
 
     def __contains__(self, entry: Entry) -> bool:
         return entry.position in self._spans
 
     def __getitem__(self, entry: Entry) -> Outcome:
-        return _parse(_line_at(self._file, *self._spans[entry.position]))[1]
+        return _parse_line(_line_at(self._file, *self._spans[entry.position]))[1]
 
     def add(self, entry: Entry, outcome: Outcome) -> None:
-        line, end = _line(entry, outcome), self._file.seek(0, os.SEEK_END)
+        line, end = _format_line(entry, outcome), self._file.seek(0, os.SEEK_END)
         try:
             written = 0
-            while written < len(line):  # a disk takes what fits, and only then says it is full
+            while written < len(line):  # a full disk writes what fits, and fails the next write
                 written += self._file.write(line[written:])
         except OSError as error:
             with suppress(OSError):
                 self._file.truncate(end)
             raise ReplayError(
-                f"Cannot write {self._file.name}: {error.strerror}. Make room, and go on with "
-                "--resume."
+                f"Cannot write {self._file.name}: {error.strerror}. Free some disk space, and "
+                "continue with --resume."
             ) from error
         self._spans[entry.position] = end, len(line)
 
 
 class Results(Sequence[EpisodeResult]):
-    """Each is read from the journal when it is asked for."""
+    """A sequence of results, each of which is read from the journal on access."""
 
     def __init__(self, journal: Journal, entries: list[Entry]) -> None:
         self._journal, self._entries = journal, entries
@@ -70,10 +71,10 @@ class Results(Sequence[EpisodeResult]):
 
 @contextmanager
 def open_journal(folder: Path | None, entries: list[Entry]) -> Iterator[Journal]:
-    """In memory if there is no folder. It starts with what earlier runs found for `entries`.
+    """Open the journal in `folder`, or in memory if there is no folder.
 
-    So a forgotten `--resume` loses nothing. And it is always a new file, so two runs into one
-    folder cannot take each other's results.
+    It starts with the results that earlier runs saved for `entries`, so forgetting `--resume` loses
+    nothing. It is always a new file, so two runs into one folder cannot mix their results.
     """
     if folder is None:
         yield Journal(io.BytesIO(), {})
@@ -81,25 +82,26 @@ def open_journal(folder: Path | None, entries: list[Entry]) -> Iterator[Journal]
     path = folder / JOURNAL_FILE
     with atomic_path(path) as partial, partial.open("wb") as new:
         new.write(_HEADER)
-        spans, ours = _carry_over(path, new, entries), os.fstat(new.fileno())
+        spans, created = _carry_over(path, new, entries), os.fstat(new.fileno())
     with path.open("r+b", buffering=0) as file:
-        if not os.path.samestat(ours, os.fstat(file.fileno())):
+        if not os.path.samestat(created, os.fstat(file.fileno())):
             raise ReplayError(f"Another run is writing to {folder}. Give each its own --out.")
         yield Journal(file, spans)
 
 
-def _carry_over(path: Path, new: IO[bytes], entries: list[Entry]) -> Spans:
+def _carry_over(path: Path, new: IO[bytes], entries: list[Entry]) -> LineSpans:
+    """Copy the latest line of each entry from the old journal to `new`, and return their spans."""
     if not path.is_file():
         return {}
-    positions = {_place(entry): entry.position for entry in entries}
-    spans: Spans = {}
+    positions = {_entry_key(entry): entry.position for entry in entries}
+    spans: LineSpans = {}
     with path.open("rb") as old:
         if old.readline(len(_HEADER)) != _HEADER:
             return {}
         for line in old:
-            with suppress(ValueError, KeyError, TypeError):  # cut short, or of another dataset
+            with suppress(ValueError, KeyError, TypeError):  # truncated, or of another dataset
                 if line.endswith(b"\n"):
-                    spans[positions[_parse(line)[0]]] = old.tell() - len(line), len(line)
+                    spans[positions[_parse_line(line)[0]]] = old.tell() - len(line), len(line)
         for position, span in spans.items():
             spans[position] = new.tell(), new.write(_line_at(old, *span))
     return spans
@@ -110,15 +112,15 @@ def _line_at(file: IO[bytes], offset: int, length: int) -> bytes:
     return file.read(length)
 
 
-def _place(entry: Entry) -> str:
-    """It stays when the dataset is moved, or when other files come beside this one."""
+def _entry_key(entry: Entry) -> str:
+    """Return a key for an entry that survives moving the dataset, or adding files beside it."""
     return f"{entry.prefix}:{entry.source.path.name}:{entry.index}"
 
 
-def _line(entry: Entry, outcome: Outcome) -> bytes:
+def _format_line(entry: Entry, outcome: Outcome) -> bytes:
     curves = outcome.result.curves
     stored = outcome._asdict() | {
-        "place": _place(entry),
+        "place": _entry_key(entry),
         "result": outcome.result.model_dump(),
         "curves": [curves.open_loop, curves.one_step, curves.rows, curves.stride_rows],
         "points": [curves.values.shape, b64encode(curves.values.tobytes()).decode()],
@@ -126,7 +128,7 @@ def _line(entry: Entry, outcome: Outcome) -> bytes:
     return json.dumps(stored, separators=(",", ":")).encode() + b"\n"
 
 
-def _parse(line: bytes) -> tuple[str, Outcome]:
+def _parse_line(line: bytes) -> tuple[str, Outcome]:
     stored = json.loads(line)
     (open_loop, one_step, rows, stride_rows), (shape, points) = stored["curves"], stored["points"]
     curves = Curves(tuple(open_loop), tuple(one_step), rows, stride_rows)

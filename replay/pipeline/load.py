@@ -1,4 +1,4 @@
-"""Loading episodes: the steps from a stored record to an `Episode`, under the user's choices."""
+"""Loading episodes: the steps from a stored record to an `Episode`, under the user's options."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -33,10 +33,11 @@ _SAMPLE_EPISODES = 12
 class Loader:
     """The user's convention, environment and assets, checked once and applied to each episode."""
 
-    changes: Convention
+    changes: Convention  # what the user stated, which overrides the presets
     environment: Environment | None
     assets: Path | None
-    by_dataset: dict[Path, Resolved] = field(default_factory=dict)  # where a sample decides
+    # How each dataset is read, for the formats in which a sample of episodes decides that.
+    by_dataset: dict[Path, Resolved] = field(default_factory=dict)
 
     @classmethod
     def of(cls, config: AnyPath | None, env: AnyPath | None, assets: AnyPath | None) -> "Loader":
@@ -44,11 +45,11 @@ class Loader:
         given = {"env": env, "assets": assets}
         changes = changes.with_recorder(**{k: str(v) for k, v in given.items() if v is not None})
         assets = changes.recorder.assets
-        named = changes.recorder.env
-        environment = None if named is None else find_environment(named)
+        env_name = changes.recorder.env
+        environment = None if env_name is None else find_environment(env_name)
         if assets is not None and not Path(assets).is_dir():
             raise ReplayError(f"The assets folder {assets} does not exist.")
-        if assets is not None or (named is not None and Path(named).exists()):
+        if assets is not None or (env_name is not None and Path(env_name).exists()):
             forget_models()
         return cls(changes, environment, None if assets is None else Path(assets).resolve())
 
@@ -65,7 +66,7 @@ class Loader:
         return replace(episode, assumed=assumed, first_row=corrected.lost_first)
 
     def correct(self, entry: Entry, record: Record) -> CorrectedRecord:
-        """Apply every correction. Those for mismatched episodes take a replay to be chosen."""
+        """Apply every correction. This replays the episode if some apply only to mismatches."""
         corrected = self._correct(entry, record, is_mismatched=False)
         depends_on_verdict = any(c.episodes == WHERE_MISMATCHED for c in self.changes.corrections)
         if depends_on_verdict and not self._is_sound(entry, corrected.record()):
@@ -73,7 +74,7 @@ class Loader:
         return corrected
 
     def read_corrected(self, entry: Entry) -> Record:
-        """Read a record, with the corrections that need no replay to be chosen."""
+        """Read a record, and apply the corrections that do not depend on its verdict."""
         return self._correct(entry, entry.source.read(entry.index), is_mismatched=False).record()
 
     def resolve(self, entry: Entry, record: Record) -> Resolved:
@@ -89,10 +90,10 @@ class Loader:
         return self.by_dataset[source.path]
 
     def resolve_datasets(self, entries: list[Entry]) -> None:
-        """Call this before the work is shared out, or every worker would fit the same robot."""
+        """Resolve each dataset before the workers start, or each would fit the same robot again."""
         for entry in entries:
             if entry.source.has_shared_reading and entry.source.path not in self.by_dataset:
-                with suppress(Exception):  # the episode's own run reports it
+                with suppress(Exception):  # the error is reported when the episode is run
                     self.resolve(entry, self.read_corrected(entry))
 
     def decode(self, entry: Entry, record: Record) -> Episode:
@@ -120,7 +121,7 @@ class Loader:
         return apply_corrections(record, corrections, partial(self.decode, entry))
 
     def _is_sound(self, entry: Entry, record: Record) -> bool:
-        from replay.pipeline.assess import assess  # brings in MuJoCo
+        from replay.pipeline.assess import assess  # imports MuJoCo
 
         try:
             return assess(self.decode(entry, record)).result.is_sound

@@ -1,4 +1,4 @@
-"""Drawing a dataset's episodes, as `replay render` does."""
+"""The public function `replay.render`, which draws videos of a dataset's episodes."""
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -28,9 +28,9 @@ Style = Literal["divergence", "demo"]
 MotionSource = Literal["actions", "states"]
 
 _DEMO_SIZE, _TILE_SIZE = (1280, 720), (480, 360)
-_SMALLEST: dict[Style, Size] = {"divergence": SCENE_SIZE, "demo": (64, 64)}
-_LARGEST_PX, _WIDEST_FRAME_PX = 3840, 8192
-_SLOWEST, _FASTEST = 0.05, 100
+_MIN_SIZE: dict[Style, Size] = {"divergence": SCENE_SIZE, "demo": (64, 64)}
+_MAX_SIDE_PX, _MAX_FRAME_PX = 3840, 8192
+_MIN_SPEED, _MAX_SPEED = 0.05, 100
 _GRID_SIDE, _GRID_FPS = 4, 25.0
 
 
@@ -47,7 +47,7 @@ class Skipped(NamedTuple):
 
 @dataclass(frozen=True)
 class RenderOptions:
-    """Those of `render` that say what a video looks like."""
+    """The options of `render` that decide what a video looks like."""
 
     style: Style = "divergence"
     cameras: str | Sequence[str] = ()
@@ -60,8 +60,8 @@ class RenderOptions:
     def __post_init__(self) -> None:
         _check_choice("style", self.style, Style)
         _check_choice("source", self.source, MotionSource)
-        if not isinstance(self.speed, Real) or not _SLOWEST <= self.speed <= _FASTEST:
-            raise ReplayError(f"speed is from {_SLOWEST} to {_FASTEST}, not {self.speed!r}.")
+        if not isinstance(self.speed, Real) or not _MIN_SPEED <= self.speed <= _MAX_SPEED:
+            raise ReplayError(f"speed is from {_MIN_SPEED} to {_MAX_SPEED}, not {self.speed!r}.")
         if not isinstance(self.cameras, Sequence) or not all(
             isinstance(name, str) and name for name in self.camera_names
         ):
@@ -71,30 +71,30 @@ class RenderOptions:
         self._check_size()
 
     def _refuse_demo_options(self) -> None:
-        for what, is_asked in (
+        for feature, is_requested in (
             ("A grid", self.grid),
             ("Drawing only the logged states", self.source == "states"),
             ("More than one camera", len(self.camera_names) > 1),
         ):
-            if is_asked:
-                raise ReplayError(f"{what} needs the style 'demo'.")
+            if is_requested:
+                raise ReplayError(f"{feature} needs the style 'demo'.")
 
     def _check_size(self) -> None:
-        size, least = self.view_size, _SMALLEST[self.style]
+        size, min_size = self.view_size, _MIN_SIZE[self.style]
         is_pair = isinstance(size, Sequence) and len(size) == 2
         if not is_pair or not all(
-            isinstance(side, Integral) and low <= side <= _LARGEST_PX and side % 2 == 0
-            for side, low in zip(size, least, strict=True)
+            isinstance(side, Integral) and low <= side <= _MAX_SIDE_PX and side % 2 == 0
+            for side, low in zip(size, min_size, strict=True)
         ):
             raise ReplayError(
-                f"size is an even width and height, from {least[0]}x{least[1]} to "
-                f"{_LARGEST_PX}x{_LARGEST_PX} in this style, not {size!r}."
+                f"size is an even width and height, from {min_size[0]}x{min_size[1]} to "
+                f"{_MAX_SIDE_PX}x{_MAX_SIDE_PX} in this style, not {size!r}."
             )
         widest = max(size[0] * len(self.camera_names), *size) * (_GRID_SIDE if self.grid else 1)
-        if widest > _WIDEST_FRAME_PX:
+        if widest > _MAX_FRAME_PX:
             raise ReplayError(
-                f"A frame could be {widest} pixels across, and players take {_WIDEST_FRAME_PX}. "
-                "Choose a smaller size or fewer cameras."
+                f"A frame could be {widest} pixels across, and video players accept at most "
+                f"{_MAX_FRAME_PX}. Choose a smaller size or fewer cameras."
             )
 
     @property
@@ -135,15 +135,16 @@ def render(
 ) -> list[Path]:
     """Draw the episodes under `path`, as `replay render` does, and return the videos' paths.
 
-    They go to `out/videos`, or to `videos`. An episode that cannot be drawn gets a warning, and
-    the others are still drawn; `ReplayError` is for wrong options, and for when none can be.
+    Videos go to `out`/videos/, or to videos/ without `out`. An episode that cannot be drawn gets a
+    warning, and the others are still drawn. `ReplayError` is raised for invalid options, and if no
+    episode can be drawn.
     """
     options = RenderOptions(style, cameras, size, speed, source, grid, gif)
-    drawn = list(draw_all(path, Loader.of(config, env, assets), episodes, out, options))
-    files = [item for item in drawn if isinstance(item, Path)]
+    outcomes = list(draw_all(path, Loader.of(config, env, assets), episodes, out, options))
+    files = [item for item in outcomes if isinstance(item, Path)]
     if not files:
-        raise ReplayError(str(drawn[0]) if drawn else f"{path} holds no episodes.")
-    for item in drawn:
+        raise ReplayError(str(outcomes[0]) if outcomes else f"{path} holds no episodes.")
+    for item in outcomes:
         if isinstance(item, Skipped):
             warnings.warn(str(item), stacklevel=2)
     return files
@@ -152,7 +153,7 @@ def render(
 def draw_all(
     path: AnyPath, loader: Loader, episodes: str | None, out: AnyPath | None, options: RenderOptions
 ) -> Iterator[Path | Skipped]:
-    """Each video as it is finished, or why an episode has none."""
+    """Yield the path of each video as it is finished, or the reason why an episode has none."""
     entries, folder = Dataset(Path(path)).select(episodes), Path(out or ".") / "videos"
     check_writable(folder)
     if options.grid:
@@ -160,10 +161,11 @@ def draw_all(
             yield from _draw_grid(entries[start : start + _GRID_SIDE**2], loader, folder, options)
     else:
         for entry in entries:
-            yield _attempt(entry, loader, partial(_draw_one, entry.position, folder, options))
+            yield _try_to_draw(entry, loader, partial(_draw_one, entry.position, folder, options))
 
 
-def _attempt(entry: Entry, loader: Loader, draw: Callable[[Episode], Path]) -> Path | Skipped:
+def _try_to_draw(entry: Entry, loader: Loader, draw: Callable[[Episode], Path]) -> Path | Skipped:
+    """Load and draw an episode, and return its video or the reason why it has none."""
     name = entry.full_id(entry.source.label(entry.index).id)
     try:
         return draw(loader.episode(entry, entry.source.read(entry.index)))
@@ -213,12 +215,12 @@ def _draw_demo(file: Path, fps: float, options: RenderOptions, episode: Episode)
 def _draw_grid(
     entries: list[Entry], loader: Loader, folder: Path, options: RenderOptions
 ) -> Iterator[Path | Skipped]:
-    """One episode at a time, so that only one scene is in memory."""
+    """Draw a grid video. Tiles are drawn one at a time, so that only one scene is in memory."""
     with TemporaryDirectory() as scratch:
         tiles = []
         for index, entry in enumerate(entries):
             draw = partial(_draw_demo, Path(scratch, f"{index}.mp4"), _GRID_FPS, options)
-            if isinstance(tile := _attempt(entry, loader, draw), Skipped):
+            if isinstance(tile := _try_to_draw(entry, loader, draw), Skipped):
                 yield tile
             else:
                 tiles.append(tile)

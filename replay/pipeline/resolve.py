@@ -12,7 +12,7 @@ from replay.formats.base import Record
 
 
 def resolve_episode(record: Record, changes: Convention, chosen: Environment | None) -> Resolved:
-    """Decide how to read an episode that stands alone. `chosen` is the user's environment."""
+    """Decide how to read a single episode. `chosen` is the environment that the user gave."""
 
     def suits_chosen(preset: Convention) -> bool:
         backend = backend_for(preset, _named_environment(preset))
@@ -26,7 +26,7 @@ def resolve_episode(record: Record, changes: Convention, chosen: Environment | N
 def resolve_dataset(
     sample: list[Record], fallback: Record, changes: Convention, chosen: Environment | None
 ) -> Resolved:
-    """Decide how to read all episodes. `fallback` stands in if none of the sample is whole."""
+    """Decide how to read a whole dataset. `fallback` is used if the sample has no usable record."""
     sample = of_usual_layout(sample) or [fallback]
     hints = {name: environment.lerobot_hint for name, environment in shipped_environments().items()}
     hint = chosen.lerobot_hint if chosen else None

@@ -1,4 +1,4 @@
-"""Results for episodes that have no replay, changes to a result, and the report of them all."""
+"""Building results for episodes without a replay, amending results, and building the report."""
 
 from collections.abc import Iterable, Sequence
 from importlib.metadata import version
@@ -27,8 +27,8 @@ def result_without_replay(
 def result_of_error(
     entry: Entry, episode: Episode | None, error: Exception, traceback_dir: Path | None
 ) -> EpisodeResult:
-    """Return the result of an episode that raised `error`. Wrong usage is raised again."""
-    if isinstance(error.__cause__, KeyboardInterrupt):  # as compiled code passes it on
+    """Return the result of an episode that raised `error`. Usage errors are re-raised."""
+    if isinstance(error.__cause__, KeyboardInterrupt):  # compiled code wraps it in another error
         raise error.__cause__
     is_internal = not isinstance(error, ReplayError)
     if not is_internal and not isinstance(error, Unreadable | Unverifiable):
@@ -57,15 +57,18 @@ def add_finding(result: EpisodeResult, finding: Finding) -> None:
 def build_report(
     path: AnyPath, loader: Loader, results: Sequence[EpisodeResult], notes: Iterable[str] = ()
 ) -> Report:
-    used = {tuple(result.tolerances.items()) for result in results if result.tolerances}
+    tolerance_sets = {tuple(result.tolerances.items()) for result in results if result.tolerances}
     report = Report(
         path=str(path),
         versions={
             "replay-harness": __version__,
             **{name: version(name) for name in ("mujoco", "robosuite")},
         },
-        tolerances=dict(*used) if len(used) == 1 else loader.changes.tolerances.model_dump(),
+        tolerances=dict(*tolerance_sets)
+        if len(tolerance_sets) == 1
+        else loader.changes.tolerances.model_dump(),
         episodes=[],
         notes=list(dict.fromkeys(notes)) if results else [f"{path} holds no episodes."],
     )
-    return report.model_copy(update={"episodes": results})  # they may be on disk, and stay there
+    # `model_copy` skips validation, which would read every result from disk into memory.
+    return report.model_copy(update={"episodes": results})

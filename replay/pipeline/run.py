@@ -1,4 +1,4 @@
-"""One run of `verify`, from its options to its files."""
+"""One run of `verify`, from its options to its output files."""
 
 import math
 import sys
@@ -29,12 +29,12 @@ from replay.report.model import Report
 from replay.report.writing import KEEP_FILE, PAGE_FILE, REPORT_FILE, write_report
 
 _TIMEOUT_S = 900.0
-_FEW_EPISODES = 4  # they are done before workers would have paid for their start
+_FEW_EPISODES = 4  # for so few, starting workers takes longer than it saves
 
 
 @dataclass(frozen=True, kw_only=True)
 class VerifyOptions:
-    """Those of `replay.verify`, but for the three that make a `Loader`."""
+    """The options of `replay.verify`, except for the three that make a `Loader`."""
 
     episodes: str | None
     sample: int | None
@@ -60,17 +60,20 @@ class VerifyOptions:
         if self.timeout_s is not None and not 0 < self.timeout_s < math.inf:
             raise ReplayError("The timeout must be a number of seconds above 0.")
         if self.resume and self.out is None:
-            raise ReplayError("resume needs out: the folder of the run to go on with.")
+            raise ReplayError("resume needs out, the folder of the run to continue.")
 
     def say(self, text: str) -> None:
-        """What is true of this run alone, and so has no place in the report."""
+        """Print a remark that concerns only this run, and so does not belong in the report."""
         if self.progress:
             print(printable(text), file=sys.stderr)
 
 
 @contextmanager
 def verified(path: AnyPath, loader: Loader, options: VerifyOptions) -> Iterator[Report]:
-    """The report's episodes stay in the journal, and can be read until the block ends."""
+    """Verify a dataset, write the outputs, and yield the report.
+
+    The report's episodes stay in the journal, and can be read only until the block ends.
+    """
     _remove_earlier_outputs(options)
     dataset = Dataset(Path(path))
     entries = selected = dataset.select(options.episodes)
@@ -80,7 +83,7 @@ def verified(path: AnyPath, loader: Loader, options: VerifyOptions) -> Iterator[
     loader.resolve_datasets(entries)
     notes = [note for source in dataset.sources for note in source.notes]
     if options.save_env is not None:
-        notes.append(_save_fit(loader, options.save_env))
+        notes.append(_save_fitted_robot(loader, options.save_env))
     settings = None
     if options.out is not None:
         settings = digest(software(), model_files(loader, options.junit), options.open_loop_only)
@@ -94,7 +97,7 @@ def verified(path: AnyPath, loader: Loader, options: VerifyOptions) -> Iterator[
         if options.sample is not None and entries:
             sound = sum(episode.is_sound for episode in report.episodes)
             report.sample = sampling.estimate(sound, len(entries), len(selected), options.seed)
-            report.notes.append(sampling.in_words(report.sample))
+            report.notes.append(sampling.describe(report.sample))
         _write(report, options, is_partial=len(entries) < len(selected))
         yield report
 
@@ -110,7 +113,7 @@ def _fill(journal: Journal, plan: Plan, path: Path, options: VerifyOptions) -> l
             if answer is None:
                 kept_count += 1
                 kept = journal[entry]
-                if (outcome := _as_of_today(kept, plan.job, entry)) == kept:
+                if (outcome := _updated_for_this_run(kept, plan.job, entry)) == kept:
                     continue
             elif isinstance(answer, Lost):
                 lost_count += 1
@@ -126,17 +129,17 @@ def _fill(journal: Journal, plan: Plan, path: Path, options: VerifyOptions) -> l
         f"Episodes that were lost with their worker, and count as unreadable: {lost_count}. "
         "--resume tries them again, and --timeout allows more time."
     )
-    return [notes[number] for number in sorted(notes)] + [lost] * (lost_count > 0)
+    return [notes[number] for number in sorted(notes)] + ([lost] if lost_count else [])
 
 
 @contextmanager
 def _progress(total: int, is_wanted: bool) -> Iterator[Callable[[], None]]:
     console = Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    bar = Progress(*columns, console=console, transient=True)
-    task = bar.add_task("Replaying", total=total)
-    with bar if is_wanted and console.is_terminal else nullcontext():
-        yield lambda: bar.advance(task)
+    progress = Progress(*columns, console=console, transient=True)
+    task = progress.add_task("Replaying", total=total)
+    with progress if is_wanted and console.is_terminal else nullcontext():
+        yield lambda: progress.advance(task)
 
 
 def _tasks(journal: Journal, plan: Plan, resume: bool) -> Iterator[EpisodeTask]:
@@ -149,13 +152,13 @@ def _tasks(journal: Journal, plan: Plan, resume: bool) -> Iterator[EpisodeTask]:
             yield EpisodeTask(number)
     for number in done:
         kept = journal[entry := plan.entries[number]]
-        video = _as_of_today(kept, plan.job, entry).result.video
+        video = _updated_for_this_run(kept, plan.job, entry).result.video
         has_video = video is None or (video == kept.result.video and Path(video).is_file())
         yield EpisodeTask(number, kept.fingerprint if has_video else None)
 
 
-def _as_of_today(kept: Outcome, job: Job, entry: Entry) -> Outcome:
-    """The fingerprint leaves out what can change without a replay."""
+def _updated_for_this_run(kept: Outcome, job: Job, entry: Entry) -> Outcome:
+    """Return a saved outcome with this run's position and video path, which need no replay."""
     result = kept.result.model_copy(update={"position": entry.position})
     video = job.video_file(result)
     result.video = None if video is None else str(video)
@@ -196,11 +199,14 @@ def _write(report: Report, options: VerifyOptions, is_partial: bool) -> None:
 
 
 def _remove_earlier_outputs(options: VerifyOptions) -> None:
-    """If this run fails they would pass for its own. The journal can bring them back."""
+    """Delete an earlier run's reports, which could be mistaken for this run's if it fails.
+
+    The journal stays, so `--resume` can rebuild them.
+    """
     files = [options.out / n for n in (REPORT_FILE, PAGE_FILE, KEEP_FILE)] if options.out else []
     files += [options.junit] if options.junit and is_junit(options.junit) else []
     for file in files:
-        with suppress(OSError):  # `_check_outputs` has better words for it
+        with suppress(OSError):  # `_check_outputs` gives a clearer message
             file.unlink()
 
 
@@ -217,14 +223,14 @@ def _check_junit(file: Path, dataset: Dataset) -> None:
     check_writable(file.parent)
     if file.is_dir():
         raise ReplayError(f"Cannot write JUnit XML to {file}: it is a folder. Name a file.")
-    places = (file, *file.absolute().parents, *file.resolve().parents) if file.exists() else ()
-    if any(place.samefile(source.path) for place in places for source in dataset.sources):
+    paths = (file, *file.absolute().parents, *file.resolve().parents) if file.exists() else ()
+    if any(path.samefile(source.path) for path in paths for source in dataset.sources):
         raise ReplayError(f"Cannot write JUnit XML to {file}: it is the dataset, or a file of it.")
 
 
-def _save_fit(loader: Loader, folder: Path) -> str:
+def _save_fitted_robot(loader: Loader, folder: Path) -> str:
     fits = [save for resolved in loader.by_dataset.values() if (save := resolved.save_environment)]
     if len(fits) != 1:
-        return f"No environment was saved: {len(fits) or 'no'} robots were fitted, and not one."
+        return f"No environment was saved: that needs one fitted robot, and there are {len(fits)}."
     fits[0](folder)
     return f"The fitted robot is saved in {folder}. Use it with --env."

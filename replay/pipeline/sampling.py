@@ -1,4 +1,4 @@
-"""Drawing a sample of the episodes, and what it says of them all."""
+"""Drawing a random sample of episodes, and estimating the fraction of all that are sound."""
 
 import hashlib
 import heapq
@@ -12,17 +12,20 @@ _CONFIDENCE = 0.95
 
 
 def draw(entries: list[Entry], size: int, seed: int) -> list[Entry]:
-    """The same on every machine. A larger sample holds the smaller, so `--resume` can grow one."""
+    """Return a random sample of the entries, which is the same on every machine.
 
-    def lot(entry: Entry) -> bytes:
+    A larger sample contains every smaller one, so `--resume` can extend a sample.
+    """
+
+    def sort_key(entry: Entry) -> bytes:
         return hashlib.sha256(f"{seed}:{entry.position}".encode()).digest()
 
-    drawn = {entry.position for entry in heapq.nsmallest(size, entries, key=lot)}
+    drawn = {entry.position for entry in heapq.nsmallest(size, entries, key=sort_key)}
     return [entry for entry in entries if entry.position in drawn]
 
 
 def estimate(sound: int, size: int, population: int, seed: int) -> Sample:
-    """The exact interval for a draw without replacement."""
+    """Return the exact confidence interval for sampling without replacement."""
     from scipy.stats import hypergeom  # slow to import
 
     tail, totals = (1 - _CONFIDENCE) / 2, range(population + 1)
@@ -40,8 +43,8 @@ def estimate(sound: int, size: int, population: int, seed: int) -> Sample:
     )
 
 
-def in_words(sample: Sample) -> str:
-    # Rounded outwards, so that 100% means all.
+def describe(sample: Sample) -> str:
+    # Round outwards, so that a lower bound of 100% means that every episode is sound.
     low = math.floor(round(1000 * sample.sound_low, 6)) / 10
     high = math.ceil(round(1000 * sample.sound_high, 6)) / 10
     return (

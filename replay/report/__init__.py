@@ -1,1 +1,1 @@
-"""The results, as `report.json`, as a page, as lists for scripts and CI, and on the terminal."""
+"""The report and its outputs: JSON, an HTML page, `keep.txt`, JUnit XML and the terminal."""

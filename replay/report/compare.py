@@ -1,4 +1,4 @@
-"""What became of each episode between two reports."""
+"""Pairing the episodes of two reports, and classifying how each one changed."""
 
 import json
 from collections import defaultdict, deque
@@ -17,15 +17,15 @@ from replay.report.writing import REPORT_FILE
 
 Kind = Literal["worse", "lost", "new, not sound", "weaker", "new", "better"]
 REGRESSIONS: tuple[Kind, ...] = ("worse", "lost", "new, not sound")
-# A median has grown if it is this many times what it was, and more than rounding.
-_GROWTH = 10.0
-_NOTICEABLE_SHARE_OF_TOLERANCE = 0.01
-# An episode is cut short if it loses more than both. Undoing a time shift costs a few steps.
-_SPARE_STEPS, _SPARE_SHARE = 3, 0.1
+# A median error counts as grown if it grew by this factor, to above this fraction of its tolerance.
+_GROWTH_FACTOR = 10.0
+_MIN_FRACTION_OF_TOLERANCE = 0.01
+# An episode counts as truncated if it loses more than both. Undoing a time shift costs a few steps.
+_MAX_LOST_STEPS, _MAX_LOST_FRACTION = 3, 0.1
 
 
 class StoredEpisode(BaseModel):
-    """Only what a comparison reads, so that it opens the reports of any release."""
+    """The fields of an episode that a comparison needs, which every release's reports have."""
 
     id: str
     verdict: Verdict
@@ -57,7 +57,9 @@ def load_report(path: Path) -> StoredReport:
         if not opened.read(1024).lstrip().startswith(b"{"):
             raise ReplayError(f"{file} is not a report: give the {REPORT_FILE} of replay verify.")
     try:
-        return StoredReport.model_validate(json.loads(file.read_text("utf-8"), object_hook=_slim))
+        return StoredReport.model_validate(
+            json.loads(file.read_text("utf-8"), object_hook=_drop_unused_fields)
+        )
     except ValidationError as error:
         first = error.errors()[0]
         cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
@@ -66,8 +68,11 @@ def load_report(path: Path) -> StoredReport:
         raise ReplayError(f"{file} is not valid JSON: {error}.") from error
 
 
-def _slim(table: dict[str, Any]) -> Any:
-    """As it is parsed: a report of 100,000 episodes would take gigabytes."""
+def _drop_unused_fields(table: dict[str, Any]) -> Any:
+    """Drop the unused fields of a JSON object, and reduce error statistics to their median.
+
+    This runs during parsing, since a report of 100,000 episodes would otherwise take gigabytes.
+    """
     if isinstance(table.get("verdict"), str):
         return {key: table[key] for key in StoredEpisode.model_fields if key in table}
     return table["median"] if isinstance(table.get("median", ""), float | int | None) else table
@@ -83,14 +88,14 @@ class Pair(NamedTuple):
 
     @property
     def has_other_actions(self) -> bool:
-        digests = {self.before.actions_digest, self.after.actions_digest}
-        return len(digests - {None}) == 2
+        old, new = self.before.actions_digest, self.after.actions_digest
+        return old is not None and new is not None and old != new
 
 
 class Change(NamedTuple):
     kind: Kind
     name: str
-    words: str
+    description: str
 
 
 @dataclass
@@ -101,27 +106,34 @@ class Comparison:
 
     @classmethod
     def of(cls, before: StoredReport, after: StoredReport) -> "Comparison":
-        """Actions come before ids, since a converter that drops an episode renumbers the rest."""
-        own = cls([], before.episodes, after.episodes)
-        own._pair(lambda episode: episode.actions_digest and (episode.id, episode.actions_digest))
-        own._pair(lambda episode: episode.actions_digest)
-        # Once ids are known to have moved, one with other actions is another episode.
-        ids_hold = not any(pair.is_renamed for pair in own.pairs)
+        """Pair the episodes of two reports.
+
+        Equal actions count for more than equal ids, because a converter that drops an episode
+        renumbers the rest.
+        """
+        comparison = cls([], before.episodes, after.episodes)
+        comparison._pair(
+            lambda episode: episode.actions_digest and (episode.id, episode.actions_digest)
+        )
+        comparison._pair(lambda episode: episode.actions_digest)
+        # If any episode was renamed, an equal id with different actions is a different episode.
+        ids_are_stable = not any(pair.is_renamed for pair in comparison.pairs)
         known = {episode.actions_digest for episode in before.episodes}
 
         def is_the_same(pair: Pair) -> bool:
-            is_copy = pair.after.actions_digest in known  # of another, which took its place
-            return not pair.has_other_actions or (ids_hold and not is_copy)
+            is_copy = pair.after.actions_digest in known  # another episode now has this id
+            return not pair.has_other_actions or (ids_are_stable and not is_copy)
 
-        own._pair(lambda episode: (episode.id,), is_the_same)
-        return own
+        comparison._pair(lambda episode: (episode.id,), is_the_same)
+        return comparison
 
     def _pair(
         self,
         key: Callable[[StoredEpisode], Hashable | None],
         allows: Callable[[Pair], bool] = lambda pair: True,
     ) -> None:
-        # Among equal keys the best meets the best, so that their order does not matter.
+        """Pair the remaining episodes that have equal keys, where `allows` accepts the pair."""
+        # Pair equal keys in order of verdict, so that their order in the reports does not matter.
         waiting: dict[Hashable, deque[StoredEpisode]] = defaultdict(deque)
         for episode in sorted(self.new, key=_rank, reverse=True):
             waiting[key(episode)].append(episode)
@@ -136,10 +148,12 @@ class Comparison:
         for before, after in self.pairs:
             name = after.id if after.id == before.id else f"{before.id} -> {after.id}"
             verdicts = f"was {before.verdict}, is {after.verdict}"
-            # Any other verdict counts: a fault that can no longer be verified is not gone.
+            # Even mismatched to unverifiable is worse: a fault that cannot be seen is not gone.
             if not after.is_sound and after.verdict != before.verdict:
                 yield Change("worse", name, f"{verdicts}. {after.reason}")
-            elif before.steps - after.steps > max(_SPARE_STEPS, _SPARE_SHARE * before.steps):
+            elif before.steps - after.steps > max(
+                _MAX_LOST_STEPS, _MAX_LOST_FRACTION * before.steps
+            ):
                 yield Change("worse", name, f"had {before.steps} steps, has {after.steps}")
             elif before.is_sound and (weaknesses := list(_weaknesses(before, after))):
                 yield Change("weaker", name, "; ".join(weaknesses))
@@ -166,7 +180,7 @@ def _without(episodes: list[StoredEpisode], others: list[StoredEpisode]) -> list
 
 
 def _weaknesses(before: StoredEpisode, after: StoredEpisode) -> Iterator[str]:
-    """Of an episode that is sound in both."""
+    """Yield the ways in which an episode that is sound in both reports got weaker."""
     if _rank(after) < _rank(before):
         yield f"was {before.verdict}, is {after.verdict}"
     if after.steps < before.steps:
@@ -182,7 +196,7 @@ def _weaknesses(before: StoredEpisode, after: StoredEpisode) -> Iterator[str]:
             continue
         if kind in after.open_loop and (after.tolerances.get(kind) or 0) > tolerance:
             yield f"the tolerance of {kind} grew from {tolerance:g} to {after.tolerances[kind]:g}"
-        old, new = (own.one_step.get(kind) for own in (before, after))
-        floor = _NOTICEABLE_SHARE_OF_TOLERANCE * tolerance
-        if old is not None and new is not None and new > max(_GROWTH * old, floor):
+        old, new = (episode.one_step.get(kind) for episode in (before, after))
+        floor = _MIN_FRACTION_OF_TOLERANCE * tolerance
+        if old is not None and new is not None and new > max(_GROWTH_FACTOR * old, floor):
             yield f"the one-step median of {kind} grew from {old:.2g} to {new:.2g}"

@@ -1,4 +1,4 @@
-"""The report as JUnit XML, for CI: a test case an episode."""
+"""Writing the report as JUnit XML for CI, with one test case per episode."""
 
 import os
 from collections import Counter
@@ -24,16 +24,18 @@ def is_junit(file: Path) -> bool:
 
 def write_junit(report: Report, file: Path) -> None:
     counts = Counter(map(_tag, report.episodes))
-    is_all_skips = counts["skipped"] == len(report.episodes)  # which CI shows as green
+    # CI shows a run of only skipped tests as green, so such a run gets an extra failing test.
+    all_skipped = counts["skipped"] == len(report.episodes)
+    extra_errors = 1 if all_skipped else 0
     totals = (
-        f'tests="{len(report.episodes) + is_all_skips}" failures="{counts["failure"]}" '
-        f'errors="{counts["error"] + is_all_skips}" skipped="{counts["skipped"]}"'
+        f'tests="{len(report.episodes) + extra_errors}" failures="{counts["failure"]}" '
+        f'errors="{counts["error"] + extra_errors}" skipped="{counts["skipped"]}"'
     )
     name = quoteattr(f"replay verify {printable(report.path)}")
     with atomic_path(file) as partial, partial.open("w", encoding="utf-8") as opened:
         opened.write(f"<?xml version='1.0' encoding='utf-8'?>\n<testsuites {totals}>\n")
         opened.write(f"  <testsuite name={name} {totals}>\n")
-        for element in _elements(report, is_all_skips):  # one at a time: there may be very many
+        for element in _elements(report, all_skipped):  # one at a time: there may be very many
             indent(element, level=2)
             opened.write(f"    {tostring(element, encoding='unicode')}\n")
         opened.write("  </testsuite>\n</testsuites>\n")
@@ -43,20 +45,20 @@ def _tag(episode: EpisodeResult) -> str | None:
     return "error" if episode.internal_error else _TAGS.get(episode.verdict)
 
 
-def _elements(report: Report, is_all_skips: bool) -> Iterator[Element]:
+def _elements(report: Report, all_skipped: bool) -> Iterator[Element]:
     dataset = printable(report.path)
     causes = [(cause, set(cause.episodes)) for cause in report.causes]
     for episode in report.episodes:
         case = Element("testcase", classname=dataset, name=printable(episode.id))
-        own = [cause for cause, ids in causes if episode.id in ids or not ids]
-        text = _joined(_episode_lines(episode, own))
+        episode_causes = [cause for cause, ids in causes if episode.id in ids or not ids]
+        text = _joined(_episode_lines(episode, episode_causes))
         if tag := _tag(episode):
             message = printable(episode.reason)
             SubElement(case, tag, type=episode.verdict, message=message).text = text
         else:
             SubElement(case, "system-out").text = text
         yield case
-    if is_all_skips:
+    if all_skipped:
         case = Element("testcase", classname=dataset, name="any episode is verified")
         error = SubElement(case, "error", type="unverified", message="Nothing could be verified.")
         reasons = (episode.reason for episode in islice(report.episodes, 1))
@@ -69,7 +71,7 @@ def _elements(report: Report, is_all_skips: bool) -> Iterator[Element]:
 
 
 def _joined(lines: Iterable[str]) -> str:
-    """XML has no way to hold most control characters, not even escaped."""
+    """Join lines, spelling out control characters, most of which XML cannot hold even escaped."""
     return "\n".join(map(printable, lines))
 
 

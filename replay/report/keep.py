@@ -1,4 +1,4 @@
-"""`keep.txt`: the ids of the sound episodes, one a line."""
+"""Writing `keep.txt`, which lists the ids of the sound episodes, one per line."""
 
 import re
 from collections.abc import Iterable
@@ -8,13 +8,13 @@ from replay.core.files import atomic_path
 from replay.core.text import printable
 from replay.report.model import EpisodeResult
 
-# Scripts match these ids, so only controls, and bytes that are not UTF-8, are spelled out.
+# Scripts match these ids, so only control characters and invalid UTF-8 are escaped.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 def write_keep_list(episodes: Iterable[EpisodeResult], file: Path) -> None:
     is_kept: dict[str, bool] = {}
-    for episode in episodes:  # an id that two episodes share must not let the bad one through
+    for episode in episodes:  # an id that episodes share is kept only if all are sound
         is_kept[episode.id] = is_kept.get(episode.id, True) and episode.is_sound
     kept = (name for name in is_kept if is_kept[name])
     lines = (_CONTROLS.sub(lambda found: printable(found[0]), name) + "\n" for name in kept)

@@ -16,12 +16,14 @@ WORST_FIRST = ("unreadable", "mismatched", "unverifiable", "drifted", "reproduce
 
 
 class Spread(BaseModel):
+    """The median and the maximum of an error over an episode's steps."""
+
     median: float
     max: float
 
 
 class ChannelErrors(Spread):
-    """The worst of one kind of channel, with each arm's or object's own beside it."""
+    """The worst errors of one kind of channel. `parts` has those of each arm or object."""
 
     parts: dict[str, Spread]
 
@@ -37,7 +39,7 @@ class Success(BaseModel):
 
 
 class Drift(BaseModel):
-    """Why a sound episode leaves its log. Only `diagnose` looks into it."""
+    """Why a sound episode diverges from its log in open loop. Only `diagnose` fills this in."""
 
     message: str
     nudge_diverges_as_far: bool
@@ -68,13 +70,13 @@ class EpisodeResult(BaseModel):
     assumed: list[str] = []
     tolerances: dict[str, float] = {}
     video: str | None = None
-    warnings: list[str] = []  # about values that physics is blind to
+    warnings: list[str] = []  # about values that have no effect on the physics
     allowances: dict[str, AllowedSteps] = {}  # by name
-    internal_error: str | None = None  # an exception of ours that kept it from being replayed
+    internal_error: str | None = None  # the exception, if a bug in this program stopped the replay
     drift: Drift | None = None
-    task: str | None = None  # in the dataset's words
-    actions_digest: str | None = None  # by which `replay compare` knows it under another id
-    # For the page only: they are not stored.
+    task: str | None = None  # as the dataset describes it
+    actions_digest: str | None = None  # lets `replay compare` recognise a renamed episode
+    # The curves are only for report.html, and are not stored in report.json.
     curves: SkipJsonSchema[InstanceOf[Curves]] = Field(
         default_factory=Curves, exclude=True, repr=False
     )
@@ -87,15 +89,15 @@ class EpisodeResult(BaseModel):
 class Cause(BaseModel):
     kind: str
     message: str
-    episodes: list[str] = []  # those of the report that have it
+    episodes: list[str] = []  # the ids of the episodes that have this cause
     proof: str | None = None
-    runner_up: str | None = None  # the next best explanation, in words
+    runner_up: str | None = None  # a description of the next best explanation
     tied_with: list[str] = []  # kinds that explain the data as well
     remedy: str | None = None
 
 
 class Sample(BaseModel):
-    """What `--sample` drew, and the interval for the share of sound episodes in the population."""
+    """What `--sample` drew, and the confidence interval for the fraction of sound episodes."""
 
     size: int
     population: int
@@ -150,18 +152,21 @@ def worst_first(episodes: Sequence[EpisodeResult]) -> list[EpisodeResult]:
 
 
 def each_worst_first(episodes: Sequence[EpisodeResult]) -> Iterator[EpisodeResult]:
-    """One at a time, since a run's episodes may be on disk, and too many to hold."""
+    """Yield the episodes worst first, one at a time, since they may not all fit in memory."""
 
-    def badness(index: int) -> tuple[int, float]:
+    def sort_key(index: int) -> tuple[int, float]:
         episode = episodes[index]
         worst_mm = [e.max for kind, e in episode.open_loop.items() if kind.endswith("position_mm")]
         return WORST_FIRST.index(episode.verdict), -max(worst_mm, default=0)
 
-    return (episodes[index] for index in sorted(range(len(episodes)), key=badness))
+    return (episodes[index] for index in sorted(range(len(episodes)), key=sort_key))
 
 
 def summarise(errors: Errors) -> dict[str, ChannelErrors]:
-    """Row 0 is left out: a replay starts there, so it could only dilute the median."""
+    """Return the median and the maximum error of each kind of channel.
+
+    Row 0 is left out: the replay starts there, so its error would only dilute the median.
+    """
     summary = {}
     for kind in KINDS:
         parts = {

@@ -1,4 +1,4 @@
-"""`report.html`: one file that holds its data, its script and its plotting library."""
+"""Writing `report.html`, a single file that includes its data, scripts and plotting library."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -42,7 +42,7 @@ def _read(file: Path) -> str:
 
 
 def _plotly_script() -> str:
-    """Read as a file: the Python half of Plotly is not needed, and takes time to import."""
+    """Return plotly.min.js, without importing Plotly's Python package, which is slow."""
     folder = package_dir("plotly")
     if folder is None or not (script := folder / "package_data/plotly.min.js").is_file():
         raise ReplayError("report.html needs the package plotly. Run `pip install plotly`.")

@@ -1,4 +1,4 @@
-"""The episodes, as the page's script reads them."""
+"""Packing the episodes into the compact JSON that the script of `report.html` reads."""
 
 import math
 import os
@@ -17,7 +17,7 @@ from replay.report.model import ChannelErrors, EpisodeResult, Report, describe_a
 # Curves are most of a large page, so only the worst episodes keep all their points.
 _DETAILED_EPISODES = 500
 _COARSE_POINTS = 32
-_MOST_CURVE_BYTES = 12_000_000
+_MAX_CURVE_BYTES = 12_000_000
 
 _TITLES = {
     "eef_position_mm": "End effector position",
@@ -38,8 +38,8 @@ _TITLES = {
 }
 
 
-class _Shared:
-    """Most notes and settings are the same in every episode, and are stored once."""
+class _SharedValues:
+    """A table of values that are stored once, since most episodes have the same notes."""
 
     def __init__(self) -> None:
         self.indices: dict[Any, int] = {}
@@ -52,11 +52,11 @@ class _Shared:
 
 
 class PageData:
-    """The episodes pass one at a time. The rest is complete once they all have."""
+    """The page's data. `episodes` streams, and the rest is valid only once it is exhausted."""
 
     def __init__(self, report: Report, worst_first: Iterable[EpisodeResult], folder: Path) -> None:
         self._causes, self._worst_first, self._folder = report.causes, worst_first, folder
-        self._shared = _Shared()
+        self._shared = _SharedValues()
         self._kinds: set[str] = set()
         self.has_curves = False
 
@@ -66,14 +66,14 @@ class PageData:
             for name in dict.fromkeys(cause.episodes):
                 causes.setdefault(name, []).append(index)
         for episode, curves in _within_budget(self._worst_first):
-            own = _episode(episode, self._shared) | {
+            fields = _episode_fields(episode, self._shared) | {
                 "causes": causes.get(episode.id),
                 "video": episode.video and _link(Path(episode.video), self._folder),
-                "curves": _packed(curves, self._shared),
+                "curves": _pack_curves(curves, self._shared),
             }
             self._kinds.update(episode.open_loop, episode.one_step)
-            self.has_curves |= own["curves"] is not None
-            yield {key: value for key, value in own.items() if value is not None}
+            self.has_curves |= fields["curves"] is not None
+            yield {key: value for key, value in fields.items() if value is not None}
 
     def shared(self) -> list[Any]:
         return list(self._shared.indices)
@@ -88,7 +88,7 @@ class PageData:
         ]
 
 
-def _episode(episode: EpisodeResult, shared: _Shared) -> dict[str, Any]:
+def _episode_fields(episode: EpisodeResult, shared: _SharedValues) -> dict[str, Any]:
     contact, success = episode.contact, episode.success
     tolerances = Tolerances().model_copy(update=episode.tolerances) if episode.tolerances else None
     return {
@@ -114,13 +114,19 @@ def _episode(episode: EpisodeResult, shared: _Shared) -> dict[str, Any]:
     }
 
 
-def _spreads(by_kind: dict[str, ChannelErrors], shared: _Shared) -> list[list[float | None]]:
-    """For each kind of channel: its name and whose it is, its median and its maximum."""
+def _spreads(by_kind: dict[str, ChannelErrors], shared: _SharedValues) -> list[list[float | None]]:
+    """Return a row for each kind of channel: the index of its kind and part, its median and max."""
     rows: list[list[float | None]] = []
     for kind, errors in by_kind.items():
-        worst = max(((own.max, part) for part, own in errors.parts.items()), default=(0, ""))[1]
-        whose = worst if len(errors.parts) < 2 else f"worst of {len(errors.parts)}; peak: {worst}"
-        rows.append([shared.texts([kind, whose]), _rounded(errors.median), _rounded(errors.max)])
+        worst = max(((spread.max, part) for part, spread in errors.parts.items()), default=(0, ""))[
+            1
+        ]
+        part_label = (
+            worst if len(errors.parts) < 2 else f"worst of {len(errors.parts)}; peak: {worst}"
+        )
+        rows.append(
+            [shared.texts([kind, part_label]), _rounded(errors.median), _rounded(errors.max)]
+        )
     return rows
 
 
@@ -131,16 +137,17 @@ def _rounded(value: float) -> float | None:
 def _within_budget(
     worst_first: Iterable[EpisodeResult],
 ) -> Iterator[tuple[EpisodeResult, Curves]]:
+    """Yield each episode with its curves, downsampled or dropped to limit the page's size."""
     used_bytes = 0
     for rank, episode in enumerate(worst_first):
         curves = episode.curves
         if rank >= _DETAILED_EPISODES:
             curves = curves.thinned(_COARSE_POINTS)
         used_bytes += curves.values.nbytes
-        yield episode, curves if used_bytes <= _MOST_CURVE_BYTES else Curves()
+        yield episode, curves if used_bytes <= _MAX_CURVE_BYTES else Curves()
 
 
-def _packed(curves: Curves, shared: _Shared) -> list[int | str] | None:
+def _pack_curves(curves: Curves, shared: _SharedValues) -> list[int | str] | None:
     if not curves.values.size:
         return None
     kinds = shared.index((curves.open_loop, curves.one_step))
@@ -148,7 +155,7 @@ def _packed(curves: Curves, shared: _Shared) -> list[int | str] | None:
 
 
 def _link(file: Path, folder: Path) -> str:
-    """Relative, so that the page and its videos can be moved together."""
+    """Return a relative URL, so that the page and its videos can be moved together."""
     try:
         return quote(os.fsencode(Path(os.path.relpath(file, folder)).as_posix()))
     except ValueError:  # on another drive

@@ -1,4 +1,4 @@
-"""The report on the terminal, worst episodes first."""
+"""Printing the report on the terminal, worst episodes first."""
 
 import shlex
 from collections import Counter
@@ -10,11 +10,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from replay.core.text import printable
+from replay.core.text import plural, printable
 from replay.report.model import ChannelErrors, EpisodeResult, Report, each_worst_first
 
-_MOST_ROWS = 12
-_MOST_NOTES = 10
+_MAX_ROWS = 12
+_MAX_NOTES = 10
 _STYLES = {
     "reproduced": "green",
     "drifted": "cyan",
@@ -26,7 +26,7 @@ _STYLES = {
 
 @dataclass
 class _Tally:
-    """What the summary needs of the episodes, from one pass over them."""
+    """The counts that the summary shows, gathered in one pass over the episodes."""
 
     worst: list[EpisodeResult] = field(default_factory=list)
     assumed: Counter[str] = field(default_factory=Counter)
@@ -34,10 +34,11 @@ class _Tally:
     warnings: Counter[str] = field(default_factory=Counter)
     allowances: Counter[str] = field(default_factory=Counter)
     internal_errors: int = 0
-    solved: Counter[tuple[bool | None, bool]] = field(default_factory=Counter)  # log, replay
+    # The keys say whether the task was solved (in the log, in the replay).
+    solved: Counter[tuple[bool | None, bool]] = field(default_factory=Counter)
 
     def add(self, episode: EpisodeResult) -> None:
-        if len(self.worst) < _MOST_ROWS:
+        if len(self.worst) < _MAX_ROWS:
             self.worst.append(episode)
         self.assumed.update(dict.fromkeys(episode.assumed, 1))
         self.unchecked.update(dict.fromkeys(episode.unchecked, 1))
@@ -60,7 +61,9 @@ def print_summary(report: Report, console: Console, with_notes: bool = True) -> 
     reasons.add_column(overflow="fold")
     for episode in tally.worst:
         if episode.verdict != "reproduced":
-            reasons.add_row(Text(_short(episode), _STYLES[episode.verdict]), _text(episode.reason))
+            reasons.add_row(
+                Text(_short_name(episode), _STYLES[episode.verdict]), _text(episode.reason)
+            )
     if reasons.row_count:
         console.print(reasons, "")
     if with_notes:
@@ -74,7 +77,7 @@ def print_summary(report: Report, console: Console, with_notes: bool = True) -> 
 
     counts = report.counts
     parts = [Text(f"{n} {verdict}", _STYLES[verdict]) for verdict, n in counts.items() if n]
-    heading = f"{total} episode{'s' * (total != 1)}"
+    heading = plural(total, "episode")
     console.print(Text.assemble((heading, "bold"), ": " if parts else "", Text(", ").join(parts)))
     if tally.internal_errors:
         failure = f"The run failed: internal errors stopped {tally.internal_errors} of them."
@@ -84,17 +87,17 @@ def print_summary(report: Report, console: Console, with_notes: bool = True) -> 
 
 
 def print_causes(report: Report, console: Console, convention: Path) -> None:
-    drifts = [(_short(e), e.drift.message) for e in report.episodes if e.drift]
+    drifts = [(_short_name(e), e.drift.message) for e in report.episodes if e.drift]
     if drifts:
-        _print_facts(console, Text("Drift", "bold cyan"), drifts[:_MOST_ROWS])
+        _print_facts(console, Text("Drift", "bold cyan"), drifts[:_MAX_ROWS])
     for rank, cause in enumerate(report.causes):
-        earlier = report.causes[rank - 1] if rank else None
-        is_repeat = earlier is not None and (earlier.proof, earlier.episodes) == (
-            cause.proof,
-            cause.episodes,
+        previous = report.causes[rank - 1] if rank else None
+        is_repeat = (
+            previous and previous.proof == cause.proof and previous.episodes == cause.episodes
         )
         facts = [("", cause.message), ("what to do", cause.remedy)]
-        facts += [] if is_repeat else [("proof", cause.proof), ("runner-up", cause.runner_up)]
+        if not is_repeat:
+            facts += [("proof", cause.proof), ("runner-up", cause.runner_up)]
         _print_facts(console, Text(f"Cause: {cause.kind}", "bold red"), facts)
     if not report.causes:
         is_checked = any(episode.is_sound for episode in report.episodes)
@@ -120,7 +123,7 @@ def _text(text: str) -> Text:
     return Text(printable(text))
 
 
-def _short(episode: EpisodeResult) -> str:
+def _short_name(episode: EpisodeResult) -> str:
     name = printable(episode.id)
     return f"{episode.position}: {name if len(name) <= 28 else '…' + name[-27:]}"
 
@@ -141,7 +144,7 @@ def _table(episodes: list[EpisodeResult], total: int) -> Table:
         table.add_column(heading, justify="right", no_wrap=True)
     for episode in episodes:
         table.add_row(
-            Text(_short(episode)),
+            Text(_short_name(episode)),
             Text(episode.verdict, _STYLES[episode.verdict]),
             "-" if episode.first_divergence is None else str(episode.first_divergence),
             _millimetres(episode.open_loop.get("eef_position_mm"), "max"),
@@ -158,10 +161,10 @@ def _print_notes(console: Console, title: str, counts: Counter[str], total: int)
     grid = Table.grid(padding=(0, 1))
     grid.add_column()
     grid.add_column(overflow="fold")
-    for note, count in counts.most_common(_MOST_NOTES):
+    for note, count in counts.most_common(_MAX_NOTES):
         grid.add_row("  -", _text(note if count == total else f"{note} ({count} of {total})"))
-    if len(counts) > _MOST_NOTES:
-        grid.add_row("  -", f"and {len(counts) - _MOST_NOTES} more in report.json")
+    if len(counts) > _MAX_NOTES:
+        grid.add_row("  -", f"and {len(counts) - _MAX_NOTES} more in report.json")
     console.print(Text(title, "bold"), grid, "")
 
 

@@ -1,4 +1,4 @@
-"""A report's files."""
+"""Writing a report's files: `report.json`, `report.html` and `keep.txt`."""
 
 import json
 import re
@@ -19,7 +19,7 @@ KEEP_FILE = "keep.txt"
 
 
 def write_report(report: Report, file: Path, *, keep_list: bool = True) -> None:
-    """Write `file`, and beside it the page and the ids to keep, which a sample cannot give."""
+    """Write the report to `file`, with the HTML page and, if `keep_list`, `keep.txt` beside it."""
     with atomic_path(file) as partial, partial.open("w", encoding="utf-8") as opened:
         opened.writelines(_json_pieces(report))
     if keep_list:
@@ -28,12 +28,13 @@ def write_report(report: Report, file: Path, *, keep_list: bool = True) -> None:
 
 
 def _json_pieces(report: Report) -> Iterator[str]:
-    frame = _json(report.model_copy(update={"episodes": []}))
-    before, key, after = frame.partition('\n  "episodes": [')
+    """Yield the report's JSON in pieces, so that only one episode is in memory at a time."""
+    without_episodes = _json(report.model_copy(update={"episodes": []}))
+    before, key, after = without_episodes.partition('\n  "episodes": [')
     yield before + key
     for index, episode in enumerate(report.episodes):
-        yield "," * (index > 0) + f"\n{_json(episode)}".replace("\n", "\n    ")
-    yield "\n  " * bool(report.episodes) + after + "\n"
+        yield ("," if index else "") + f"\n{_json(episode)}".replace("\n", "\n    ")
+    yield ("\n  " if report.episodes else "") + after + "\n"
 
 
 def _json(model: BaseModel) -> str:

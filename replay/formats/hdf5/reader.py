@@ -1,4 +1,4 @@
-"""HDF5 files: of many episodes under `data/`, as robosuite writes them, or of one episode."""
+"""Readers for HDF5 files with many episodes under `data/` (robosuite's layout), or with one."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,7 +20,7 @@ from replay.formats.paths import natural_key
 
 
 class _EpisodeGroup(NamedTuple):
-    """Where an episode is."""
+    """The file and the path of groups that hold an episode."""
 
     file: Path
     root: Path  # the folder that links may not leave
@@ -28,7 +28,7 @@ class _EpisodeGroup(NamedTuple):
 
 
 @contextmanager
-def _damage_of(subject: object) -> Iterator[None]:
+def _errors_as_unreadable(subject: object) -> Iterator[None]:
     try:
         yield
     except (OSError, KeyError, RuntimeError, ValueError, TypeError) as error:
@@ -36,40 +36,42 @@ def _damage_of(subject: object) -> Iterator[None]:
 
 
 @contextmanager
-def _open(place: _EpisodeGroup) -> Iterator[list[Any]]:
-    """The file, and each group on the way to the episode."""
-    with _damage_of(place.file), open_file(place.file) as file:
+def _open(location: _EpisodeGroup) -> Iterator[list[Any]]:
+    """Open the file, and yield it followed by each group on the path to the episode."""
+    with _errors_as_unreadable(location.file), open_file(location.file) as file:
         nodes = [file]
-        for name in place.groups:
-            nodes.append(follow(nodes[-1], name, place.root))
+        for name in location.groups:
+            nodes.append(follow(nodes[-1], name, location.root))
             if not isinstance(nodes[-1], h5py.Group):
-                path = "/".join(map(as_text, place.groups))
-                raise Unreadable(f"{place.file}: {path} is an array, not an episode.")
+                path = "/".join(map(as_text, location.groups))
+                raise Unreadable(f"{location.file}: {path} is an array, not an episode.")
         yield nodes
 
 
-def _text(value: Any) -> Any:
+def _decode_if_bytes(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def _count(array: h5py.Dataset, shape: Sequence[int] | None) -> int:
-    """The numbers in that much of it. A wide item counts as the float64s that would fill it."""
+def _number_count(array: h5py.Dataset, shape: Sequence[int] | None) -> int:
+    """Return how many 8-byte numbers a part of `array` with this shape takes, rounding items up."""
     return prod(max(side, 1) for side in shape or ()) * -(-array.dtype.itemsize // 8)
 
 
 def _check_size(array: h5py.Dataset, shape: Sequence[int] | None, subject: str) -> None:
-    """A chunk is unpacked whole, however little of it is read."""
-    Limit.NUMBERS.check(max(_count(array, shape), _count(array, array.chunks)), subject)
+    """Check the size of a read. A chunk is decompressed whole, however little of it is read."""
+    Limit.NUMBERS.check(
+        max(_number_count(array, shape), _number_count(array, array.chunks)), subject
+    )
 
 
-def _read_image(place: _EpisodeGroup, key: bytes, row: int) -> Image:
-    with _open(place) as nodes:
-        array = follow(nodes[-1], key, place.root)
+def _read_image(location: _EpisodeGroup, key: bytes, row: int) -> Image:
+    with _open(location) as nodes:
+        array = follow(nodes[-1], key, location.root)
         name = as_text(array.name)
-        origin = f"{place.file}: row {row} of {name}"
-        check_storage(array, place.root)
+        origin = f"{location.file}: row {row} of {name}"
+        check_storage(array, location.root)
         if not -len(array) <= row < len(array):
-            raise Unreadable(f"{place.file}: {name} has {len(array)} rows, and no row {row}.")
+            raise Unreadable(f"{location.file}: {name} has {len(array)} rows, and no row {row}.")
         _check_size(array, array.shape[1:], origin)
         stored = array[row]
     return np.asarray(stored) if np.ndim(stored) > 1 else decode_frame(bytes(stored), origin)
@@ -85,41 +87,44 @@ def _holds_images(array: h5py.Dataset, subject: str) -> bool:
     return any(is_encoded(bytes(array[row])) for row in (0, -1))
 
 
-def _read(place: _EpisodeGroup, name: str) -> Record:
+def _read(location: _EpisodeGroup, name: str) -> Record:
+    """Read an episode. Scalars become attributes, and images are left to be loaded on demand."""
     columns, image_loaders, links, count = {}, {}, [], 0
-    with _open(place) as nodes:
+    with _open(location) as nodes:
         group = nodes[-1]
-        parent = nodes[-2] if place.groups and nodes[-2].file == group.file else group.parent
-        attributes = {key: _text(v) for key, v in (*parent.attrs.items(), *group.attrs.items())}
-        for stored_key, array in walk(group, f"{place.file}: {name}"):
+        parent = nodes[-2] if location.groups and nodes[-2].file == group.file else group.parent
+        attributes = {
+            key: _decode_if_bytes(v) for key, v in (*parent.attrs.items(), *group.attrs.items())
+        }
+        for stored_key, array in walk(group, f"{location.file}: {name}"):
             key = as_text(stored_key)
-            subject = f"{place.file}: '{key}' of {name}"
+            subject = f"{location.file}: '{key}' of {name}"
             if array is None:
                 links.append(key)
                 continue
-            with _damage_of(subject):
-                check_storage(array, place.root)
+            with _errors_as_unreadable(subject):
+                check_storage(array, location.root)
                 if array.shape and _holds_images(array, subject):
-                    image_loaders[key] = partial(_read_image, place, stored_key)
+                    image_loaders[key] = partial(_read_image, location, stored_key)
                     continue
                 _check_size(array, array.shape, subject)
-                Limit.NUMBERS.check(count := count + _count(array, array.shape), subject)
+                Limit.NUMBERS.check(count := count + _number_count(array, array.shape), subject)
                 if array.shape:
                     columns[key] = array[()]
                 else:
-                    attributes.setdefault(key, _text(array[()]))
-    return Record(name, place.file, columns, image_loaders, attributes, tuple(links))
+                    attributes.setdefault(key, _decode_if_bytes(array[()]))
+    return Record(name, location.file, columns, image_loaders, attributes, tuple(links))
 
 
 def open_hdf5(path: Path, root: Path) -> Source:
-    """Other files that it refers to are read only under `root`."""
+    """Return the source for an HDF5 file. Files that it links to are read only under `root`."""
     with _open(_EpisodeGroup(path, root)) as (file,):
         has_many = isinstance(follow(file, "data", root), h5py.Group)
         return Hdf5Source(path, file, root) if has_many else Hdf5Episode(path, root)
 
 
 class Hdf5Episode:
-    """As RoboTwin and ACT write them."""
+    """A file that holds one episode, as RoboTwin and ACT write them."""
 
     format = "HDF5, an episode a file"
     notes: list[str] = []
@@ -142,6 +147,8 @@ class Hdf5Episode:
 
 
 class Hdf5Source:
+    """A file that holds a group for each episode under `data/`, and may hold masks."""
+
     format = "HDF5"
     has_shared_reading = False
 
@@ -160,7 +167,7 @@ class Hdf5Source:
 
     def _read_masks(self, file: h5py.File) -> Iterator[tuple[str, set[Any]]]:
         subject, count = f"{self.path}: 'mask'", 0
-        with _damage_of(subject):
+        with _errors_as_unreadable(subject):
             group = follow(file, "mask", self._root)
             if not isinstance(group, h5py.Group | None):
                 raise Unreadable(f"{subject} is not a group.")
@@ -170,7 +177,7 @@ class Hdf5Source:
                 check_storage(members, self._root)
                 _check_size(members, members.shape, subject)
                 Limit.EPISODES.check(count := count + (members.size or 0), subject)
-                yield as_text(name), {_text(member) for member in np.ravel(members[()])}
+                yield as_text(name), {_decode_if_bytes(member) for member in np.ravel(members[()])}
 
     def __len__(self) -> int:
         return len(self._names)

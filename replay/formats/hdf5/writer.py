@@ -1,4 +1,4 @@
-"""Corrected copies of HDF5 files. What no correction touches is copied by HDF5 itself."""
+"""Writing corrected copies of HDF5 files. Unchanged arrays are copied by HDF5 itself."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -10,31 +10,35 @@ import numpy as np
 
 from replay.core.errors import ReplayError
 from replay.formats.base import RecordChanges, Restate
-from replay.formats.done_flags import DONE_FLAGS, still_ending
+from replay.formats.done_flags import DONE_FLAGS, move_done_flag
 from replay.formats.hdf5.links import open_file
 
-_ROWS_AT_ONCE = 32  # of images, so that memory does not grow with an episode
+_ROWS_AT_ONCE = 32  # so that the images of a long episode are never all in memory
 _FILTERS = ("compression", "compression_opts", "shuffle", "fletcher32")
-_JPEG_LENGTHS = "compress_len"  # ACT's, which has a row for each camera and a column for each step
+_JPEG_LENGTHS = "compress_len"  # an array of ACT's, with the shape (cameras, steps)
 
-Episodes = Mapping[str, Callable[[], RecordChanges | None]]
+ChangesByGroup = Mapping[str, Callable[[], RecordChanges | None]]
 
 
 def write_hdf5(
     source: Path,
     target: Path,
-    episodes: Episodes,
+    episodes: ChangesByGroup,
     restate: Restate | None,
 ) -> None:
-    """`episodes` are by their groups' paths, and give no sheet if they stay as they are."""
+    """Write a corrected copy of `source` to `target`.
+
+    `episodes` maps each episode's group path to a function that returns its changes, or None if it
+    stays unchanged.
+    """
     with open_file(source) as old, h5py.File(target, "w") as new:
         try:
-            lost_rows = _copy_file(old, new, episodes)
+            dropped_rows = _copy_group(old, new, episodes)
         except (OSError, KeyError, RuntimeError, ValueError, TypeError) as error:
             raise ReplayError(f"{source} cannot be copied: {error}") from error
         if not isinstance(data := new.get("data"), h5py.Group):
             return
-        _count_down(data, "total", lost_rows)
+        _reduce_count(data, "total", dropped_rows)
         if restate is not None:
             key = next((key for key in ("env_args", "env_info") if key in data.attrs), "env_args")
             data.attrs[key] = json.dumps(restate(data.attrs.get(key)), indent=4)
@@ -45,91 +49,100 @@ def _copy_attributes(old: h5py.HLObject, new: h5py.HLObject) -> None:
         new.attrs.create(key, value, dtype=old.attrs.get_id(key).dtype)
 
 
-def _count_down(group: h5py.Group, key: str, rows: int) -> None:
+def _reduce_count(group: h5py.Group, key: str, rows: int) -> None:
     if rows and isinstance(group.attrs.get(key), np.number):
         group.attrs.modify(key, group.attrs[key] - rows)
 
 
-def _members(old: h5py.Group, new: h5py.Group, needed: Callable[[str], bool]) -> list[str]:
-    """Those left to copy. A link within the file stays one, unless its content is `needed`.
+def _start_group_copy(
+    old: h5py.Group, new: h5py.Group, needs_content: Callable[[str], bool]
+) -> list[str]:
+    """Copy a group's attributes and links, and return the names of the members left to copy.
 
-    What a link to another file leads to is copied, so that nothing is ever written through it.
+    A link within the file stays a link, unless `needs_content` says otherwise. The target of a link
+    to another file is copied, so that nothing is ever written through the link.
     """
     _copy_attributes(old, new)
     names = []
     for name in old:
         link = old.get(name, getlink=True)
-        leads_nowhere = old.get(name) is None
-        if leads_nowhere and isinstance(link, h5py.HardLink):
+        is_dangling = old.get(name) is None
+        if is_dangling and isinstance(link, h5py.HardLink):
             raise ValueError(f"{old.name.rstrip('/')}/{name} is damaged.")
-        if leads_nowhere or (isinstance(link, h5py.SoftLink) and not needed(name)):
+        if is_dangling or (isinstance(link, h5py.SoftLink) and not needs_content(name)):
             new[name] = link
         else:
             names.append(name)
     return names
 
 
-def _copy_file(old: h5py.Group, new: h5py.Group, episodes: Episodes) -> int:
-    """Returns the rows that its episodes lost."""
-    if new.name in episodes and (sheet := episodes[new.name]()) is not None:
-        _copy_episode(old, new, sheet, "")
-        _count_down(new, "num_samples", sheet.lost_first + sheet.lost_last)
-        return sheet.lost_first + sheet.lost_last
+def _copy_group(old: h5py.Group, new: h5py.Group, episodes: ChangesByGroup) -> int:
+    """Copy a group with all that it holds, and return the number of rows dropped from episodes."""
+    if new.name in episodes and (changes := episodes[new.name]()) is not None:
+        _copy_episode(old, new, changes, "")
+        _reduce_count(new, "num_samples", changes.lost_first + changes.lost_last)
+        return changes.lost_first + changes.lost_last
 
     def holds_episodes(name: str) -> bool:
         path = f"{new.name.rstrip('/')}/{name}"
         return path == "/data" or path in episodes
 
-    lost_rows = 0
-    for name in _members(old, new, holds_episodes):
+    dropped_rows = 0
+    for name in _start_group_copy(old, new, holds_episodes):
         if isinstance(node := old[name], h5py.Group):
-            lost_rows += _copy_file(node, new.create_group(name), episodes)
+            dropped_rows += _copy_group(node, new.create_group(name), episodes)
         else:
             new.copy(node, name)
-    return lost_rows
+    return dropped_rows
 
 
-def _copy_episode(old: h5py.Group, new: h5py.Group, sheet: RecordChanges, prefix: str) -> None:
-    for name in _members(old, new, lambda name: False):
+def _copy_episode(old: h5py.Group, new: h5py.Group, changes: RecordChanges, prefix: str) -> None:
+    for name in _start_group_copy(old, new, lambda name: False):
         if isinstance(node := old[name], h5py.Group):
-            _copy_episode(node, new.create_group(name), sheet, f"{prefix}{name}/")
+            _copy_episode(node, new.create_group(name), changes, f"{prefix}{name}/")
         elif isinstance(node, h5py.Dataset) and node.shape:
-            _copy_column(node, new, name, prefix + name, sheet)
+            _copy_column(node, new, name, prefix + name, changes)
         else:
             new.copy(node, name)
 
 
 def _copy_column(
-    node: h5py.Dataset, group: h5py.Group, name: str, column: str, sheet: RecordChanges
+    node: h5py.Dataset, group: h5py.Group, name: str, column: str, changes: RecordChanges
 ) -> None:
-    values = sheet.as_stored(column) if column in sheet.changed else node
-    rows = range(len(node))[sheet.kept(len(node))]
+    values = changes.as_stored(column) if column in changes.changed else node
+    rows = range(len(node))[changes.kept(len(node))]
     if column == _JPEG_LENGTHS and node.ndim == 2:
-        values, rows = node[:, sheet.kept(node.shape[1])], range(len(node))
+        values, rows = node[:, changes.kept(node.shape[1])], range(len(node))
     elif column in DONE_FLAGS and rows.stop < len(node):
-        values = still_ending(values[()], rows.stop)
+        values = move_done_flag(values[()], rows.stop)
     if values is node and len(rows) == len(node):
         group.copy(node, name)
         return
     shape = (len(rows), *values.shape[1:])
-    copy = group.create_dataset(name, shape, values.dtype, **_storage(node, shape))
-    for first in range(0, len(rows), _ROWS_AT_ONCE) if copy.size else ():
-        own = rows[first : first + _ROWS_AT_ONCE]
-        if h5py.check_vlen_dtype(values.dtype):  # h5py takes rows of one length for a matrix
-            for place, cell in enumerate(values[own.start : own.stop], first):
-                copy[place] = cell
+    copy = group.create_dataset(name, shape, values.dtype, **_storage_options(node, shape))
+    rows_to_write = len(rows) if copy.size else 0
+    for first in range(0, rows_to_write, _ROWS_AT_ONCE):
+        batch = rows[first : first + _ROWS_AT_ONCE]
+        if h5py.check_vlen_dtype(values.dtype):  # h5py mistakes rows of equal length for a matrix
+            for row, cell in enumerate(values[batch.start : batch.stop], first):
+                copy[row] = cell
         else:
-            copy[first : first + len(own)] = values[own.start : own.stop]
+            copy[first : first + len(batch)] = values[batch.start : batch.stop]
     _copy_attributes(node, copy)
 
 
-def _storage(node: h5py.Dataset, shape: tuple[int, ...]) -> dict[str, Any]:
-    """Chunks decide how fast a training loop reads, so they stay as far as the shape allows."""
+def _storage_options(node: h5py.Dataset, shape: tuple[int, ...]) -> dict[str, Any]:
+    """Return the options that store a copy with the original's filters and chunks.
+
+    Chunks decide how fast a training loop reads, so they are kept as far as the shape allows.
+    """
     if not node.chunks or not all(shape):
         return {}
     storage = {key: getattr(node, key) for key in _FILTERS}
     if len(shape) != node.ndim:
         return storage
-    most = [None if old is None else size for old, size in zip(node.maxshape, shape, strict=True)]
-    chunks = [min(chunk, size or chunk) for chunk, size in zip(node.chunks, most, strict=True)]
-    return storage | {"chunks": tuple(chunks), "maxshape": tuple(most)}
+    max_shape = [
+        None if old is None else size for old, size in zip(node.maxshape, shape, strict=True)
+    ]
+    chunks = [min(chunk, size or chunk) for chunk, size in zip(node.chunks, max_shape, strict=True)]
+    return storage | {"chunks": tuple(chunks), "maxshape": tuple(max_shape)}

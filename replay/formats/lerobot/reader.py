@@ -1,4 +1,7 @@
-"""LeRobot datasets, v2.0 to v3.0. The data files say which episodes there are, not the totals."""
+"""The reader for LeRobot datasets, v2.0 to v3.0.
+
+Episodes are found in the data files. The totals in the metadata are not trusted.
+"""
 
 import glob
 import math
@@ -25,9 +28,9 @@ from replay.formats.paths import natural_key, stays_inside
 from replay.formats.text import parse_json, read_json, read_text
 
 _PLACEHOLDER = re.compile(r"\{(\w+)(?::0?(\d{1,2})?d)?\}")
-_BOOKKEEPING = {"timestamp", "frame_index", "episode_index", "index", "task_index"}
+_INDEX_COLUMNS = {"timestamp", "frame_index", "episode_index", "index", "task_index"}
 _TABLE_COLUMNS = re.compile("episode_index|length|tasks|videos/.*")
-Runs = list[tuple[int, int]]
+RowRanges = list[tuple[int, int]]  # each is the (start, end) of consecutive rows
 
 
 class _Info(BaseModel):
@@ -41,14 +44,14 @@ class _Info(BaseModel):
     features: dict[str, dict[str, Any]] = {}
 
 
-class Place(NamedTuple):
-    episode: int | None  # None for a damaged file of unknown episodes
+class EpisodeLocation(NamedTuple):
+    episode: int | None  # None for a damaged file whose episodes are unknown
     file: Path
-    runs: Runs | None  # None for the whole file
+    row_ranges: RowRanges | None  # None for the whole file
 
 
-def _number(value: Any) -> Any:
-    """None for what is no number."""
+def _number_or_none(value: Any) -> Any:
+    """Return `value` if it is a finite number that fits in 64 bits, and otherwise None."""
     is_number = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
     return value if is_number and abs(value) < 2**63 else None
 
@@ -62,14 +65,15 @@ def _json_lines(file: Path) -> Iterator[Any]:
             raise Unreadable(f"Line {number} of {file} is not valid JSON: {error}.") from error
 
 
-def _listed_rows(file: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+def _episode_table_rows(file: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield the index and the row of each episode in an episode table, JSONL or parquet."""
     is_lines = file.suffix == ".jsonl"
     for row in _json_lines(file) if is_lines else parquet.read_rows(file, _TABLE_COLUMNS):
         try:
             episode = int(row["episode_index"])
         except (KeyError, TypeError, ValueError, OverflowError) as error:
             raise Unreadable(f"{file} has a row without an 'episode_index'.") from error
-        numbers = {key: _number(row[key]) for key in row if _TABLE_COLUMNS.fullmatch(key)}
+        numbers = {key: _number_or_none(row[key]) for key in row if _TABLE_COLUMNS.fullmatch(key)}
         yield episode, numbers | {"tasks": row.get("tasks")}
 
 
@@ -86,64 +90,75 @@ class LeRobotSource:
             if not stays_inside(template):
                 raise Unreadable(f"{info_file}: the path '{template}' leaves the dataset.")
             Limit.TEMPLATE_FIELDS.check(len(_PLACEHOLDER.findall(template)), info_file)
-        self._total = max(int(_number(getattr(info, "total_episodes", 0)) or 0), 0)
+        self._stated_total = max(int(_number_or_none(getattr(info, "total_episodes", 0)) or 0), 0)
         self.format = f"LeRobot {getattr(info, 'codebase_version', '')}".strip()
         self._modality_file = modality_file
         self._modality = read_json(modality_file) if os.path.lexists(modality_file) else None
         self.notes: list[str] = []
-        self.places = self._find_episodes()
-        self._listed = self._read_episode_table()
-        self._first_rows = [0]  # of each episode, for as long as the table knows every length
-        while (length := self._listed.get(len(self._first_rows) - 1, {}).get("length")) is not None:
+        self.locations = self._find_episodes()
+        self._episode_table = self._read_episode_table()
+        self._first_rows = [0]  # of each episode, up to the first one without a listed length
+        while (
+            length := self._episode_table.get(len(self._first_rows) - 1, {}).get("length")
+        ) is not None:
             self._first_rows.append(self._first_rows[-1] + length)
-        self._note_absences()
+        self._note_missing()
 
-    def _find_episodes(self) -> list[Place]:
+    def _find_episodes(self) -> list[EpisodeLocation]:
         template = Path(self._info.data_path).as_posix()
         parts = _PLACEHOLDER.split(template)
-        texts, keys = parts[::3], parts[1::3]
-        pattern = re.sub(r"\*+", "*", "*".join(map(glob.escape, texts)))
+        literals, keys = parts[::3], parts[1::3]
+        pattern = re.sub(r"\*+", "*", "*".join(map(glob.escape, literals)))
         regex = "".join(
             re.escape(text) + (r"(\d{1,18})" if key else "")
-            for text, key in zip(texts, [*keys, ""], strict=True)
+            for text, key in zip(literals, [*keys, ""], strict=True)
         )
-        names = glob.glob(pattern, root_dir=self.path)  # noqa: PTH207 - pathlib's rejects some
-        places = []
+        names = glob.glob(pattern, root_dir=self.path)  # noqa: PTH207 - Path.glob is stricter
+        locations = []
         for name in sorted(names, key=natural_key):
             if not (match := re.fullmatch(regex, Path(name).as_posix())):
                 continue
             file = self.path / name
             if "episode_index" in keys:
-                places.append(Place(int(match[keys.index("episode_index") + 1]), file, None))
+                locations.append(
+                    EpisodeLocation(int(match[keys.index("episode_index") + 1]), file, None)
+                )
                 continue
             try:
-                places += [Place(e, file, runs) for e, runs in parquet.episode_runs(file).items()]
+                locations += [
+                    EpisodeLocation(e, file, row_ranges)
+                    for e, row_ranges in parquet.episode_row_ranges(file).items()
+                ]
             except Unreadable:
-                places.append(Place(None, file, None))
-        if not places:
+                locations.append(EpisodeLocation(None, file, None))
+        if not locations:
             raise Unreadable(f"{self.path} has no data: no episode is in a file like {template}.")
-        return sorted(places, key=lambda place: (place.episode is None, place.episode))
+        return sorted(locations, key=lambda location: (location.episode is None, location.episode))
 
     def _read_episode_table(self) -> dict[int, dict[str, Any]]:
-        """Only lengths and the videos' places come from it, so a damaged one costs no more."""
+        """Return the table's rows by episode. If it is damaged, add a note and go on without it."""
         files = [file for file in [self.path / "meta/episodes.jsonl"] if os.path.lexists(file)]
         files += sorted(self.path.glob("meta/episodes/*/*.parquet"))
         try:
-            return dict(row for file in files for row in _listed_rows(file))
+            return dict(row for file in files for row in _episode_table_rows(file))
         except Unreadable as error:
             self.notes.append(f"The episode table of {self.path} is damaged, and not used: {error}")
             return {}
 
-    def _note_absences(self) -> None:
-        """Without a list of the absent: the stated total may be anything."""
-        present = [place.episode for place in self.places if place.episode is not None]
-        found, listed = set(present), self._listed or range(self._total)
+    def _note_missing(self) -> None:
+        """Add notes on missing episodes and videos.
+
+        The missing episodes are never listed in full, because the stated total may be huge.
+        """
+        present = [location.episode for location in self.locations if location.episode is not None]
+        found, listed = set(present), self._episode_table or range(self._stated_total)
         if count := len(listed) - sum(episode in listed for episode in found):
-            in_order = sorted(listed) if self._listed else listed
+            in_order = sorted(listed) if self._episode_table else listed
             first = list(islice((episode for episode in in_order if episode not in found), 5))
+            more = ", ..." if count > 5 else ""
             self.notes.append(
                 f"{count} of the {len(listed)} episodes that {self.path} lists are absent: "
-                f"{', '.join(map(str, first))}{', ...' * (count > 5)} (missing from "
+                f"{', '.join(map(str, first))}{more} (missing from "
                 f"{self._data_file(first[0])})"
             )
         for key in self.videos:
@@ -154,61 +169,67 @@ class LeRobotSource:
                 )
 
     def _data_file(self, episode: int) -> str:
-        """Where it belongs. A file of many episodes is given by its template."""
+        """Return the path of an episode's data file, or the template if episodes share files."""
         template = self._info.data_path
-        return self._filled(template, "", episode) if "{episode_index" in template else template
+        return (
+            self._fill_template(template, "", episode) if "{episode_index" in template else template
+        )
 
-    def _filled(self, template: str, key: str, episode: int) -> str:
-        row, is_shared = self._listed.get(episode, {}), "{episode_index" not in template
+    def _fill_template(self, template: str, key: str, episode: int) -> str:
+        """Fill in a path template for an episode, and for the video `key` if it has one."""
+        row, is_shared = self._episode_table.get(episode, {}), "{episode_index" not in template
         chunk = 0 if is_shared else episode // max(self._info.chunks_size, 1)
 
         def fill(match: re.Match[str]) -> str:
             if match[1] == "video_key":
                 return key
-            what = "chunk" if "chunk" in match[1] else "file" if "file" in match[1] else None
-            number = row.get(f"videos/{key}/{what}_index", chunk if what == "chunk" else 0)
-            return str(number if what else episode).zfill(int(match[2] or 0))
+            level = "chunk" if "chunk" in match[1] else "file" if "file" in match[1] else None
+            number = row.get(f"videos/{key}/{level}_index", chunk if level == "chunk" else 0)
+            return str(number if level else episode).zfill(int(match[2] or 0))
 
         return _PLACEHOLDER.sub(fill, template)
 
     def video(self, key: str, episode: int) -> tuple[Path, float] | None:
-        """Its file, and the time in it at which the episode starts."""
+        """Return an episode's video file and its start time in it, or None if it is missing."""
         template = self._info.video_path or ""
-        start_s = self._listed.get(episode, {}).get(f"videos/{key}/from_timestamp")
+        start_s = self._episode_table.get(episode, {}).get(f"videos/{key}/from_timestamp")
         if "{episode_index" not in template and start_s is None:
             if not 0 <= episode < len(self._first_rows):
                 return None
             start_s = self._first_rows[episode] / self._info.fps
-        relative = self._filled(template, key, episode)
+        relative = self._fill_template(template, key, episode)
         file = self.path / relative
         is_there = stays_inside(relative) and os.path.isfile(file)  # noqa: PTH113 - never raises
         return (file, start_s or 0.0) if is_there else None
 
     def __len__(self) -> int:
-        return len(self.places)
+        return len(self.locations)
 
     def mask_names(self) -> list[str]:
         return []
 
     def label(self, index: int) -> Label:
-        place = self.places[index]
-        if place.episode is None:
-            return Label(place.file.relative_to(self.path).as_posix())
-        return Label(f"episode_{place.episode}")
+        location = self.locations[index]
+        if location.episode is None:
+            return Label(location.file.relative_to(self.path).as_posix())
+        return Label(f"episode_{location.episode}")
 
     def read(self, index: int) -> Record:
-        episode, file, runs = self.places[index]
+        episode, file, row_ranges = self.locations[index]
         if episode is None:
-            parquet.episode_runs(file)  # which raises
+            parquet.episode_row_ranges(file)  # this raises the error that made the file unreadable
         schema, rows_in_file = parquet.schema_and_rows(file)
-        runs = runs or [(0, rows_in_file)]
-        Limit.STEPS.check(sum(end - start for start, end in runs), f"{file}: episode {episode}")
-        stored = parquet.ParquetColumns(file, schema.names, runs)
-        rows = np.concatenate([np.arange(*run) for run in runs])
+        row_ranges = row_ranges or [(0, rows_in_file)]
+        Limit.STEPS.check(
+            sum(end - start for start, end in row_ranges), f"{file}: episode {episode}"
+        )
+        stored = parquet.ParquetColumns(file, schema.names, row_ranges)
+        rows = np.concatenate([np.arange(*run) for run in row_ranges])
         order = np.arange(len(rows))
         if "frame_index" in stored and stored["frame_index"].shape == (len(rows), 1):
             frames = stored["frame_index"][:, 0]
-            for row in np.flatnonzero(frames != frames)[:1]:
+            if (is_nan := frames != frames).any():
+                row = is_nan.argmax()
                 raise Unreadable(f"{file}: episode {episode} has no frame_index at row {row}.")
             order = np.argsort(frames, kind="stable")
         times_s = np.arange(len(rows)) / self._info.fps
@@ -223,7 +244,7 @@ class LeRobotSource:
         for field in schema:
             if pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0:
                 loaders[field.name] = partial(_stored_frame, file, field.name, rows[order])
-        names = [name for name in schema.names if name not in {*_BOOKKEEPING, *loaders}]
+        names = [name for name in schema.names if name not in {*_INDEX_COLUMNS, *loaders}]
         for key in self.videos:
             if episode is not None and (video := self.video(key, episode)):
                 starts_s = video[1] + times_s - 0.5 / self._info.fps
@@ -231,10 +252,10 @@ class LeRobotSource:
         attributes = self._info.model_dump() | {
             "modality": self._modality,
             "modality_file": str(self._modality_file),
-            "tasks": self._listed.get(episode or 0, {}).get("tasks"),
-            "listed_length": self._listed.get(episode or 0, {}).get("length"),
+            "tasks": self._episode_table.get(episode or 0, {}).get("tasks"),
+            "listed_length": self._episode_table.get(episode or 0, {}).get("length"),
         }
-        columns: Mapping[str, Any] = parquet.ParquetColumns(file, names, runs, order)
+        columns: Mapping[str, Any] = parquet.ParquetColumns(file, names, row_ranges, order)
         return Record(
             self.label(index).id, file, columns, loaders, attributes, rate_hz=self._info.fps
         )

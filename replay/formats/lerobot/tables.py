@@ -1,4 +1,4 @@
-"""Putting numbers into a parquet table's column, in the type that the column had."""
+"""Reading and replacing the numbers in a parquet table's column, while keeping its type."""
 
 from typing import Any
 
@@ -13,7 +13,10 @@ def values_of(table: pa.Table, name: str) -> NDArray[Any]:
 
 
 def with_values(table: pa.Table, name: str, values: NDArray[Any]) -> pa.Table:
-    """`values` are (rows, width). Another width or precision gives the column another type."""
+    """Return the table with a column replaced by `values`, of shape (rows, width).
+
+    The column's type changes only if the width or the precision does.
+    """
     old, flat = table[name].combine_chunks(), pa.array(values.ravel())
     if values.shape[1] == values_of(table.slice(0, 1), name).shape[1]:
         cells = _nested_as(old, flat)
@@ -25,6 +28,7 @@ def with_values(table: pa.Table, name: str, values: NDArray[Any]) -> pa.Table:
 
 
 def _nested_as(old: pa.Array, flat: pa.Array) -> pa.Array:
+    """Nest the `flat` values into lists of the same structure as `old`."""
     is_same_leaf = parquet.leaf_type(old.type) == flat.type
     if isinstance(old, pa.ExtensionArray):
         storage = _nested_as(old.storage, flat)

@@ -20,13 +20,13 @@ from replay.formats.base import Label, Record
 from replay.formats.images import opened_image
 from replay.formats.paths import stays_inside
 from replay.formats.rlds.shards import SHARD_READERS
-from replay.formats.text import levels, read_json
+from replay.formats.text import json_levels, read_json
 
 INFO_FILE, FEATURES_FILE = "dataset_info.json", "features.json"
 _DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _STEPS = "steps/"
 _PIECE_BYTES = 1 << 20
-_DEFLATE_RATIO = 1032  # the most that zlib can reach
+_MAX_DEFLATE_RATIO = 1032  # zlib's highest compression ratio
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class _Shard:
 
 
 def _leaves(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Flatten nested dicts, or the TFDS features that mirror them."""
+    """Yield the path and value of each leaf of nested dicts, or of nested TFDS features."""
     if hasattr(tree, "keys") and isinstance(getattr(tree, "feature", tree), _branch_types()):
         for key in tree.keys():  # noqa: SIM118 - TFDS sequences cannot be iterated
             yield from _leaves(tree[key], f"{prefix}{key}/")
@@ -53,8 +53,10 @@ def _branch_types() -> tuple[type, ...]:
 
 def _read_features(file: Path) -> Any:
     features = read_json(file)
-    for node in (node for level in levels(features) for node in level if isinstance(node, dict)):
-        # TFDS would import whatever module a dataset names here, and open whatever file.
+    for node in (
+        node for level in json_levels(features) for node in level if isinstance(node, dict)
+    ):
+        # TFDS would import any module, and open any file, that a dataset names here.
         for name in (node.get("pythonClassName"), node.get("type")):
             is_class = isinstance(name, str) and "." in name
             if is_class and not str(name).startswith("tensorflow_datasets.core.features."):
@@ -68,18 +70,18 @@ def _decode_image(feature: Any, encoded: Any, origin: str, row: int) -> Image:
     if not -len(encoded) <= row < len(encoded):
         raise Unreadable(f"{origin} has {len(encoded)} rows, and no row {row}.")
     with opened_image(encoded[row], f"{origin}, row {row},") as image:
-        image.load()  # OpenCV, which TFDS decodes with, would pad one that is cut short
+        image.load()  # TFDS decodes with OpenCV, which would silently pad a truncated image
     return np.asarray(feature.decode_example_np(encoded[row]))
 
 
 def _check_unpacked_size(rows: list[bytes], origin: str) -> None:
-    """Of tensors that may be compressed. Counts a piece at a time, and keeps none."""
-    if _DEFLATE_RATIO * sum(map(len, rows)) <= Limit.RECORD_BYTES.most:
+    """Check the decompressed size of tensors that may be compressed, without keeping the data."""
+    if _MAX_DEFLATE_RATIO * sum(map(len, rows)) <= Limit.RECORD_BYTES.most:
         return
     total = 0
     for row in rows:
         stream = zlib.decompressobj()
-        with suppress(zlib.error):  # not compressed, or damaged, which decoding reports
+        with suppress(zlib.error):  # it is not compressed, or decoding will report the damage
             while piece := stream.decompress(row, _PIECE_BYTES):
                 Limit.RECORD_BYTES.check(total := total + len(piece), origin)
                 row = stream.unconsumed_tail
@@ -97,7 +99,7 @@ class RldsSource:
             _read_features(path / FEATURES_FILE),
         )
         try:
-            self._container = str(info.get("fileFormat", "tfrecord"))
+            self._file_format = str(info.get("fileFormat", "tfrecord"))
             self._names = {"dataset": info["name"], "config": info.get("configName", "")}
             for split in info["splits"]:
                 self._add_split(split)
@@ -107,11 +109,11 @@ class RldsSource:
             raise Unreadable(f"{path / INFO_FILE} is malformed: {error}.") from error
         if not self._shards:
             raise Unreadable(f"{path / INFO_FILE} lists no shards: no split has 'shardLengths'.")
-        if self._container not in SHARD_READERS:
+        if self._file_format not in SHARD_READERS:
             raise Unreadable(
-                f"{path} is stored as {self._container}, not {' or '.join(SHARD_READERS)}."
+                f"{path} is stored as {self._file_format}, not {' or '.join(SHARD_READERS)}."
             )
-        self.format = f"RLDS ({self._container})"
+        self.format = f"RLDS ({self._file_format})"
         self._decoder: tuple[Any, dict[str, Any]] | None = None
 
     def _add_split(self, split: dict[str, Any]) -> None:
@@ -124,7 +126,7 @@ class RldsSource:
             for key, value in {
                 "DATASET": self._names["dataset"],
                 "SPLIT": split["name"],
-                "FILEFORMAT": self._container,
+                "FILEFORMAT": self._file_format,
                 "SHARD_X_OF_Y": f"{number:05d}-of-{len(lengths):05d}",
                 "SHARD_INDEX": f"{number:05d}",
                 "NUM_SHARDS": f"{len(lengths):05d}",
@@ -151,7 +153,7 @@ class RldsSource:
             record = self.read(index)
         except Unreadable:
             return Label(f"episode_{index}", frozenset(masks))
-        # robomimic's filter masks become one boolean of the episode each.
+        # In RLDS, each of robomimic's filter masks is a boolean attribute of the episode.
         masks |= {key for key, value in record.attributes.items() if value is True}
         return Label(record.id, frozenset(masks))
 
@@ -160,11 +162,11 @@ class RldsSource:
         if cause := explain_unopened(shard.path):
             raise Unreadable(f"The shard {cause}")
         try:
-            example = SHARD_READERS[self._container](shard.path, index - shard.first_index)
+            example = SHARD_READERS[self._file_format](shard.path, index - shard.first_index)
             return self._decode(example, shard.path, index)
         except Unreadable:
             raise
-        except Exception as error:  # TFDS and protobuf have no common base for bad input
+        except Exception as error:  # TFDS and protobuf share no exception class for bad input
             cause = " ".join(str(error).split())
             raise Unreadable(f"{shard.path}: episode {index} cannot be decoded: {cause}") from error
 
@@ -178,7 +180,7 @@ class RldsSource:
         try:
             top = tfds.features.FeatureConnector.from_json(deepcopy(self._features_json))
             return ExampleParserNp(top.get_serialized_info()), dict(_leaves(top))
-        except Exception as error:  # as above
+        except Exception as error:  # TFDS has no single exception class for bad input
             cause = " ".join(str(error).split())[:300]
             raise Unreadable(f"{self.path / FEATURES_FILE} is malformed: {cause}") from error
 
@@ -187,8 +189,8 @@ class RldsSource:
 
         parser, features = self._decoder = self._decoder or self._make_decoder()
 
-        # Whole columns at once: TFDS's own decoding goes step by step, images included.
-        columns, image_loaders, attributes, packed = {}, {}, dict(self._names), []
+        # Decode whole columns. TFDS's own decoder goes step by step, and decodes every image.
+        columns, image_loaders, attributes, encoded_columns = {}, {}, dict(self._names), []
         for key, stored in _leaves(parser.parse_example(example)):
             feature = features.get(key)
             name = key.removeprefix(_STEPS)
@@ -203,10 +205,11 @@ class RldsSource:
                 if stored is None:
                     raise Unreadable(f"{file}: episode {index} has no column '{name}'.")
                 columns[name] = np.asarray(stored)
-                packed += [name] * (stored.dtype == object)
-        rows = [row for name in packed for row in columns[name].ravel()]
+                if stored.dtype == object:
+                    encoded_columns.append(name)
+        rows = [row for name in encoded_columns for row in columns[name].ravel()]
         _check_unpacked_size(rows, f"{file}: episode {index}")
-        for name in packed:
+        for name in encoded_columns:
             decode = features[_STEPS + name].decode_example_np
             try:
                 columns[name] = np.asarray([decode(row) for row in columns[name]])

@@ -12,7 +12,8 @@ from replay.core.limits import Limit
 
 _HEADER = struct.Struct("<QI")  # length, and its checksum
 _FOOTER = struct.Struct("<I")  # the payload's checksum
-# ArrayRecord is Riegeli: chunks, which a header interrupts at the start of every block.
+# ArrayRecord uses the Riegeli format: a series of chunks, interrupted by a header at the start
+# of every 64 KiB block.
 _CHUNK_HEADER = struct.Struct("<8xQ8xQQ")  # stored bytes; kind and records; unpacked bytes
 _BLOCK_BYTES, _BLOCK_HEADER_BYTES = 1 << 16, 24
 
@@ -24,7 +25,7 @@ def _masked_crc(payload: bytes) -> int:
 
 @lru_cache(maxsize=8)
 def _tfrecord_spans(path: Path, size: int, modified_ns: int) -> list[tuple[int, int]]:
-    """The offset and length of each payload, as far as the file is whole."""
+    """Return the offset and length of each payload, up to the first damaged record."""
     spans, offset = [], 0
     with path.open("rb") as file:
         while len(header := file.read(_HEADER.size)) == _HEADER.size:
@@ -54,40 +55,43 @@ def read_tfrecord(path: Path, index: int) -> bytes:
     return payload
 
 
-def _advanced(offset: int, count: int) -> int:
-    """Where that many bytes of a chunk end."""
+def _offset_after(offset: int, count: int) -> int:
+    """Return the file offset after `count` bytes of a chunk, allowing for the block headers."""
     usable = _BLOCK_BYTES - _BLOCK_HEADER_BYTES
     headers = (count + (offset + usable - 1) % _BLOCK_BYTES) // usable
     return offset + count + headers * _BLOCK_HEADER_BYTES
 
 
 def _largest_chunk_bytes(path: Path, size: int) -> int:
-    """Unpacked, and as far as the file is whole. The library would unpack one of any size."""
+    """Return the decompressed size of the largest complete chunk.
+
+    The ArrayRecord library would decompress a chunk of any size.
+    """
     largest = offset = 0
     with path.open("rb") as file:
-        while (end := _advanced(offset, _CHUNK_HEADER.size)) <= size:
+        while (end := _offset_after(offset, _CHUNK_HEADER.size)) <= size:
             file.seek(offset)
             header, block = bytearray(file.read(end - offset)), -offset % _BLOCK_BYTES
             del header[block : block + _BLOCK_HEADER_BYTES]
             stored, kind_and_records, unpacked = _CHUNK_HEADER.unpack(header)
-            # A chunk is padded to a byte a record, and never ends within a block's header.
-            least = offset + (kind_and_records >> 8)
-            if 0 < least % _BLOCK_BYTES <= _BLOCK_HEADER_BYTES:
-                least += _BLOCK_HEADER_BYTES + 1 - least % _BLOCK_BYTES
-            offset = max(_advanced(offset, _CHUNK_HEADER.size + stored), least)
+            # A chunk is padded to at least one byte per record, and never ends in a block header.
+            min_end = offset + (kind_and_records >> 8)
+            if 0 < min_end % _BLOCK_BYTES <= _BLOCK_HEADER_BYTES:
+                min_end += _BLOCK_HEADER_BYTES + 1 - min_end % _BLOCK_BYTES
+            offset = max(_offset_after(offset, _CHUNK_HEADER.size + stored), min_end)
             largest = max(largest, unpacked) if offset <= size else largest
     return largest
 
 
 @lru_cache(maxsize=2)
 def _array_record_reader(path: Path, size: int, modified_ns: int) -> Any:
-    """Kept, since opening one reads the index of all its records."""
+    """Open a reader. It is cached, because opening one reads the index of all its records."""
     from array_record.python.array_record_module import ArrayRecordReader
 
     Limit.RECORD_BYTES.check(_largest_chunk_bytes(path, size), path)
     reader = ArrayRecordReader(str(path), "readahead_buffer_size:0,max_parallelism:0")
     if not reader.ok():
-        reader.close()  # which raises the cause
+        reader.close()  # this raises the underlying error
     return reader
 
 
@@ -97,7 +101,7 @@ def read_array_record(path: Path, index: int) -> bytes:
         reader = _array_record_reader(path.absolute(), status.st_size, status.st_mtime_ns)
         return bytes(reader.read([index])[0])
     except (RuntimeError, IndexError) as error:
-        _array_record_reader.cache_clear()  # it would fail for the sound records too
+        _array_record_reader.cache_clear()  # the reader would now fail on intact records too
         raise Unreadable(f"{path} is cut short or damaged: {error}") from error
 
 

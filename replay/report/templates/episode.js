@@ -1,4 +1,4 @@
-// One episode: its facts, video, curves and notes.
+// Shows the selected episode: its facts, video, error curves and notes.
 
 const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
 const MEASURES = [
@@ -6,7 +6,7 @@ const MEASURES = [
   { key: "oneStep", name: "One step", line: { color: colour("orange"), width: 1.5 } },
 ];
 
-// Into another folder, or that run would replace this report and its keep.txt.
+// These options name another folder, so that the run does not replace this report and its keep.txt.
 const optionsForOne = ({ position }) => `--episodes ${position} --out episode-${position}`;
 
 function showEpisode(episode) {
@@ -22,7 +22,7 @@ function showEpisode(episode) {
 }
 
 function showFacts(episode) {
-  const said = (isSolved) => (isSolved == null ? "unknown" : isSolved ? "yes" : "no");
+  const yesOrNo = (isSolved) => (isSolved == null ? "unknown" : isSolved ? "yes" : "no");
   const [logged, replayed] = episode.success;
   const [step, ...between] = episode.contact ?? [];
   const facts = [
@@ -31,20 +31,20 @@ function showFacts(episode) {
     ["Why it drifts", episode.drift],
     ...data.shared[episode.warnings].map((warning) => ["Warning", warning]),
     ["Task", episode.task],
-    ["Length", episode.steps && `${count(episode.steps)} step${episode.steps > 1 ? "s" : ""}`],
+    ["Length", episode.steps && `${formatCount(episode.steps)} step${episode.steps > 1 ? "s" : ""}`],
     ["First divergence", episode.divergence == null ? null : `step ${episode.divergence}`],
     ["Contact before it", episode.contact && `step ${step}: ${between.join(" and ")}`],
     [
       "Task solved",
       (logged ?? replayed) == null
         ? null
-        : `in the log: ${said(logged)}; in the replay: ${said(replayed)}`,
+        : `in the log: ${yesOrNo(logged)}; in the replay: ${yesOrNo(replayed)}`,
     ],
     [
       "Video",
       episode.video || !episode.openLoop.length
         ? null
-        : `None was drawn. For one, verify with ${optionsForOne(episode)} --videos all`,
+        : `No video was drawn. To draw one, run replay verify with ${optionsForOne(episode)} --videos all`,
     ],
   ];
   const pair = ([label, text]) => (text ? [element("dt", {}, label), element("dd", {}, text)] : []);
@@ -96,7 +96,7 @@ function showErrors(episode) {
     (document.querySelector(`#legend .${name}`).parentNode.hidden = isHidden);
   hideKey("one-step", !episode.oneStep.length);
   hideKey("divergence", episode.divergence == null);
-  byId("resolution").textContent = resolution(episode, curves);
+  byId("resolution").textContent = chartHint(episode, curves);
 
   document.querySelectorAll(".plot").forEach((plot) => Plotly.purge(plot));
   const figures = kinds.map(([kind, title, unit]) =>
@@ -111,24 +111,27 @@ function showErrors(episode) {
   });
 }
 
-function resolution(episode, curves) {
-  if (!curves) return `There are no curves here. For them, verify with ${optionsForOne(episode)}`;
+function chartHint(episode, curves) {
+  if (!curves) {
+    return `This page has no curves for this episode. To get them, run replay verify with ${optionsForOne(episode)}`;
+  }
   const zoom = "Drag to zoom, double-click to go back.";
   if (curves.strideRows === 1) return zoom;
   return `${zoom} Each point is the largest error of ${curves.strideRows} steps.`;
 }
 
 function caption(episode, kind, title, unit, tolerance) {
-  const [whole] = MEASURES.map(({ key }) => spread(episode[key], kind)).filter(Boolean);
-  const held = tolerance ? `tolerance ${tolerance} ${unit}` : "no tolerance";
+  const [firstSpread] = MEASURES.map(({ key }) => spread(episode[key], kind)).filter(Boolean);
+  const toleranceText = tolerance ? `tolerance ${tolerance} ${unit}` : "no tolerance";
   const lines = MEASURES.flatMap(({ key, name }) => {
-    const own = spread(episode[key], kind);
-    const text = own && `${name}: median ${amount(own.median)}, largest ${amount(own.max)} ${unit}`;
-    return own ? [element("small", {}, text)] : [];
+    const errors = spread(episode[key], kind);
+    if (!errors) return [];
+    const [median, max] = [errors.median, errors.max].map(formatError);
+    return [element("small", {}, `${name}: median ${median}, largest ${max} ${unit}`)];
   });
-  const isOut = spread(episode.openLoop, kind)?.max > tolerance;
-  const flag = isOut ? element("mark", {}, "leaves tolerance") : "";
-  const about = element("small", {}, `${whole.part} · ${held}`);
+  const leavesTolerance = spread(episode.openLoop, kind)?.max > tolerance;
+  const flag = leavesTolerance ? element("mark", {}, "leaves tolerance") : "";
+  const about = element("small", {}, `${firstSpread.part} · ${toleranceText}`);
   return element("figcaption", {}, element("b", {}, title), " ", flag, about, ...lines);
 }
 
@@ -150,7 +153,7 @@ function draw(plot, curves, kind, unit, tolerance, divergence) {
       mode: "lines",
       x: points.map(({ row }) => row),
       y: points.map(({ error }) => (error == null ? null : Math.max(error, floor))),
-      text: points.map(({ error }) => amount(error).replace("<", "&lt;")),
+      text: points.map(({ error }) => formatError(error).replace("<", "&lt;")),
       hovertemplate: `%{text} ${unit}`,
     };
   });
@@ -176,21 +179,21 @@ function draw(plot, curves, kind, unit, tolerance, divergence) {
       ...axis,
       title: { text: "step", standoff: 4 },
       range: [0, rows - 1],
-      spikedash: "solid", // a dotted pointer would pass for the first divergence
+      spikedash: "solid", // a dotted pointer could be mistaken for the first divergence
       spikethickness: 1,
     },
     yaxis: {
       ...axis,
       fixedrange: true,
       title: { text: unit, standoff: 4 },
-      ...(isLogarithmic ? decades(top) : { range: [-0.02 * top, 1.08 * top] }),
+      ...(isLogarithmic ? logAxis(top) : { range: [-0.02 * top, 1.08 * top] }),
     },
   };
   const config = { displayModeBar: false, responsive: true, doubleClick: "reset", showTips: false };
   Plotly.newPlot(plot, traces, layout, config);
 }
 
-function decades(top) {
+function logAxis(top) {
   const [low, high] = [Math.log10(SMALLEST_ERROR), Math.log10(top)];
   const powers = Array.from({ length: Math.ceil(high - low) + 1 }, (_, index) => low + index);
   const tickvals = powers.map((power) => Number(`1e${Math.round(power)}`));

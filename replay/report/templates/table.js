@@ -1,4 +1,4 @@
-// The table: filtering, sorting, paging and choosing. Only one page of rows is ever in the document.
+// The episode table: filtering, sorting, paging and selection. It renders one page of rows at a time.
 
 const PAGE_ROWS = 12;
 const error = (key, kind, statistic) => (episode) => spread(episode[key], kind)?.[statistic];
@@ -16,7 +16,8 @@ const COLUMNS = [
     ["Object", "largest error, mm", error("openLoop", "object_position_mm", "max")],
     ["One step", "median error, mm", error("oneStep", "eef_position_mm", "median")],
   ].map(([title, about, value]) => {
-    return { title, about, value, style: "number", isError: true, cell: (e) => amount(value(e)) };
+    const cell = (e) => formatError(value(e));
+    return { title, about, value, style: "number", isError: true, cell };
   }),
   { title: "Reason", style: "reason", value: (e) => e.reason },
 ].filter((column) => episodes.some((episode) => column.value(episode) != null));
@@ -55,7 +56,7 @@ function filtered() {
   );
 }
 
-/** What has no value goes last in either direction, and ties stay worst first. */
+/** Sorts by the selected column. Empty cells go last in either direction; ties stay worst first. */
 function sorted(list) {
   const compare = (a, b) => {
     if (a == null || b == null) return (a == null) - (b == null);
@@ -65,7 +66,7 @@ function sorted(list) {
   return keyed.sort(([a], [b]) => compare(a, b)).map(([, episode]) => episode);
 }
 
-function relist() {
+function refreshList() {
   view.listed = sorted(filtered());
   view.first = 0;
   if (!view.listed.includes(view.chosen)) showEpisode((view.chosen = view.listed[0]));
@@ -104,7 +105,8 @@ function showTable() {
     heading.ariaSort = COLUMNS[index] === view.column ? order : null;
   });
   const isFiltered = view.verdicts.size || view.cause !== null || byId("search").value;
-  const range = `${count(first + 1)} to ${count(first + shown.length)} of ${count(listed.length)}`;
+  const [from, to, total] = [first + 1, first + shown.length, listed.length].map(formatCount);
+  const range = `${from} to ${to} of ${total}`;
   const isWorstFirst = view.column?.title === "Verdict" && view.direction > 0;
   byId("range").textContent = listed.length
     ? range + (isFiltered ? " that match" : "") + (isWorstFirst ? ", worst first" : "")
@@ -124,7 +126,7 @@ function heading(column) {
   const onclick = () => {
     view.direction = column === view.column ? -view.direction : column.isError ? -1 : 1;
     view.column = column;
-    relist();
+    refreshList();
   };
   const label = [element("b", {}, column.title), element("small", {}, column.about ?? "")];
   const button = element("button", { onclick }, ...label);
@@ -142,18 +144,18 @@ function turnPage(pages) {
   showTable();
 }
 
-function followAddress() {
+function followUrlHash() {
   const episode = episodes.find(({ position }) => `#${position}` === location.hash);
   clearFilters();
   if (episode) showEpisode((view.chosen = episode));
-  relist();
+  refreshList();
   if (episode) choose(episode);
 }
 
 for (const button of verdictButtons) {
   button.onclick = () => {
     if (!view.verdicts.delete(button.dataset.verdict)) view.verdicts.add(button.dataset.verdict);
-    relist();
+    refreshList();
   };
 }
 for (const button of causeButtons) {
@@ -162,21 +164,21 @@ for (const button of causeButtons) {
     const wasChosen = cause === view.cause;
     clearFilters();
     view.cause = wasChosen ? null : cause;
-    relist();
+    refreshList();
     byId("episodes").scrollIntoView();
   };
 }
-byId("search").oninput = relist;
+byId("search").oninput = refreshList;
 byId("clear").onclick = () => {
   clearFilters();
-  relist();
+  refreshList();
 };
 byId("earlier").onclick = () => turnPage(-1);
 byId("later").onclick = () => turnPage(1);
 byId("before").onclick = () => choose(view.listed[view.listed.indexOf(view.chosen) - 1]);
 byId("after").onclick = () => choose(view.listed[view.listed.indexOf(view.chosen) + 1]);
 byId("logarithmic").onchange = () => showErrors(view.chosen);
-addEventListener("hashchange", followAddress);
+addEventListener("hashchange", followUrlHash);
 
 document.querySelector("thead tr").append(...COLUMNS.map(heading));
-followAddress();
+followUrlHash();
