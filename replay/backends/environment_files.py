@@ -22,15 +22,17 @@ def read_environment_file(file: Path) -> dict[str, Any]:
 
 @cache
 def shipped_environment_files() -> dict[Path, dict[str, Any]]:
+    """Return the table of each shipped environment, by its file."""
     files = sorted(data_dir("envs").glob(f"*/{ENVIRONMENT_FILE}"))
     return {file: read_environment_file(file) for file in files}
 
 
 def _locate_model(table: Any, folder: Path) -> None:
+    """Replace the table's `model`, a relative path or a `package://` URL, with a full path."""
     if not isinstance(table, dict) or not isinstance(model := table.get("model"), str):
         return
     match = _IN_PACKAGE.fullmatch(model)
     if match is None:
         table["model"] = str(folder / model)
-    elif package := package_dir(match[1]):  # else it is reported when the model is needed
+    elif package := package_dir(match[1]):  # a missing package is reported when the model is needed
         table["model"] = str(package / match[2])

@@ -1,4 +1,4 @@
-"""Finding environments, shipped or a user's own."""
+"""Finding an environment, either a shipped one or a user's own."""
 
 from functools import cache
 from pathlib import Path
@@ -21,6 +21,7 @@ def shipped_environments() -> dict[str, Environment]:
 
 
 def shipped_robot(name: str) -> ServoEnvironment:
+    """Return a shipped environment that is driven by joint targets."""
     environment = shipped_environments()[name]
     assert isinstance(environment, ServoEnvironment)
     return environment
@@ -40,7 +41,9 @@ def find_environment(name_or_folder: str | Path) -> Environment:
     path, name = Path(name_or_folder), str(name_or_folder)
     if file := environment_file(path):
         is_embodiment = file.name == EMBODIMENT_FILE
-        return _embodiment(file) if is_embodiment else _parse(read_environment_file(file), file)
+        return (
+            _load_embodiment(file) if is_embodiment else _parse(read_environment_file(file), file)
+        )
     shipped = shipped_environments()
     by_task = {environment.robosuite_task: environment for environment in robosuite_environments()}
     if environment := shipped.get(name) or by_task.get(name):
@@ -65,7 +68,7 @@ def _parse(data: dict[str, Any], file: Path) -> Environment:
     raise ReplayError(f"{file} needs a robosuite_task, or [arms.<name>] tables.")
 
 
-def _embodiment(file: Path) -> Environment:
+def _load_embodiment(file: Path) -> Environment:
     from replay.backends.servo.embodiment import load_embodiment  # SciPy is slow to import
 
     return load_embodiment(file, shipped_robot(ROBOTWIN_ROBOT))

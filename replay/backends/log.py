@@ -1,4 +1,4 @@
-"""An episode's log, tied to a model: what to start from, and what to compare with."""
+"""An episode's log, bound to a model: the states to start from and the values to compare."""
 
 from dataclasses import dataclass
 
@@ -14,11 +14,11 @@ from replay.core.quantity import Quantity
 
 @dataclass(frozen=True)
 class ChannelReader:
-    """How to read one channel off a trajectory, the way the log read it."""
+    """Reads one channel from a trajectory, sampled in the same way as in the log."""
 
     quantity: Quantity
-    lag: int = 0
-    is_stale: bool = False
+    lag: int = 0  # in physics steps
+    is_stale: bool = False  # see `Kinematics.value`
     scale: Floats | float = 1.0
 
     def read(self, states: Kinematics) -> Floats:
@@ -26,12 +26,15 @@ class ChannelReader:
 
 
 class Log:
+    """What an episode measured, by channel. Each backend has a subclass that fills it."""
+
     reset_states: ResetStates
-    states: Kinematics  # the logged ones, or the nearest that the log allows
-    objects: list[FreeObject]  # those that take part
-    precision: float  # relative, of the stored numbers
-    measured_arms: list[str]  # whose joints were measured
-    commands: Floats | None = None  # by row, the joint targets in force, if the actions are such
+    states: Kinematics  # as logged, or as close to that as the log allows
+    objects: list[FreeObject]  # the free objects that take part in the task
+    precision: float  # the relative precision of the stored numbers
+    measured_arms: list[str]  # the arms whose joints were measured
+    # the joint targets on each row, if the actions are joint targets
+    commands: Floats | None = None
 
     def __init__(self) -> None:
         self._readers: dict[Channel, ChannelReader] = {}
@@ -49,4 +52,5 @@ class Log:
         return self.states.poses(frame)
 
     def measure(self, states: Kinematics) -> Measurements:
-        return {channel: probe.read(states) for channel, probe in self._readers.items()}
+        """Read every logged channel from other states, such as those of a replay."""
+        return {channel: reader.read(states) for channel, reader in self._readers.items()}

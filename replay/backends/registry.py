@@ -21,7 +21,7 @@ BACKENDS: dict[str, Backend] = {
 
 
 def backend_of(owner: Setup | Environment | None) -> Backend:
-    """Return a setup's or an environment's backend. Only robosuite does without an environment."""
+    """Return the backend of a setup or an environment. None means robosuite, which needs none."""
     return BACKENDS[owner.backend_name if owner else RobosuiteBackend.name]
 
 

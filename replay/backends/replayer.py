@@ -1,4 +1,4 @@
-"""One episode, tied to a simulator and ready to be played."""
+"""The base class of replayers, which bind one episode to a simulator."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -16,13 +16,15 @@ _NUDGE_RAD = 2e-5
 
 
 class Replayer(ABC):
+    """Replays one episode, in open loop and one step at a time."""
+
     episode: Episode[Any]
     simulator: Simulator
     log: Log
     assumed: list[str]
     unchecked: list[str]
-    has_dynamics = True  # without them there is no one-step replay
-    remark = ""  # for the end of every reason
+    has_dynamics = True  # without dynamics there is no one-step replay
+    remark = ""  # appended to the reason for every verdict
 
     @abstractmethod
     def reset(self) -> None:
@@ -43,6 +45,7 @@ class Replayer(ABC):
         return False
 
     def open_loop(self) -> Trajectory:
+        """Play all actions from the episode's first state."""
         self.reset()
         return self.simulator.play(self.episode.actions)
 
@@ -52,7 +55,7 @@ class Replayer(ABC):
         return self._play_from(self.log.reset_states, lag_rows)
 
     def perturbed_one_steps(self) -> Iterator[Trajectory]:
-        """Repeat `one_step` under changes too small to be a fault."""
+        """Repeat `one_step` with perturbations that are too small to be a fault."""
         states, layout = self.log.reset_states, self.simulator.layout
         nudge_rad = np.zeros(layout.model.nq)
         nudge_rad[layout.qpos_of(layout.arm_joints)] = _NUDGE_RAD

@@ -1,4 +1,4 @@
-"""A record's columns as checked tables of numbers."""
+"""Reading a record's columns as 2-D arrays of floats, with checks for damage."""
 
 import re
 
@@ -15,18 +15,20 @@ _SLICED = re.compile(r"(.*)\[\s*(\d+)\s*:\s*(\d+)\s*\]")
 
 
 def split_slice(name: str) -> tuple[str, slice | None]:
-    """`state[7:14]` is a part of the column `state`."""
+    """Split a name such as `state[7:14]` into its column and its slice, if it has one."""
     match = _SLICED.fullmatch(name)
     return (match[1], slice(int(match[2]), int(match[3]))) if match else (name, None)
 
 
 def required(record: Record, name: str) -> Floats:
+    """Return a column as a table of finite numbers. Raise `Unreadable` if it is not one."""
     if name in record.image_loaders:
         raise Unreadable(f"{record.file}: '{name}' of {record.id} has more than a vector a row.")
-    for link in (link for link in record.links if f"{name}/".startswith(f"{link}/")):
-        raise Unreadable(
-            f"{record.file}: '{link}' of {record.id} is a link, which is not followed."
-        )
+    for link in record.links:
+        if f"{name}/".startswith(f"{link}/"):
+            raise Unreadable(
+                f"{record.file}: '{link}' of {record.id} is a link, which is not followed."
+            )
     if name not in record.columns:
         hint = choices_hint(name, record.columns) if record.columns else "It is empty."
         raise Unreadable(f"{record.file}: {record.id} has no column '{name}'. {hint}")
@@ -38,6 +40,7 @@ def is_numeric(record: Record, name: str) -> bool:
 
 
 def as_table(record: Record, name: str) -> Floats:
+    """Return a numeric column as floats of shape (rows, width)."""
     if not is_numeric(record, name):
         raise Unreadable(f"{record.file}: '{name}' of {record.id} does not hold numbers.")
     values = record.columns[name]
@@ -46,6 +49,7 @@ def as_table(record: Record, name: str) -> Floats:
 
 
 def finite(record: Record, name: str, values: Floats) -> Floats:
+    """Return the values unchanged. Raise `Unreadable` if any is NaN or implausibly large."""
     bad_rows = np.flatnonzero(~(np.abs(values) < _LARGEST_VALUE).all(axis=1))
     if len(bad_rows):
         raise Unreadable(
@@ -55,6 +59,7 @@ def finite(record: Record, name: str, values: Floats) -> Floats:
 
 
 def common_rows(record: Record, lengths: dict[str, int], steps: int) -> int:
+    """Return how many rows all columns have. Each must have `steps` rows, or one more."""
     Limit.STEPS.check(steps, f"{record.file}: {record.id}")
     if not lengths:
         raise UnexpectedShape(
@@ -70,5 +75,6 @@ def common_rows(record: Record, lengths: dict[str, int], steps: int) -> int:
 
 
 def precision_of(record: Record, column: str) -> float:
+    """Return the relative precision of a column's stored numbers."""
     is_half = column in record.columns and record.columns[column].dtype == np.float16
     return float(np.finfo(np.float16).eps) if is_half else FLOAT32_PRECISION

@@ -1,4 +1,4 @@
-"""A record's columns while corrections change them. The record itself stays as it is."""
+"""A working copy of a record's columns, which corrections edit."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -18,16 +18,25 @@ _ACTIONS = ("action", "actions")
 
 
 class CorrectedRecord:
+    """A record with the corrections made so far. The original record is never changed.
+
+    Its methods take names of columns, or of slices such as `state[7:14]`.
+    """
+
     def __init__(self, record: Record) -> None:
         self._record = record
         self.changed: dict[str, Floats] = {}
-        self.lost_first = self.lost_last = 0  # rows that some column has no value for
-        self._shifts: dict[str, Floats] = {}  # by column, of each place so far
+        # rows dropped at each end, because some column has no value there
+        self.lost_first = self.lost_last = 0
+        self._shifts: dict[str, Floats] = {}  # by column, the total shift of each index so far
         self._computed: set[str] = set()  # the other changed columns were only shifted
 
     @cached_property
     def rows(self) -> int:
-        """Of the actions, give or take one. They come first, since another column may be large."""
+        """Return the number of rows, give or take one.
+
+        The action columns are tried first, because another column may be slow to load.
+        """
         columns = self._record.columns
         names = sorted(columns, key=lambda name: (name not in _ACTIONS, "action" not in name))
         return next((rows for name in names if (rows := len(columns[name])) > 1), 1)
@@ -36,19 +45,21 @@ class CorrectedRecord:
         return self.changed[column] if column in self.changed else required(self._record, column)
 
     def start_of(self, name: str) -> int:
-        own = split_slice(name)[1]
-        return own.start if own else 0
+        """Return the index within its column at which a named slice starts."""
+        span = split_slice(name)[1]
+        return span.start if span else 0
 
-    def _place(self, name: str) -> tuple[str, slice]:
-        column, own = split_slice(name)
+    def _locate(self, name: str) -> tuple[str, slice]:
+        """Return the column and the slice that a name refers to."""
+        column, span = split_slice(name)
         width = self._column(column).shape[1]
-        if own is not None and not own.start < own.stop <= width:
+        if span is not None and not span.start < span.stop <= width:
             raise Unverifiable(f"A correction names '{name}', and '{column}' is {width} wide.")
-        return column, own or slice(0, width)
+        return column, span or slice(0, width)
 
     def read(self, names: Sequence[str], width: int | None = None) -> Floats:
-        """Side by side."""
-        parts = [self._column(column)[:, own] for column, own in map(self._place, names)]
+        """Return the named values side by side, and check their total `width` if one is given."""
+        parts = [self._column(column)[:, span] for column, span in map(self._locate, names)]
         listed = ", ".join(names)
         if len({len(part) for part in parts}) > 1 or not len(parts[0]):
             raise Unreadable(f"{self._record.file}: {listed} are empty, or have unequal rows.")
@@ -60,56 +71,66 @@ class CorrectedRecord:
         return values
 
     def write(self, names: Sequence[str], values: Floats) -> None:
+        """Overwrite the named columns from one array, laid out as `read` returns it."""
         for name in names:
-            own = self._place(name)[1]
-            part, values = np.split(values, [own.stop - own.start], axis=1)
+            span = self._locate(name)[1]
+            part, values = np.split(values, [span.stop - span.start], axis=1)
             self.replace(name, part)
 
     def replace(self, name: str, values: Floats) -> None:
-        """They may be of another width."""
-        column, own = self._place(name)
+        """Replace one column or slice. The new values may have another width."""
+        column, span = self._locate(name)
         whole = self._column(column)
-        self.changed[column] = np.hstack([whole[:, : own.start], values, whole[:, own.stop :]])
+        self.changed[column] = np.hstack([whole[:, : span.start], values, whole[:, span.stop :]])
         self._computed.add(column)
 
     def shift(self, name: str, steps: int) -> None:
-        """Row `t` takes what row `t + steps` holds, and the rows that get nothing are lost."""
-        (column, own), values = self._place(name), self.read([name])
+        """Give row `t` the values of row `t + steps`, and drop the rows that get none."""
+        (column, span), values = self._locate(name), self.read([name])
         whole = self.changed[column] = self._column(column).copy()
-        whole[:, own] = values[np.clip(np.arange(len(values)) + steps, 0, len(values) - 1)]
+        whole[:, span] = values[np.clip(np.arange(len(values)) + steps, 0, len(values) - 1)]
         shifts = self._shifts[column] = np.resize(self._shifts.get(column, 0.0), whole.shape[1])
-        shifts[own] += steps
+        shifts[span] += steps
         self.lose(max(-steps, -int(shifts.min())), max(steps, int(shifts.max())))
 
     def kept(self, count: int) -> slice:
-        """Of a column with that many rows. One that is not by step, a matrix say, stays whole."""
+        """Return the rows to keep of a column that has `count` rows.
+
+        A column that does not have a row for each step, such as a matrix, is kept whole.
+        """
         is_by_step = (self.lost_first or self.lost_last) and count > 1 >= abs(count - self.rows)
         return slice(self.lost_first, max(count - self.lost_last, 0)) if is_by_step else slice(None)
 
     def as_stored(self, column: str) -> NDArray[Any]:
-        """In the shape and precision that it had. Integers that were computed on become float32."""
+        """Return a changed column in its stored shape and type.
+
+        An integer column becomes float32, unless it was only shifted.
+        """
         values, old = self.changed[column], self._record.columns[column]
         keeps_type = old.dtype.kind == "f" or column not in self._computed
         values = values.reshape(old.shape) if values.size == old.size else values
         return values.astype(old.dtype if keeps_type else np.float32)
 
     def lose(self, first: int, last: int) -> None:
+        """Drop at least this many rows at the start and at the end."""
         self.lost_first, self.lost_last = max(self.lost_first, first), max(self.lost_last, last)
 
     def summary(self) -> list[str]:
-        said = [f"the convention corrects {', '.join(self.changed)}"] * bool(self.changed)
+        """Return the report's notes on what the corrections changed."""
+        notes = [f"the convention corrects {', '.join(self.changed)}"] if self.changed else []
         if self.lost_first or self.lost_last:
-            said.append(
+            notes.append(
                 f"the convention leaves out {self.lost_first} rows at the start and "
                 f"{self.lost_last} at the end"
             )
-        return said
+        return notes
 
     def record(self, is_cut: bool = True) -> Record:
+        """Return the corrected record. The dropped rows stay in it unless `is_cut` is set."""
         record = self._record
         first, last = (self.lost_first, self.lost_last) if is_cut else (0, 0)
         loaders = {
-            name: partial(_later_frame, loader, first, last) if first or last else loader
+            name: partial(_load_kept_frame, loader, first, last) if first or last else loader
             for name, loader in record.image_loaders.items()
         }
         attributes = dict(record.attributes)
@@ -120,12 +141,13 @@ class CorrectedRecord:
         return replace(record, columns=columns, image_loaders=loaders, attributes=attributes)
 
 
-def _later_frame(loader: Callable[[int], Image], first: int, last: int, row: int) -> Image:
+def _load_kept_frame(loader: Callable[[int], Image], first: int, last: int, row: int) -> Image:
+    """Load a frame by its row in the episode after the dropped rows are removed."""
     return loader(row + first if row >= 0 else row - last)
 
 
 class _CorrectedColumns(StoredColumns):
-    """As lazy as those that it stands for, and rounded as a corrected file would be."""
+    """The corrected columns, loaded lazily, and rounded as they would be in a corrected file."""
 
     def __init__(
         self, stored: StoredColumns, changed: StoredColumns, kept: Callable[[int], slice] | None

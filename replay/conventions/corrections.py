@@ -25,7 +25,9 @@ from replay.core.poses import Poses
 from replay.core.toml_files import Table
 
 WHERE_MISMATCHED = "mismatched"
-_CANCELLED = 2e-6  # of two terms' size: what float32 and an estimate leave of an exact zero
+# A sum this small, relative to its terms, is an exact zero plus the error of float32 and of an
+# estimate.
+_ZERO_TOLERANCE = 2e-6
 
 
 def _known_encoding(name: str) -> str:
@@ -42,101 +44,114 @@ Encoding = Annotated[str, AfterValidator(_known_encoding)]
 Names = Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(_allow_one_name)]
 
 
-def _sum(first: Floats, second: Floats) -> Floats:
-    """Up to robosuite 1.4, a rotation of exactly zero means something else than a tiny one."""
+def _add_keeping_zeros(first: Floats, second: Floats) -> Floats:
+    """Add two arrays, and round to exactly zero where they cancel.
+
+    Up to robosuite 1.4, a rotation action of exactly zero means something else than a tiny one.
+    """
     total = first + second
-    return np.where(np.abs(total) < _CANCELLED * (np.abs(first) + np.abs(second)), 0.0, total)
+    return np.where(np.abs(total) < _ZERO_TOLERANCE * (np.abs(first) + np.abs(second)), 0.0, total)
 
 
 class _Correction(Table):
+    """A `[[corrections]]` table. Its key `do` selects the subclass."""
+
     episodes: Literal["all", "mismatched"] | tuple[str, ...] = "all"
 
     @field_validator("episodes", mode="before")
     @classmethod
-    def _is_scope(cls, episodes: Any) -> Any:
+    def _check_episodes(cls, episodes: Any) -> Any:
         scopes = ("all", WHERE_MISMATCHED)
         is_list = isinstance(episodes, list | tuple) and len(episodes) > 0
-        if episodes in scopes or (is_list and all(isinstance(own, str) for own in episodes)):
+        if episodes in scopes or (
+            is_list and all(isinstance(episode, str) for episode in episodes)
+        ):
             return episodes
         hint = choices_hint(str(episodes), scopes)
         raise ValueError(f'it cannot be {episodes!r}. {hint} Or list ids, as in ["demo_0"].')
 
 
-class _OfColumns(_Correction):
+class _ColumnCorrection(_Correction):
     columns: Names
 
     def _change_each(
-        self, sheet: CorrectedRecord, width: int, change: Callable[[Floats], Floats]
+        self, record: CorrectedRecord, width: int, change: Callable[[Floats], Floats]
     ) -> None:
-        # From the right, so that a change of width moves none of the others.
-        for name in sorted(self.columns, key=sheet.start_of, reverse=True):
-            sheet.replace(name, change(sheet.read([name], width)))
+        # Go from right to left, so that a change of width does not move the remaining slices.
+        for name in sorted(self.columns, key=record.start_of, reverse=True):
+            record.replace(name, change(record.read([name], width)))
 
 
 class SkipStart(_Correction):
+    """Drop the first rows of the episode."""
+
     do: Literal["skip_start"] = "skip_start"
     rows: PositiveInt
 
-    def apply(self, sheet: CorrectedRecord) -> None:
-        sheet.lose(sheet.lost_first + self.rows, 0)
+    def apply(self, record: CorrectedRecord) -> None:
+        record.lose(record.lost_first + self.rows, 0)
 
 
-class Shift(_OfColumns):
-    """Row `t` takes what row `t + steps` holds."""
+class Shift(_ColumnCorrection):
+    """Give row `t` the values of row `t + steps`."""
 
     do: Literal["shift"] = "shift"
     steps: int
 
-    def apply(self, sheet: CorrectedRecord) -> None:
+    def apply(self, record: CorrectedRecord) -> None:
         for name in self.columns:
-            sheet.shift(name, self.steps)
+            record.shift(name, self.steps)
 
 
-class Reorder(_OfColumns):
-    """Place `i` takes what place `order[i]` holds."""
+class Reorder(_ColumnCorrection):
+    """Give index `i` the value at index `order[i]`."""
 
     do: Literal["reorder"] = "reorder"
     order: tuple[int, ...]
 
     @model_validator(mode="after")
-    def _is_permutation(self) -> "Reorder":
+    def _check_order(self) -> "Reorder":
         if sorted(self.order) != list(range(len(self.order))):
             raise ValueError(f"order has to hold each of 0 to {len(self.order) - 1} once")
         return self
 
-    def apply(self, sheet: CorrectedRecord) -> None:
-        sheet.write(self.columns, sheet.read(self.columns, len(self.order))[:, self.order])
+    def apply(self, record: CorrectedRecord) -> None:
+        record.write(self.columns, record.read(self.columns, len(self.order))[:, self.order])
 
 
-class Rescale(_OfColumns):
+class Rescale(_ColumnCorrection):
+    """Multiply by `scale` and add `offset`, each one number or one for each index."""
+
     do: Literal["rescale"] = "rescale"
     scale: float | tuple[float, ...] = 1.0
     offset: float | tuple[float, ...] = 0.0
 
-    def apply(self, sheet: CorrectedRecord) -> None:
-        values = sheet.read(self.columns)
-        for own in (self.scale, self.offset):
-            if isinstance(own, tuple):
-                sheet.read(self.columns, len(own))  # which checks the width
-        sheet.write(self.columns, _sum(values * self.scale, np.array(self.offset)))
+    def apply(self, record: CorrectedRecord) -> None:
+        values = record.read(self.columns)
+        for parameter in (self.scale, self.offset):
+            if isinstance(parameter, tuple):
+                record.read(self.columns, len(parameter))  # which checks the width
+        record.write(self.columns, _add_keeping_zeros(values * self.scale, np.array(self.offset)))
 
 
-class Reencode(_OfColumns):
+class Reencode(_ColumnCorrection):
+    """Convert rotations to another encoding, and optionally invert them."""
+
     do: Literal["reencode"] = "reencode"
     stored_as: Encoding
     to: Encoding
     invert: bool = False
 
-    def apply(self, sheet: CorrectedRecord) -> None:
+    def apply(self, record: CorrectedRecord) -> None:
         def change(values: Floats) -> Floats:
             wxyz = rotations.decode(values, self.stored_as)
             return rotations.encode(quaternions.inverse(wxyz) if self.invert else wxyz, self.to)
 
-        self._change_each(sheet, rotations.width_of(self.stored_as), change)
+        self._change_each(record, rotations.width_of(self.stored_as), change)
 
 
-class Turn(_OfColumns):
-    """Of vectors, or with an `encoding` of rotations, about the world's axes or their own."""
+class Turn(_ColumnCorrection):
+    """Rotate vectors or, with an `encoding`, orientations, about world or local axes."""
 
     do: Literal["turn"] = "turn"
     by_deg: Vector  # a rotation vector
@@ -144,79 +159,85 @@ class Turn(_OfColumns):
     about: Literal["world", "own"] = "world"
 
     @model_validator(mode="after")
-    def _has_axes(self) -> "Turn":
+    def _check_about(self) -> "Turn":
         if self.about == "own" and self.encoding is None:
             raise ValueError("about cannot be 'own' without an encoding: a vector has no axes")
         return self
 
-    def apply(self, sheet: CorrectedRecord) -> None:
-        turn, encoding = quaternions.from_rotation_vector(np.radians(self.by_deg)), self.encoding
+    def apply(self, record: CorrectedRecord) -> None:
+        by_wxyz, encoding = quaternions.from_rotation_vector(np.radians(self.by_deg)), self.encoding
         if encoding is None:
-            self._change_each(sheet, 3, lambda vectors: quaternions.rotate(turn, vectors))
+            self._change_each(record, 3, lambda vectors: quaternions.rotate(by_wxyz, vectors))
             return
 
         def change(values: Floats) -> Floats:
             wxyz = rotations.decode(values, encoding)
-            pair = (turn, wxyz) if self.about == "world" else (wxyz, turn)
+            pair = (by_wxyz, wxyz) if self.about == "world" else (wxyz, by_wxyz)
             return rotations.encode(quaternions.multiply(*pair), encoding)
 
-        self._change_each(sheet, rotations.width_of(encoding), change)
+        self._change_each(record, rotations.width_of(encoding), change)
 
 
-class MoveAlong(_OfColumns):
-    """Moves a position to another point of the same tool."""
+class MoveAlong(_ColumnCorrection):
+    """Move a position to another point of the same tool, by an offset in the tool's frame."""
 
     do: Literal["move_along"] = "move_along"
     by_m: Vector
     rotation: str
     encoding: Encoding
 
-    def apply(self, sheet: CorrectedRecord) -> None:
-        stored = sheet.read([self.rotation], rotations.width_of(self.encoding))
+    def apply(self, record: CorrectedRecord) -> None:
+        stored = record.read([self.rotation], rotations.width_of(self.encoding))
         move_m = quaternions.rotate(rotations.decode(stored, self.encoding), np.array(self.by_m))
-        self._change_each(sheet, 3, lambda position_m: position_m + move_m)
+        self._change_each(record, 3, lambda position_m: position_m + move_m)
 
 
-class AddState(_OfColumns):
-    """Between deltas and targets. With an `encoding` the values are rotations, and compose."""
+class AddState(_ColumnCorrection):
+    """Convert between deltas and targets. With an `encoding`, compose them as rotations."""
 
     do: Literal["add_state", "subtract_state", "add_first_state"] = "add_state"
     state: Names
     encoding: Encoding | None = None
 
-    def apply(self, sheet: CorrectedRecord) -> None:
-        values, subtracts = sheet.read(self.columns), self.do == "subtract_state"
-        state = sheet.read(self.state, values.shape[1])
-        rows = np.arange(len(values)) * (self.do != "add_first_state")
+    def apply(self, record: CorrectedRecord) -> None:
+        values, subtracts = record.read(self.columns), self.do == "subtract_state"
+        state = record.read(self.state, values.shape[1])
+        rows = (
+            np.zeros(len(values), int) if self.do == "add_first_state" else np.arange(len(values))
+        )
         state = state[np.minimum(rows, len(state) - 1)]
         if self.encoding is None:
-            sheet.write(self.columns, _sum(values, -state if subtracts else state))
+            record.write(self.columns, _add_keeping_zeros(values, -state if subtracts else state))
             return
-        sheet.read(self.columns, rotations.width_of(self.encoding))
-        turn, start = (rotations.decode(own, self.encoding) for own in (values, state))
-        wxyz = quaternions.multiply(turn, quaternions.inverse(start) if subtracts else start)
-        sheet.write(self.columns, rotations.encode(wxyz, self.encoding))
+        record.read(self.columns, rotations.width_of(self.encoding))
+        stored_wxyz, state_wxyz = (
+            rotations.decode(part, self.encoding) for part in (values, state)
+        )
+        wxyz = quaternions.multiply(
+            stored_wxyz, quaternions.inverse(state_wxyz) if subtracts else state_wxyz
+        )
+        record.write(self.columns, rotations.encode(wxyz, self.encoding))
 
 
-class Accumulate(_OfColumns):
-    """Each row becomes the sum of itself and all before it."""
+class Accumulate(_ColumnCorrection):
+    """Replace each row with the sum of itself and all earlier rows."""
 
     do: Literal["accumulate"] = "accumulate"
 
-    def apply(self, sheet: CorrectedRecord) -> None:
-        sheet.write(self.columns, np.cumsum(sheet.read(self.columns), axis=0))
+    def apply(self, record: CorrectedRecord) -> None:
+        record.write(self.columns, np.cumsum(record.read(self.columns), axis=0))
 
 
-class FromTool(_OfColumns):
-    """Makes an operational-space action a move along the world's axes, from the logged tool."""
+class FromTool(_ColumnCorrection):
+    """Convert an operational-space action to a world-frame delta from the logged tool pose."""
 
     do: Literal["from_tool_axes", "subtract_tool_position", "subtract_tool_rotation"]
     tool: str
-    unit: PositiveFloat = 1.0  # the metres or radians that the result counts in
-    observed: bool = False  # the pose in the observations, and not that of the states or joints
+    unit: PositiveFloat = 1.0  # the metres or radians in one unit of the result
+    observed: bool = False  # use the observed pose, not that of the states or joints
 
-    def apply_at(self, sheet: CorrectedRecord, tool: Poses) -> None:
-        """Apply it with the tool's pose on each row, which takes a model to work out."""
+    def apply_at(self, record: CorrectedRecord, tool: Poses) -> None:
+        """Apply the correction, given the tool's pose on each row, which needs a model."""
 
         def change(values: Floats) -> Floats:
             rows = np.minimum(np.arange(len(values)), len(tool.position_m) - 1)
@@ -225,11 +246,11 @@ class FromTool(_OfColumns):
                 return quaternions.rotate(wxyz, values) / self.unit
             if self.do == "subtract_tool_position":
                 return (values - position_m) / self.unit
-            turn_rad = quaternions.turn_between_rad(wxyz, quaternions.from_rotation_vector(values))
-            is_none = np.linalg.norm(turn_rad, axis=1, keepdims=True) < _CANCELLED
-            return np.where(is_none, 0.0, turn_rad / self.unit)
+            delta_rad = quaternions.turn_between_rad(wxyz, quaternions.from_rotation_vector(values))
+            is_zero = np.linalg.norm(delta_rad, axis=1, keepdims=True) < _ZERO_TOLERANCE
+            return np.where(is_zero, 0.0, delta_rad / self.unit)
 
-        self._change_each(sheet, 3, change)
+        self._change_each(record, 3, change)
 
 
 AnyCorrection = (
@@ -250,7 +271,7 @@ _BY_NAME: dict[str, Any] = {
 
 
 def parse_correction(data: Any) -> Any:
-    """By its `do`, with the near name for a mistyped one."""
+    """Validate a table as the correction that its key `do` names."""
     if isinstance(data, _Correction):
         return data
     if not isinstance(data, dict):

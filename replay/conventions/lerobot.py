@@ -1,4 +1,4 @@
-"""The convention of a LeRobot dataset: its own description, or a preset that its metadata fits."""
+"""Choosing the convention of a LeRobot dataset, from its metadata or from a preset."""
 
 import re
 from collections import Counter, defaultdict
@@ -20,10 +20,10 @@ _ROBOT_ALIASES = {"agilex": "aloha-agilex", "robotwin": "aloha-agilex"}
 
 
 class LeRobotHint(NamedTuple):
-    """The preset for an environment's datasets, where they do not describe themselves."""
+    """The preset for an environment's datasets, for those that do not describe their columns."""
 
     preset: str
-    state_width: int | None = None  # that the preset needs. None if it takes any dataset.
+    state_width: int | None = None  # the width that the preset needs, or None for any
 
 
 def lerobot_convention(
@@ -32,7 +32,10 @@ def lerobot_convention(
     chosen: LeRobotHint | None,
     shipped: Mapping[str, LeRobotHint],
 ) -> Convention:
-    """Return the whole convention. The hints are of the user's environment and the shipped ones."""
+    """Return the dataset's full convention, with the user's `changes` applied.
+
+    `chosen` is the hint of the user's environment, and `shipped` has those of the shipped ones.
+    """
     robots = {name: hint for name, hint in shipped.items() if hint.state_width}
     described = describe(record)
     robot = re.sub(r"[_ ]", "-", str(record.attributes.get("robot_type")).lower())
@@ -45,21 +48,22 @@ def lerobot_convention(
     name = changes.preset or _fitting_preset(record, observations, state, chosen, robots.get(robot))
     preset = preset_named(name)
     if name == _WIDE_LAYOUT and record.attributes.get("modality") is not None:
-        # The preset adds what the file cannot say. The file's own actions may differ from its.
+        # The preset adds only what the file cannot state, because the file's actions may differ
+        # from the preset's.
         preset = preset.model_copy(update={"observations": {}, "actions": {}})
 
-    own: dict[str, object] = {"version": 1, "columns": {"actions": action}}
+    from_dataset: dict[str, object] = {"version": 1, "columns": {"actions": action}}
     if name == ROBOSUITE_PRESET:
-        own["observations"] = _robosuite_meanings(record, described.states)
+        from_dataset["observations"] = _robosuite_meanings(record, described.states)
     else:
-        own["columns"] = {"actions": action, "cameras": described.cameras}
+        from_dataset["columns"] = {"actions": action, "cameras": described.cameras}
         if not preset.observations:
-            own |= {"observations": observations, "actions": actions}
+            from_dataset |= {"observations": observations, "actions": actions}
         elif not preset.actions and state != STATE_COLUMNS[0]:
-            own["observations"] = {state: preset.observations[STATE_COLUMNS[0]]}
+            from_dataset["observations"] = {state: preset.observations[STATE_COLUMNS[0]]}
         if preset.recorder.env is None and robot in robots:
-            own["recorder"] = {"env": robot}
-    convention = overlay(preset, Convention.model_validate(own))
+            from_dataset["recorder"] = {"env": robot}
+    convention = overlay(preset, Convention.model_validate(from_dataset))
     # A user's table replaces the dataset's own: their slices would overlap.
     replaced: dict[str, object] = {
         table: {} for table in ("observations", "actions") if getattr(changes, table)
@@ -70,7 +74,7 @@ def lerobot_convention(
 
 
 def of_usual_layout(sample: list[Record]) -> list[Record]:
-    """A damaged episode must not decide how the others are read."""
+    """Return the records with the most common layout, so that damaged ones decide nothing."""
     by_layout: dict[frozenset[Any], list[Record]] = defaultdict(list)
     for record in sample:
         with suppress(Unreadable):
@@ -78,7 +82,7 @@ def of_usual_layout(sample: list[Record]) -> list[Record]:
                 by_layout[layout].append(record)
 
     def rank(layout: frozenset[Any]) -> tuple[int, int]:
-        """Between equals, `info.json` decides."""
+        """Rank a layout by its number of episodes, then by its agreement with `info.json`."""
         features = by_layout[layout][0].attributes["features"]
         stated = [
             (features[name].get("shape"), width) for name, width in layout if name in features
@@ -89,7 +93,10 @@ def of_usual_layout(sample: list[Record]) -> list[Record]:
 
 
 def _layout(record: Record) -> frozenset[tuple[str, int | None]]:
-    """Its columns, with the width of those that are read in any case. Empty without rows."""
+    """Return each column's name, with its width if it is a state or an action.
+
+    The result is empty for an episode without rows.
+    """
     described = describe(record)
     used = {part.column for part in (*described.states, *described.actions)}
     shapes = {name: as_table(record, name).shape for name in used}
@@ -99,7 +106,7 @@ def _layout(record: Record) -> frozenset[tuple[str, int | None]]:
 
 
 def _meanings(parts: list[Part]) -> dict[str, Quantity]:
-    """Where two parts would mean the same, neither is known to."""
+    """Return each part's meaning. Parts that would mean the same are all treated as unknown."""
     meanings = {part: meaning(part) for part in parts}
     counts = Counter((quantity.kind, quantity.of) for quantity in meanings.values())
     return {
@@ -117,6 +124,7 @@ def _fitting_preset(
     chosen: LeRobotHint | None,
     by_robot_type: LeRobotHint | None,
 ) -> str:
+    """Return the name of the preset that fits the dataset's columns and metadata."""
     if chosen and chosen.state_width is None:
         return chosen.preset
     if observations == preset_named(_WIDE_LAYOUT).observations:
@@ -128,21 +136,25 @@ def _fitting_preset(
     width = as_table(record, state).shape[1] if state in record.columns else None
     if known and not is_described and width == known.state_width:
         return known.preset
-    if chosen is None and ("env_args" in record.attributes or _names_robosuite(record)):
+    if chosen is None and ("env_args" in record.attributes or _has_robosuite_columns(record)):
         return ROBOSUITE_PRESET
     return "lerobot"
 
 
-def _names_robosuite(record: Record) -> bool:
-    """Its objects too: joints and poses alone are checked without a model."""
+def _has_robosuite_columns(record: Record) -> bool:
+    """Return whether the record has robosuite's states, or both its robot and object columns.
+
+    Robot columns alone do not count, because joints and poses can be checked without a model.
+    """
     packed = preset_named("robosuite").columns.object_state
     names = {name.rpartition(".")[2] for name in record.columns}
     has_states = preset_named(ROBOSUITE_PRESET).columns.states in record.columns
-    return has_states or bool(names & {*packed} and any(n.startswith("robot0_") for n in names))
+    has_objects = any(name in names for name in packed)
+    return has_states or (has_objects and any(name.startswith("robot0_") for name in names))
 
 
 def _robosuite_meanings(record: Record, parts: list[Part]) -> dict[str, Quantity]:
-    """For the parts of one vector that go by robosuite's names."""
+    """Return the meanings of those parts of the state vector that have robosuite's names."""
     patterns = preset_named("robosuite").observations
     meanings = {
         part.key: meaning_by_pattern(part.name, patterns)

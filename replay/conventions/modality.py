@@ -1,4 +1,4 @@
-"""What a LeRobot dataset's `modality.json`, or else its names, say of its columns."""
+"""The meaning of a LeRobot dataset's columns, from `modality.json` or else from their names."""
 
 import re
 from collections.abc import Iterator
@@ -56,10 +56,12 @@ class Part(NamedTuple):
         return f"{self.column}[{self.start}:{self.end}]"
 
 
-class Described(NamedTuple):
+class ColumnDescription(NamedTuple):
+    """The parts of a dataset's states and actions, and its cameras."""
+
     states: list[Part]
     actions: list[Part]
-    cameras: dict[str, str]  # the column of each
+    cameras: dict[str, str]  # the column of each camera
 
 
 def check_described(record: Record) -> None:
@@ -68,27 +70,28 @@ def check_described(record: Record) -> None:
         describe(record)
 
 
-def describe(record: Record) -> Described:
+def describe(record: Record) -> ColumnDescription:
+    """Split the record's state and action columns into named parts, and name its cameras."""
     cameras = {re.sub(r"^observation\.images?\.", "", key): key for key in record.image_loaders}
     if (stated := record.attributes.get("modality")) is None:
         states, actions = (list(_named_parts(record, is_action)) for is_action in (False, True))
-        return Described(states, actions, cameras)
+        return ColumnDescription(states, actions, cameras)
     modality = validate(_Modality, stated, record.attributes["modality_file"], Unreadable)
     for name, video in modality.video.items():
         for key in {video.original_key or name, f"observation.images.{name}"} & {*cameras.values()}:
-            cameras = {other: column for other, column in cameras.items() if column != key} | {
-                name: key
-            }
+            cameras = {other: column for other, column in cameras.items() if column != key}
+            cameras[name] = key
     states, actions = (
         [_stated_part(record, name, part, default) for name, part in slices.items()]
         for slices, default in ((modality.state, STATE_COLUMNS), (modality.action, ACTION_COLUMNS))
     )
     for parts in (states, actions):  # the order of a JSON object's keys means nothing
         parts.sort(key=lambda part: (part.column, part.start))
-    return Described(states, actions, cameras)
+    return ColumnDescription(states, actions, cameras)
 
 
 def _stated_part(record: Record, name: str, part: _Slice, defaults: tuple[str, ...]) -> Part:
+    """Check one slice of `modality.json` against the record, and return it as a part."""
     column = part.original_key or next((c for c in defaults if c in record.columns), defaults[0])
     origin = f"meta/modality.json puts '{name}' at {column}[{part.start}:{part.end}]"
     if column not in record.columns:
@@ -102,7 +105,7 @@ def _stated_part(record: Record, name: str, part: _Slice, defaults: tuple[str, .
 
 
 def _flat_names(names: Any) -> list[str]:
-    """LeRobot has them as a list, a nested list or a mapping."""
+    """Flatten a feature's names, which LeRobot stores as a list, nested lists or a mapping."""
     if isinstance(names, dict):
         if all(isinstance(index, int) for index in names.values()):
             return sorted(names, key=names.__getitem__)
@@ -113,12 +116,15 @@ def _flat_names(names: Any) -> list[str]:
 
 
 def _named_parts(record: Record, is_action: bool) -> Iterator[Part]:
-    wholes = ACTION_COLUMNS if is_action else STATE_COLUMNS
-    prefixes = tuple(f"{whole}." for whole in wholes) + ("observation.",) * (not is_action)
+    """Yield the parts of the actions or of the states, going by the names in `info.json`."""
+    vectors = ACTION_COLUMNS if is_action else STATE_COLUMNS
+    prefixes = [f"{vector}." for vector in vectors]
+    if not is_action:
+        prefixes.append("observation.")
     for column in record.columns:
         prefix = next((prefix for prefix in prefixes if column.startswith(prefix)), "")
-        name = "" if column in wholes else column.removeprefix(prefix)
-        # By its name alone, so that a column of no use is never read.
+        name = "" if column in vectors else column.removeprefix(prefix)
+        # Decide from the name alone, so that a column of no use is never loaded.
         kinds = {meaning(Part(name, column, 0, width)).kind for width in (1, 3, 6, 7)}
         is_wanted = not name or (prefix and kinds != {"values"})
         if not is_wanted or not is_numeric(record, column):
@@ -129,23 +135,24 @@ def _named_parts(record: Record, is_action: bool) -> Iterator[Part]:
             yield Part(name or "vector", column, 0, width)
             continue
         start = 0
-        for label, members in groupby(names, key=_label):
+        for label, members in groupby(names, key=_part_label):
             count = len(list(members))
             yield Part(label, column, start, start + count)
             start += count
 
 
 def _words(name: str) -> str:
+    """Split a snake_case or camelCase name into lower-case words, separated by spaces."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Za-z])(?=\d)", " ", name)
     return re.sub(r"[^a-z0-9]+", " ", spaced.lower())
 
 
-def _has(words: str, alternatives: str) -> bool:
+def _has_word(words: str, alternatives: str) -> bool:
     return bool(re.search(rf"\b({alternatives})\b", words))
 
 
-def _label(name: str) -> str:
-    """What the names of one part have in common."""
+def _part_label(name: str) -> str:
+    """Return the label that all elements of one part share, such as `left_arm`."""
     stem = _INDEX_SUFFIX.sub("", name)
     quantity = meaning(Part(stem, "", 0, 1))
     if stem.startswith("robot") or quantity.kind != "joints" or quantity.of == "lift":
@@ -154,38 +161,46 @@ def _label(name: str) -> str:
 
 
 def meaning(part: Part) -> Quantity:
-    """By the words in its name. What they do not identify is `values`."""
+    """Guess a part's meaning from the words in its name. The kind `values` means unknown."""
     words, width = _words(part.name), part.end - part.start
-    arm = next((side for side in ("left", "right") if _has(words, side)), "arm")
+    arm = next((side for side in ("left", "right") if _has_word(words, side)), "arm")
 
     def quantity(kind: str, of: str, **fields: Any) -> Quantity:
         return Quantity.model_validate(
             {"kind": kind, "of": of, "is_delta": part.is_delta, **fields}
         )
 
-    if _has(words, "base") and _has(words, "twist|velocity|vel") and width == 3:
+    if _has_word(words, "base") and _has_word(words, "twist|velocity|vel") and width == 3:
         return Quantity(kind="twist", of="base")
-    is_plain = not _has(words, _NOT_A_POSITION)
-    if is_plain and _has(words, "lift") and not _has(words, "shoulder") and width == 1:
+    may_be_position = not _has_word(words, _NOT_A_POSITION)
+    if (
+        may_be_position
+        and _has_word(words, "lift")
+        and not _has_word(words, "shoulder")
+        and width == 1
+    ):
         return quantity("joints", "lift")
-    if is_plain and _has(words, "gripper|grip"):
+    if may_be_position and _has_word(words, "gripper|grip"):
         return (
             quantity("gripper", arm)
             if width == 1
             else quantity("values", part.name or part.column or "unnamed")
         )
-    if is_plain and _has(words, _TOOL) and not _has(words, "joints?"):
+    if may_be_position and _has_word(words, _TOOL) and not _has_word(words, "joints?"):
         tool = f"{arm}_eef"
         if part.encoding is not None:
             return quantity("rotation", tool, encoding=part.encoding)
-        if width == 3 and _has(words, "pos|position|xyz|translation"):
+        if width == 3 and _has_word(words, "pos|position|xyz|translation"):
             return quantity("position", tool)
-        if width == 6 and _has(words, "cartesian"):
+        if width == 6 and _has_word(words, "cartesian"):
             return quantity("pose", tool, encoding="euler_angles_rpy")
-        if width == 7 and _has(words, "endpose"):
+        if width == 7 and _has_word(words, "endpose"):
             return quantity("pose", tool, encoding="wxyz")
     elif (
-        is_plain and _has(words, _ARM_JOINT) and not _has(words, _NOT_AN_ARM) and not part.encoding
+        may_be_position
+        and _has_word(words, _ARM_JOINT)
+        and not _has_word(words, _NOT_AN_ARM)
+        and not part.encoding
     ):
         return quantity("joints", arm)
     return quantity("values", part.name or part.column or "unnamed")

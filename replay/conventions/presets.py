@@ -1,4 +1,4 @@
-"""Choosing a preset for a dataset, and laying a user's file over it."""
+"""Choosing a preset for a dataset, and applying a user's convention file on top of it."""
 
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -26,18 +26,20 @@ def _load(file: Path) -> Convention:
 
 
 @cache
-def _as_written(name: str) -> Convention:
+def _load_preset(name: str) -> Convention:
     return _load(_preset_files()[name])
 
 
 @cache
 def preset_named(name: str) -> Convention:
-    own = _as_written(name)
-    whole = overlay(preset_named(own.preset), own) if own.preset else own
-    return whole.model_copy(update={"preset": name})
+    """Return a preset merged with the presets that it inherits from."""
+    written = _load_preset(name)
+    merged = overlay(preset_named(written.preset), written) if written.preset else written
+    return merged.model_copy(update={"preset": name})
 
 
 def overlay(base: Convention, changes: Convention) -> Convention:
+    """Return `base` with the keys that `changes` sets, and with the corrections of both."""
     merged = base.model_dump(exclude_unset=True, exclude={"corrections"})
     for key, change in changes.model_dump(exclude_unset=True, exclude={"corrections"}).items():
         if isinstance(change, dict):
@@ -50,21 +52,21 @@ def overlay(base: Convention, changes: Convention) -> Convention:
 
 
 def folders_of(convention: Convention, start: Path) -> dict[str, Path]:
-    """The keys of `[recorder]` that name a folder, as seen from `start`."""
+    """Return the keys of `[recorder]` that name a folder, with paths resolved from `start`."""
     env, assets = convention.recorder.env, convention.recorder.assets
     folders = {} if assets is None else {"assets": start / assets}
     return folders | ({"env": start / env} if env and environment_file(start / env) else {})
 
 
 def load_convention(name_or_file: str | Path | None) -> Convention:
-    """What `--config` names, before it is laid over a preset."""
+    """Load the file or preset that `--config` names, without merging it with its preset."""
     if name_or_file is None:
         return Convention(version=1)
     name, file = str(name_or_file), Path(name_or_file)
     if file.is_file():
         convention = _load(file)
         folders = folders_of(convention, file.parent)
-        return convention.with_recorder(**{key: str(own) for key, own in folders.items()})
+        return convention.with_recorder(**{key: str(folder) for key, folder in folders.items()})
     if name in _preset_files():
         return Convention(version=1, preset=name)
     hint = choices_hint(name, _preset_files())
@@ -76,14 +78,14 @@ def lineage(convention: Convention) -> list[str]:
     names, name = [], convention.preset
     while name is not None:
         names.append(name)
-        name = _as_written(name).preset
+        name = _load_preset(name).preset
     return names
 
 
 def convention_for(
     record: Record, changes: Convention, is_allowed: Callable[[Convention], bool]
 ) -> Convention:
-    """Lay the user's changes over the preset that they name, or else over the best allowed one."""
+    """Apply the user's changes to the preset that they name, or else to the best allowed one."""
     if changes.preset:
         return overlay(preset_named(changes.preset), changes)
     presets = [preset_named(name) for name in _preset_files() if not name.startswith("lerobot")]
@@ -107,9 +109,10 @@ def _rank(preset: Convention, record: Record) -> tuple[int, bool, bool, int]:
 
 
 def refuse_unused(changes: Convention, keys: Iterable[str], family: str) -> None:
-    """A setting that is ignored in silence would pass for one that holds."""
+    """Raise if the user sets any of `keys`, which would otherwise be ignored silently."""
     stated = changes.model_dump(exclude_defaults=True)
     for key in keys:
         table, _, name = key.partition(".")
-        if name in stated.get(table, {}) if name else stated.get(table):
+        is_set = name in stated.get(table, {}) if name else bool(stated.get(table))
+        if is_set:
             raise Unverifiable(f"The convention sets {key}, which does not apply to {family}.")

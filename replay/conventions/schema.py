@@ -15,7 +15,7 @@ ReleaseName = Literal["1.2", "1.3", "1.4", "1.5"]  # of robosuite
 
 
 class Columns(Table):
-    """Where things are. A name that the dataset lacks is simply absent, except `actions`."""
+    """The names of the dataset's columns. Only `actions` has to exist."""
 
     actions: str = "actions"
     states: str = ""
@@ -25,17 +25,18 @@ class Columns(Table):
     success: str = ""
     padding: str = ""  # true on a last row whose action was never played
     quaternion_order: Literal["xyzw", "wxyz"] = "wxyz"
-    object_state: tuple[str, ...] = ()  # observations that pack the task's own into one vector
-    # For joint targets only.
-    action_parts: tuple[str, ...] = ()  # side by side, where there is no column `actions`
+    # observations that pack the task's observations into one vector
+    object_state: tuple[str, ...] = ()
+    # The rest apply to joint targets only.
+    action_parts: tuple[str, ...] = ()  # joined side by side if there is no column `actions`
     images: tuple[str, ...] = ()  # patterns with {camera}
-    cameras: dict[str, str] = {}  # or each by its name
-    stride: str = ""  # a number: the physics steps between two rows
+    cameras: dict[str, str] = {}  # or the column of each camera, by name
+    stride: str = ""  # an attribute: the number of physics steps between two rows
     is_simulated: str = ""  # an attribute that is false for a real robot
 
 
 class Recorder(Table):
-    """Overrides what the dataset says of its simulator, or supplies it."""
+    """Settings of the simulator that recorded the dataset. They override its metadata."""
 
     env: str | None = None
     assets: str | None = None
@@ -71,28 +72,32 @@ class Controller(Table):
 
 
 class ServoChanges(Table):
+    """Overrides for the environment's servos."""
+
     stiffness: PositiveFloat = 1.0  # of the arms' servos, as a multiple of the environment's
 
 
 class Convention(Table):
+    """A convention file or a preset: how to read a dataset's columns."""
+
     version: Literal[1]
-    preset: str | None = None  # what this file changes; by default the one that fits the dataset
+    preset: str | None = None  # the preset that this file changes; by default the one that fits
     columns: Columns = Columns()
     observations: dict[str, Quantity] = {}
-    # The parts, where `columns.actions` is not the action as it is.
+    # The parts of the action, if `columns.actions` cannot be used as it is.
     actions: dict[str, Quantity] = {}
     poses: PoseRules = PoseRules()
     recorder: Recorder = Recorder()
     controller: Controller = Controller()
     servo: ServoChanges = ServoChanges()
     tolerances: Tolerances = Tolerances()
-    objects: dict[str, Placement] = {}  # where those that are not logged start
-    # Made in order, before anything else is read.
+    objects: dict[str, Placement] = {}  # the start poses of objects that are not logged
+    # These are applied in order, before anything else is read.
     corrections: tuple[Annotated[AnyCorrection, BeforeValidator(parse_correction)], ...] = ()
 
     @field_validator("corrections", mode="before")
     @classmethod
-    def _is_list(cls, corrections: Any) -> Any:
+    def _check_is_list(cls, corrections: Any) -> Any:
         if isinstance(corrections, dict):
             raise ValueError("write [[corrections]], in double brackets, above each one")
         return corrections

@@ -1,4 +1,4 @@
-"""Array type names."""
+"""Short names for the types of NumPy arrays."""
 
 import numpy as np
 from numpy.typing import NDArray

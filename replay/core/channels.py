@@ -11,8 +11,10 @@ from replay.core.arrays import Floats
 
 
 class Channel(NamedTuple):
-    kind: str  # a key of KINDS, and of the report
-    part: str  # an arm, an object, a joint or a column
+    """One quantity that is compared between the log and the replay, such as a tool's position."""
+
+    kind: str  # a key of KINDS, which the report uses too
+    part: str  # the name of an arm, an object, a joint or a column
 
     @property
     def unit(self) -> str:
@@ -30,30 +32,37 @@ class Channel(NamedTuple):
         return KINDS[self.kind].value_name.format(self.part)
 
     def amount(self, error: float) -> str:
+        """Format an error to three significant digits, with the channel's unit."""
         return f"{np.format_float_positional(error, 3, fractional=False, trim='-')} {self.unit}"
 
 
-class Names(NamedTuple):
-    phrase: str  # in a sentence
-    value_name: str  # in the gymnasium wrapper's `info`
+class _ChannelNames(NamedTuple):
+    """Templates for the names of one kind of channel. `{}` stands for the part."""
+
+    phrase: str  # as it is called in a sentence
+    value_name: str  # its key in the gymnasium wrapper's `info`
 
 
 KINDS = {
-    "eef_position_mm": Names("{}'s end effector", "{}_eef_position_m"),
-    "eef_rotation_deg": Names("{}'s end-effector rotation", "{}_eef_rotation_wxyz"),
-    "camera_position_mm": Names("{}'s wrist, by its camera,", "{}_eef_by_camera_position_m"),
-    "camera_rotation_deg": Names("{}'s wrist rotation, by its camera,", "{}_eef_by_camera_wxyz"),
-    "joint_rad": Names("a joint of {}", "{}_joints_rad"),
-    "gripper_mm": Names("{}'s gripper", "{}_fingers_m"),
-    "lift_mm": Names("the {}", "{}_m"),
-    "base_speed_mm_s": Names("the {}'s speed", "{}_speed_m_s"),
-    "base_turn_deg_s": Names("the {}'s turning", "{}_turn_rad_s"),
-    "object_position_mm": Names("{}'s position", "{}_position_m"),
-    "object_rotation_deg": Names("{}'s rotation", "{}_rotation_wxyz"),
-    "object_joint_mm": Names("the joint {}", "{}_m"),
-    "object_joint_deg": Names("the joint {}", "{}_rad"),
-    "derived_position_mm": Names("the observation {}", "{}_m"),
-    "derived_rotation_deg": Names("the observation {}", "{}_wxyz"),
+    "eef_position_mm": _ChannelNames("{}'s end effector", "{}_eef_position_m"),
+    "eef_rotation_deg": _ChannelNames("{}'s end-effector rotation", "{}_eef_rotation_wxyz"),
+    "camera_position_mm": _ChannelNames(
+        "{}'s wrist, by its camera,", "{}_eef_by_camera_position_m"
+    ),
+    "camera_rotation_deg": _ChannelNames(
+        "{}'s wrist rotation, by its camera,", "{}_eef_by_camera_wxyz"
+    ),
+    "joint_rad": _ChannelNames("a joint of {}", "{}_joints_rad"),
+    "gripper_mm": _ChannelNames("{}'s gripper", "{}_fingers_m"),
+    "lift_mm": _ChannelNames("the {}", "{}_m"),
+    "base_speed_mm_s": _ChannelNames("the {}'s speed", "{}_speed_m_s"),
+    "base_turn_deg_s": _ChannelNames("the {}'s turning", "{}_turn_rad_s"),
+    "object_position_mm": _ChannelNames("{}'s position", "{}_position_m"),
+    "object_rotation_deg": _ChannelNames("{}'s rotation", "{}_rotation_wxyz"),
+    "object_joint_mm": _ChannelNames("the joint {}", "{}_m"),
+    "object_joint_deg": _ChannelNames("the joint {}", "{}_rad"),
+    "derived_position_mm": _ChannelNames("the observation {}", "{}_m"),
+    "derived_rotation_deg": _ChannelNames("the observation {}", "{}_wxyz"),
 }
 ARM_KINDS = ("eef_position_mm", "eef_rotation_deg", "joint_rad")
 CARRIER_KINDS = ("lift_mm", "base_speed_mm_s", "base_turn_deg_s")
@@ -69,7 +78,7 @@ def pose_channels(what: str, part: str) -> list[Channel]:
 
 
 def distance(kind: str, first: Floats, second: Floats) -> Floats:
-    """Per row, in SI units, for a kind of channel or of quantity."""
+    """Return the distance on each row in SI units, for a kind of channel or of quantity."""
     if "position" in kind:
         return np.linalg.norm(first - second, axis=1)
     if "rotation" in kind:
@@ -78,12 +87,12 @@ def distance(kind: str, first: Floats, second: Floats) -> Floats:
 
 
 def motion(channel: Channel, values: Floats) -> Floats:
-    """From the row before, in the channel's unit."""
+    """Return how far each row is from the row before, in the channel's unit."""
     return np.concatenate([[0.0], channel_error(channel, values[1:], values[:-1])])
 
 
 def largest_nearby(values: Floats) -> Floats:
-    """Of each row and the two beside it."""
+    """Return, for each row, the largest value of that row and its two neighbours."""
     padded = np.pad(values, 1)
     return np.maximum.reduce([padded[:-2], padded[1:-1], padded[2:]])
 
@@ -94,6 +103,7 @@ def channel_error(channel: Channel, first: Floats, second: Floats) -> Floats:
 
 
 def errors_between(logged: Measurements, replayed: Measurements) -> Errors:
+    """Return the error on each row of every logged channel."""
     return {
         channel: channel_error(channel, values, replayed[channel][: len(values)])
         for channel, values in logged.items()

@@ -1,4 +1,4 @@
-"""An episode in canonical form: metres, radians, wxyz, `actions[t]` taken at row `t`."""
+"""An episode in canonical form: metres, radians, wxyz quaternions, `actions[t]` at row `t`."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -12,20 +12,20 @@ from replay.core.pinhole import Pinhole
 from replay.core.quantity import Quantity
 from replay.core.tolerances import Tolerances
 
-# Nothing counts as finer: TFDS stores its float64 features with this precision.
+# No column is trusted beyond this precision, because TFDS stores even float64 features as float32.
 FLOAT32_PRECISION = 2.0**-23
 
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a signal stands in its record, and how it is stored there."""
+    """The slice of a stored column that a signal comes from, and how it is stored there."""
 
     column: str
     start: int
     stop: int
-    encoding: str | None = None  # of a rotation
+    encoding: str | None = None  # for a rotation
     scale: float = 1.0
-    lead_rows: int = 0  # by which a stored row is ahead of the signal's
+    lead_rows: int = 0  # stored row `t` holds the signal's row `t + lead_rows`
 
     def part(self, start: int, width: int) -> "Origin":
         return replace(self, start=self.start + start, stop=self.start + start + width)
@@ -38,18 +38,19 @@ class Signal:
     name: str
     quantity: Quantity
     values: Floats  # (rows, width)
-    precision: float = FLOAT32_PRECISION  # relative, of the stored numbers
+    precision: float = FLOAT32_PRECISION  # the relative precision of the stored numbers
     was_delta: bool = False
-    origin: Origin | None = None  # none for what is computed from several
+    origin: Origin | None = None  # None if the signal is computed from several stored values
 
-    def part(self, own: slice) -> "Signal":
-        values = self.values[:, own]
-        origin = self.origin and self.origin.part(own.start, values.shape[1])
+    def part(self, span: slice) -> "Signal":
+        """Return the signal narrowed to a slice of its width."""
+        values = self.values[:, span]
+        origin = self.origin and self.origin.part(span.start, values.shape[1])
         return replace(self, values=values, origin=origin)
 
 
 class InvalidRotation(NamedTuple):
-    """A column that could not be decoded as the rotation or the rigid transform that it claims."""
+    """A column that is declared to hold rotations or rigid transforms, and does not."""
 
     name: str
     expected: str
@@ -97,14 +98,15 @@ class Episode(Generic[AnySetup]):
     signals: tuple[Signal, ...] = field(repr=False)
     states: Floats | None = field(repr=False)  # (rows, time + qpos + qvel)
     tolerances: Tolerances = field(repr=False)
-    states_precision: float = field(repr=False)
-    success: bool | None = field(repr=False)  # as the log has it
-    assumed: tuple[str, ...] = field(repr=False)
-    unchecked: tuple[str, ...] = field(repr=False)
+    states_precision: float = field(repr=False)  # the relative precision of the stored states
+    success: bool | None = field(repr=False)  # as logged
+    assumed: tuple[str, ...] = field(repr=False)  # what was inferred, as lines of the report
+    unchecked: tuple[str, ...] = field(repr=False)  # what is not compared, likewise
     image_loaders: Mapping[str, Callable[[int], Image]] = field(repr=False)
-    first_row: int = field(default=0, repr=False)  # among the stored ones
+    first_row: int = field(default=0, repr=False)  # the index of row 0 among the stored rows
     model_free: ModelFreeInputs = field(default=ModelFreeInputs(), repr=False)
-    # The pipeline fills these two from `model_free`. Only states that follow have a lag.
+    # The pipeline fills these two from `model_free`. A state has a lag only if it follows its
+    # command.
     consistency_errors: tuple[Finding, ...] = field(default=(), repr=False)
     lags_steps: Mapping[str, int] = field(default_factory=dict, repr=False)
     calibrations: Mapping[str, Pinhole] = field(default_factory=dict, repr=False)  # by camera
@@ -123,5 +125,5 @@ class Episode(Generic[AnySetup]):
 
 
 def unchecked_images_note(cameras: Iterable[str]) -> str:
-    """Return the entry under `unchecked` that stands until the diagnosis has looked at frames."""
+    """Return the entry for `unchecked` that stays until the diagnosis has checked the frames."""
     return f"images ({', '.join(cameras)})"

@@ -16,9 +16,9 @@ class Unreadable(ReplayError):
 class WrongWidth(Unreadable):
     """A rotation has too many or too few numbers, so it may be in another encoding."""
 
-    def __init__(self, message: str, column: str, own: slice, encoding: str) -> None:
+    def __init__(self, message: str, column: str, span: slice, encoding: str) -> None:
         super().__init__(message)
-        self.column, self.own, self.encoding = column, own, encoding
+        self.column, self.own, self.encoding = column, span, encoding
 
 
 class Unverifiable(ReplayError):
@@ -35,7 +35,7 @@ class NoOpenGL(ReplayError):
 
 @contextmanager
 def naming(file: object) -> Iterator[None]:
-    """Adds the file to what code that knows only arrays says of damage."""
+    """Put the file's name in front of errors about damaged data, if they do not name it yet."""
     try:
         yield
     except (Unreadable, UnexpectedShape) as error:
@@ -44,10 +44,10 @@ def naming(file: object) -> Iterator[None]:
         raise
 
 
-def choices_hint(name: str, choices: Iterable[str], most: int = 15) -> str:
-    """Point a mistyped name to the near one, or else list the valid ones."""
+def choices_hint(name: str, choices: Iterable[str], max_listed: int = 15) -> str:
+    """Return a sentence that suggests the nearest valid name, or else lists the valid ones."""
     valid = list(choices)
     if near := get_close_matches(name, valid, n=1) or get_close_matches(name.lower(), valid, n=1):
         return f"Did you mean '{near[0]}'?"
-    more = ", ..." if len(valid) > most else ""
-    return f"Choose from: {', '.join(valid[:most])}{more}."
+    more = ", ..." if len(valid) > max_listed else ""
+    return f"Choose from: {', '.join(valid[:max_listed])}{more}."

@@ -19,14 +19,14 @@ _LFS_POINTER = b"version https://git-lfs"
 
 
 def data_dir(name: str) -> Path:
-    """`envs` or `configs`: beside the package in a checkout, inside it in a wheel."""
+    """Return the folder `envs` or `configs`, which a wheel holds inside the package."""
     in_wheel = _PACKAGE / "_data" / name
     return in_wheel if in_wheel.is_dir() else _PACKAGE.parent / name
 
 
 @cache
 def package_dir(name: str) -> Path | None:
-    """Where a package is installed. It is not imported."""
+    """Return the folder of an installed package, without importing it."""
     spec = find_spec(name)
     return Path(spec.origin).parent if spec and spec.origin else None
 
@@ -43,7 +43,7 @@ def environment_file(path: Path) -> Path | None:
 
 
 def explain_unopened(file: Path) -> str | None:
-    """The usual reasons why a download is not the file that it seems."""
+    """Return why a file cannot be read, such as a broken link or a Git LFS pointer, or None."""
     try:
         if not S_ISREG(file.stat().st_mode):  # a pipe or a device might never end
             return f"{file} is not a file that can be opened."
@@ -65,13 +65,13 @@ def _nearest_existing(folder: Path) -> Path:
 
 
 def is_writable(folder: Path) -> bool:
-    """Or whether it could be made."""
+    """Return whether the folder can be written to, or could be created."""
     existing = _nearest_existing(folder)
     return existing.is_dir() and os.access(existing, os.W_OK)
 
 
 def check_writable(folder: Path) -> None:
-    """Before a long run, and without creating anything."""
+    """Raise if the folder is not writable. Nothing is created, so call it before a long run."""
     if not is_writable(folder):
         existing = _nearest_existing(folder)
         raise ReplayError(f"Cannot write to {folder}: {existing} is not a writable folder.")
@@ -79,7 +79,7 @@ def check_writable(folder: Path) -> None:
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a path for a file or a folder, which takes the name `path` only once it is whole."""
+    """Yield a temporary path for a file or a folder, and rename it to `path` on success."""
     partial = path.with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -87,12 +87,15 @@ def atomic_path(path: Path) -> Iterator[Path]:
             yield partial
             partial.replace(path)
         finally:
-            shutil.rmtree(partial) if partial.is_dir() else partial.unlink(missing_ok=True)
+            if partial.is_dir():
+                shutil.rmtree(partial)
+            else:
+                partial.unlink(missing_ok=True)
     except OSError as error:
         raise ReplayError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
 def remove_partials(folder: Path, pid: int) -> None:
-    """The files that `atomic_path` had begun in a process that was killed."""
+    """Delete the temporary files that `atomic_path` left in a process that was killed."""
     for partial in folder.glob(f".*.{pid}.partial.*"):
         partial.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""How much a dataset may ask for. Each limit is far above real use."""
+"""Limits on the sizes that a dataset may declare. Each is far above real use."""
 
 from enum import Enum
 
@@ -9,7 +9,7 @@ class Limit(Enum):
     EPISODES = 10_000_000, "episodes"
     STEPS = 1_000_000, "steps"
     NUMBERS = 250_000_000, "numbers"
-    RECORD_BYTES = 2**31, "bytes in a record"  # which is all that protobuf can parse
+    RECORD_BYTES = 2**31, "bytes in a record"  # the most that protobuf can parse
     PARQUET_VALUES = 1_000_000_000, "values in a parquet column"
     HDF5_MEMBERS = 100_000, "groups and arrays"
     PIXELS = 8192 * 8192, "pixels"
@@ -24,11 +24,12 @@ class Limit(Enum):
         self.most, self.unit = most, unit
 
     def check(self, count: float, subject: object) -> None:
-        """Call it with what a file declares, before anything of that size is made."""
+        """Raise if a declared size is over the limit. Call it before allocating that much."""
         if not count <= self.most:
             raise Unreadable(f"{subject} is past the limit of {self.most:,} {self.unit}.")
 
 
 def check_physics_steps(rate_hz: float, timestep_s: float) -> None:
+    """Raise if one action would take too many physics steps."""
     subject = f"A rate of {rate_hz:g} Hz, at a timestep of {timestep_s:g} s,"
     Limit.PHYSICS_STEPS.check(1 / rate_hz / timestep_s, subject)

@@ -8,7 +8,7 @@ from pydantic import model_validator
 
 from replay.core.toml_files import Table
 
-# A twist is a planar base's speed in its own frame: forward, left, and turning.
+# A twist is a planar base's velocity in its own frame: forward, left, and yaw rate.
 JointKind = Literal["joints", "joints_sin", "joints_cos", "joint_velocities", "twist"]
 EulerEncoding = Literal[
     "euler_angles_rpy",
@@ -19,9 +19,9 @@ EulerEncoding = Literal[
     "euler_angles_ypr",
 ]
 Encoding = Literal["wxyz", "xyzw", "axis_angle", "rotation_6d", "matrix", EulerEncoding]
-# What was commanded, which is no evidence of what happened.
+# These kinds are commands, so they are no evidence of what the robot did.
 TargetKind = Literal["joint_targets", "gripper_target"]
-# Ways to store the kinds above, which a convention unpacks. These are of one arm or frame,
+# Stored forms of the kinds above, which a convention unpacks. Each belongs to one arm or frame.
 EncodedKind = Literal[
     "gripper",
     "gripper_velocity",
@@ -32,10 +32,10 @@ EncodedKind = Literal[
     "intrinsics",
     "values",  # of unknown meaning
 ]
-# and these of all arms, laid out as an action is, or of all objects.
+# Stored forms that cover all arms, in the layout of an action, or all objects.
 WholeKind = Literal["arms", "arm_velocities", "arm_targets", "object_poses"]
 
-MOST_RADIANS = 4 * np.pi  # a joint that goes further is logged in degrees
+MOST_RADIANS = 4 * np.pi  # a joint value beyond this is taken to be in degrees
 _TARGET_KINDS = {"joints": "joint_targets", "gripper": "gripper_target"}
 
 
@@ -51,18 +51,19 @@ class Quantity(Table):
     minus: str | None = None
     in_frame: str | None = None
     of_next_row: bool = False
-    # How it is stored.
+    # These three say how the value is stored.
     encoding: Encoding | None = None
     scale: float = 1.0  # to metres or radians
     is_delta: bool = False
 
     @model_validator(mode="after")
-    def _names_its_subject(self) -> "Quantity":
+    def _check_of(self) -> "Quantity":
         if bool(self.of) == (self.kind in get_args(WholeKind)):
             raise ValueError(f"the kind '{self.kind}' {'takes no' if self.of else 'needs'} 'of'")
         return self
 
     def decoded(self) -> "Quantity":
+        """Return the quantity without the encoding and the scale that it is stored in."""
         return self.model_copy(update={"encoding": None, "scale": 1.0})
 
     def as_target(self) -> "Quantity":
@@ -70,7 +71,7 @@ class Quantity(Table):
         return self.model_copy(update={"kind": _TARGET_KINDS.get(self.kind, self.kind)})
 
     def filled(self, placeholders: Mapping[str, str]) -> "Quantity":
-        """With each `{name}` replaced."""
+        """Return a copy in which each `{name}` in the names of frames and joints is filled in."""
         fields = self.model_dump(include={"of", "minus", "in_frame"}, exclude_none=True)
         for key, text in placeholders.items():
             fields = {field: value.replace(f"{{{key}}}", text) for field, value in fields.items()}
@@ -81,10 +82,10 @@ class Quantity(Table):
         return self.kind in ("position", "rotation")
 
     @property
-    def is_of_joints(self) -> bool:
+    def is_joint_value(self) -> bool:
         return self.kind in get_args(JointKind)
 
     @property
     def reference(self) -> str | None:
-        """The second frame of a derived pose."""
+        """Return the frame that a relative pose is measured from, or None for a world pose."""
         return self.minus or self.in_frame

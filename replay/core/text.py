@@ -2,7 +2,7 @@
 
 
 def printable(text: str) -> str:
-    """Control characters would steer the terminal, so they are spelled out."""
+    """Escape control characters, which a terminal would otherwise act on."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 

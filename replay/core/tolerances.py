@@ -21,10 +21,14 @@ class Tolerances(Table):
     base_turn_deg_s: PositiveFloat = 5.0
 
     def changed_by(self, other: "Tolerances") -> "Tolerances":
+        """Return a copy with the values that `other` sets explicitly."""
         return self.model_copy(update=other.model_dump(exclude_unset=True))
 
     def by_channel_kind(self) -> dict[str, float]:
-        """A wrist camera is a second measurement of the tool, and is held to the same."""
+        """Return the tolerance of each kind of channel.
+
+        A wrist camera measures the tool's pose a second time, so it gets the tool's tolerances.
+        """
         cameras = {
             "camera_position_mm": self.eef_position_mm,
             "camera_rotation_deg": self.eef_rotation_deg,

@@ -1,1 +1,1 @@
-"""Standing in for an unknown robot: a kinematic chain, fitted to its joints and poses."""
+"""The backend for an unknown robot: a kinematic chain, fitted to its joints and poses."""

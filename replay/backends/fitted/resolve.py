@@ -25,12 +25,14 @@ from replay.core.poses import Poses, odometry
 from replay.core.quantity import MOST_RADIANS, Quantity
 from replay.formats.base import Record
 
-_FURTHEST_REACH_M = 4.0
+_MAX_REACH_M = 4.0
 _FEW_STARTS, _MANY_STARTS = 2, 20
 
 
 @dataclass(frozen=True)
 class FittedResolved(ServoResolved):
+    """How a dataset is read, with the chain that was fitted to each arm."""
+
     chains: Mapping[str, Chain] = field(default_factory=dict)
     why_no_model: str | None = None
 
@@ -38,7 +40,7 @@ class FittedResolved(ServoResolved):
     def convention_to_write(self) -> Convention:
         if not self.chains:
             return self.convention
-        poses = self.convention.poses.model_copy(update={"frame": None})  # a fit takes any frame
+        poses = self.convention.poses.model_copy(update={"frame": None})  # a fit absorbs the frame
         return self.convention.model_copy(update={"poses": poses})
 
     @property
@@ -51,22 +53,32 @@ def fit_robot(sample: Sequence[Record], convention: Convention) -> FittedResolve
     rate_hz = convention.recorder.rate_hz or sample[0].rate_hz
     assert rate_hz is not None  # the reader refuses a dataset without one
     logs = logged_values(sample, convention)
-    arms, with_joints = joint_counts(logs), tables_with_joints(sample, convention)
+    arms, tables_holding_joints = joint_counts(logs), tables_with_joints(sample, convention)
     placeholder = environment_without_model(arms or {"arm": 1}, rate_hz)
-    no_model = FittedResolved(convention, placeholder, with_joints=with_joints)
-    drives = any(log[q].any() for log in logs for q in log if q.kind == "twist")
+    no_model = FittedResolved(convention, placeholder, tables_holding_joints=tables_holding_joints)
+    base_moves = any(log[q].any() for log in logs for q in log if q.kind == "twist")
 
     best: tuple[float, Convention, dict[str, Chain]] | None = None
-    options = list(pose_rule_options(convention, ["base", "world"] if drives else ["base"]))
-    # No start helps a wrong way to read the poses, so each gets a few before any gets many.
+    options = list(pose_rule_options(convention, ["base", "world"] if base_moves else ["base"]))
+    # More starting guesses cannot rescue a wrong pose convention, so every option gets a few before
+    # any gets many.
     for starts, option in product((_FEW_STARTS, _MANY_STARTS), options):
         if starts == _MANY_STARTS and best is not None and best[0] < ROUGHEST_M:
             break
-        logs, is_carried = logged_values(sample, option), drives and option.poses.frame == "world"
-        rows = {arm: own for arm in arms if (own := _rows(logs, arm, is_carried, rate_hz))}
-        if why := _why_unfit(rows):
+        logs = logged_values(sample, option)
+        has_mobile_base = base_moves and option.poses.frame == "world"
+        rows = {
+            arm: arm_rows
+            for arm in arms
+            if (arm_rows := _rows_to_fit(logs, arm, has_mobile_base, rate_hz))
+        }
+        if why := _why_cannot_fit(rows):
             return replace(no_model, why_no_model=why)
-        chains = {arm: fit_chain(own, starts) for arm, own in rows.items() if moves_enough(own)}
+        chains = {
+            arm: fit_chain(arm_rows, starts)
+            for arm, arm_rows in rows.items()
+            if moves_enough(arm_rows)
+        }
         noise_m = max(chain.noise_m for chain in chains.values())
         if best is None or noise_m < best[0]:
             best = noise_m, option, chains
@@ -81,7 +93,7 @@ def fit_robot(sample: Sequence[Record], convention: Convention) -> FittedResolve
             "rotations are in another order than declared, or they disagree with the joints."
         )
         return replace(no_model, why_no_model=why)
-    is_carried = drives and option.poses.frame == "world"
+    has_mobile_base = base_moves and option.poses.frame == "world"
     # The chain is fitted in whatever frame the poses have, which is then the model's world.
     rules = option.poses.model_copy(update={"frame": "world"})
     fitted = tuple(
@@ -90,20 +102,23 @@ def fit_robot(sample: Sequence[Record], convention: Convention) -> FittedResolve
         for arm, chain in chains.items()
     )
     assumed = describe_choices(rules, convention.poses.model_copy(update={"frame": "world"}))
-    if is_carried:
+    if has_mobile_base:
         assumed += ("the poses are in the world frame, judging by the base's twist",)
-    environment = environment_of(chains, rate_hz, is_carried)
+    environment = environment_of(chains, rate_hz, has_mobile_base)
     convention = option.model_copy(update={"poses": rules})
-    return FittedResolved(convention, environment, assumed + fitted, with_joints, chains)
+    return FittedResolved(convention, environment, assumed + fitted, tables_holding_joints, chains)
 
 
-def _rows(logs: list[LoggedValues], arm: str, is_carried: bool, rate_hz: float) -> Rows | None:
+def _rows_to_fit(
+    logs: list[LoggedValues], arm: str, has_mobile_base: bool, rate_hz: float
+) -> Rows | None:
+    """Return the arm's joints and poses from all episodes that log both, or None."""
     joints = Quantity(kind="joints", of=arm)
     pose = Quantity(kind="position", of=f"{arm}_eef"), Quantity(kind="rotation", of=f"{arm}_eef")
     episodes = []
     for log in (log for log in logs if {joints, *pose} <= set(log) and len(log[joints]) > 1):
         poses = Poses(*(log[part] for part in pose))
-        if is_carried:
+        if has_mobile_base:
             base = Poses.planar(odometry(log[Quantity(kind="twist", of="base")], 1 / rate_hz))
             poses = base.inverse().then(poses)
         lift_m = log.get(Quantity(kind="joints", of="lift"), np.zeros((len(log[joints]), 1)))
@@ -111,13 +126,14 @@ def _rows(logs: list[LoggedValues], arm: str, is_carried: bool, rate_hz: float) 
     return Rows.joined(episodes) if episodes else None
 
 
-def _why_unfit(rows: Mapping[str, Rows]) -> str | None:
+def _why_cannot_fit(rows: Mapping[str, Rows]) -> str | None:
+    """Return why no chain can be fitted to these rows, or None if one can."""
     if not rows:
         return "No arm has both its joints and its tool's pose logged, to fit a model to."
-    for arm, own in rows.items():
-        if np.quantile(np.abs(own.inputs).max(axis=1), 0.5) > MOST_RADIANS:
+    for arm, arm_rows in rows.items():
+        if np.quantile(np.abs(arm_rows.inputs).max(axis=1), 0.5) > MOST_RADIANS:
             return f"The joints of {arm} are too large for radians. State their scale."
-        if np.median(np.linalg.norm(own.poses.position_m, axis=1)) > _FURTHEST_REACH_M:
+        if np.median(np.linalg.norm(arm_rows.poses.position_m, axis=1)) > _MAX_REACH_M:
             return f"The positions of {arm} are too large for metres. State their scale."
     if not any(map(moves_enough, rows.values())):
         return "The joints move too little to fit a model to."

@@ -1,4 +1,4 @@
-"""Evaluating quantities on a sequence of states."""
+"""Forward kinematics: evaluating poses and joint values on a sequence of states."""
 
 from functools import cached_property
 
@@ -13,9 +13,10 @@ from replay.core.quantity import Quantity
 
 
 def can_evaluate(layout: Layout, quantity: Quantity, width: int) -> bool:
+    """Return whether the model has the frames or joints that a quantity refers to."""
     if quantity.is_pose:
         return all(name in layout.frames for name in (quantity.of, quantity.reference) if name)
-    return quantity.is_of_joints and len(layout.joint_groups.get(quantity.of, ())) == width
+    return quantity.is_joint_value and len(layout.joint_groups.get(quantity.of, ())) == width
 
 
 class Kinematics:
@@ -28,7 +29,7 @@ class Kinematics:
         self._earlier: dict[int, Kinematics] = {}
 
     def earlier(self, physics_steps: int) -> "Kinematics":
-        """The states that many physics steps before. Exact for one, which undoes Euler's step."""
+        """Return the states some physics steps earlier. One step undoes Euler's step exactly."""
         if physics_steps == 0:
             return self
         if physics_steps not in self._earlier:
@@ -40,6 +41,7 @@ class Kinematics:
 
     @cached_property
     def _bodies(self) -> tuple[Floats, Floats, Floats, Floats]:
+        """Return the bodies' positions and rotations, and the joints' anchors and axes, by row."""
         model, data = self.layout.model, self.layout.scratch
         positions_m = np.empty((len(self.qpos), model.nbody, 3))
         rotations_wxyz = np.empty((len(self.qpos), model.nbody, 4))
@@ -52,11 +54,11 @@ class Kinematics:
         return positions_m, rotations_wxyz, anchors_m, axes
 
     def jacobian(self, frame_name: str, joints: Ints) -> Floats:
-        """(2, rows, joints, 3): how each joint moves the frame, and how it turns it."""
+        """Return the frame's linear and angular Jacobians, as (2, rows, joints, 3)."""
         anchors_m, axes = (values[:, joints] for values in self._bodies[2:])
         is_slide = np.array([self.layout.is_slide(joint) for joint in joints])[:, None]
-        swing = np.cross(axes, self.position_m(frame_name)[:, None] - anchors_m)
-        return np.array([np.where(is_slide, axes, swing), axes * ~is_slide])
+        hinge_linear = np.cross(axes, self.position_m(frame_name)[:, None] - anchors_m)
+        return np.array([np.where(is_slide, axes, hinge_linear), np.where(is_slide, 0.0, axes)])
 
     def body_position_m(self, body: int) -> Floats:
         return self._bodies[0][:, body]
@@ -80,14 +82,17 @@ class Kinematics:
         return Poses(self.position_m(frame_name), self.rotation_wxyz(frame_name))
 
     def value(self, quantity: Quantity, is_stale: bool = False) -> Floats:
-        """With `is_stale`, the frame `of` is taken from the row before and its reference is not."""
+        """Return a quantity's value on each row.
+
+        With `is_stale`, the frame `of` is taken from the row before, and its reference is not.
+        """
         if not quantity.is_pose:
             joints = self.layout.joint_groups[quantity.of]
             if quantity.kind == "twist":
-                along_x, along_y, turn = self.qvel[:, self.layout.dofs_of(joints)].T
+                along_x, along_y, yaw_rate = self.qvel[:, self.layout.dofs_of(joints)].T
                 yaw_rad = self.qpos[:, self.layout.qpos_of(joints)[2]]
-                own = (along_x + 1j * along_y) * np.exp(-1j * yaw_rad)
-                return np.column_stack([own.real, own.imag, turn])
+                in_base = (along_x + 1j * along_y) * np.exp(-1j * yaw_rad)
+                return np.column_stack([in_base.real, in_base.imag, yaw_rate])
             if quantity.kind == "joint_velocities":
                 return self.qvel[:, self.layout.dofs_of(joints)]
             angles = self.qpos[:, self.layout.qpos_of(joints)]
@@ -96,12 +101,12 @@ class Kinematics:
             return np.sin(angles) if quantity.kind == "joints_sin" else np.cos(angles)
 
         is_position = quantity.kind == "position"
-        own = self.position_m(quantity.of) if is_position else self.rotation_wxyz(quantity.of)
+        values = self.position_m(quantity.of) if is_position else self.rotation_wxyz(quantity.of)
         if is_stale:
-            own = np.concatenate([own[:1], own[:-1]])
+            values = np.concatenate([values[:1], values[:-1]])
         if is_position and quantity.reference:
-            own = own - self.position_m(quantity.reference)
+            values = values - self.position_m(quantity.reference)
         if quantity.in_frame is None:
-            return own
+            return values
         to_frame = quaternions.inverse(self.rotation_wxyz(quantity.in_frame))
-        return (quaternions.rotate if is_position else quaternions.multiply)(to_frame, own)
+        return (quaternions.rotate if is_position else quaternions.multiply)(to_frame, values)

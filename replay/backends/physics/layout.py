@@ -28,32 +28,39 @@ class Frame:
 
 @dataclass(frozen=True)
 class Arm:
+    """An arm's joints, fingers and contact groups in a model."""
+
     name: str
     hand_body: int
     joints: Ints  # from the base to the hand
     fingers: Ints
     finger_mm_per_unit: Floats  # how far a fingertip moves with each joint
-    group: int
-    gripper_group: int
+    group: int  # the contact group of the arm's links
+    gripper_group: int  # and that of its gripper
 
 
 @dataclass(frozen=True)
 class FreeObject:
+    """An object that hangs on a free or a ball joint."""
+
     name: str
     body: int
     joint: int
 
 
 class Layout:
-    """A subclass finds the arms, and then calls `_index`."""
+    """The arms, objects, frames and contact groups of a model.
+
+    A subclass finds the arms, and then calls `_index`.
+    """
 
     arms: Sequence[Arm]
-    landmarks: Sequence[int] = ()  # bodies that a video keeps in view, beside tools and objects
+    landmarks: Sequence[int] = ()  # bodies that a video keeps in view, besides tools and objects
 
     def __init__(self, model: mujoco.MjModel, success: SuccessRule | None) -> None:
         self.model = model
         self.success = success
-        self.scratch = mujoco.MjData(model)  # for kinematics, apart from any simulation
+        self.scratch = mujoco.MjData(model)  # for kinematics, separate from any simulation
         mujoco.mj_kinematics(model, self.scratch)
         # Contacts are recorded between groups: each top-level body, and each gripper on its own.
         roots, self.body_group = np.unique(model.body_rootid, return_inverse=True)
@@ -61,7 +68,7 @@ class Layout:
         self._is_scalar = np.isin(model.jnt_type, (_SLIDE, _HINGE))
 
     def _index(self, is_robot: Flags) -> None:
-        """Whatever moves and is not one of the robots' bodies is an object."""
+        """Index the objects, frames and joint groups. Any other body that moves is an object."""
         model = self.model
         others = np.flatnonzero(~is_robot[model.jnt_bodyid])
         self.objects = [
@@ -97,19 +104,22 @@ class Layout:
         return str(self.model.body(body).name or f"body {body}")
 
     def _new_group(self, name: str, bodies: Flags) -> int:
+        """Move the bodies into a new contact group, and return its index."""
         self.body_group[bodies] = len(self.group_names)
         self.group_names.append(name)
         return len(self.group_names) - 1
 
     def _mm_per_unit(self, fingers: Ints, tip_m: Floats) -> Floats:
+        """Return how far a fingertip moves for one metre or radian of each finger joint."""
         lever_m = np.linalg.norm(self.scratch.xanchor[fingers] - tip_m, axis=1)
         return 1000 * np.where(self.model.jnt_type[fingers] == _SLIDE, 1, lever_m)
 
     def subtree(self, top: int) -> Flags:
+        """Return a mask of the body `top` and all its descendants."""
         return np.array([top in self.ancestry(body) for body in range(self.model.nbody)])
 
     def ancestry(self, body: int) -> list[int]:
-        """The body, its parent, and so on up to the world, which is left out."""
+        """Return the body, its parent, and so on up to but excluding the world."""
         bodies = []
         while body:
             bodies.append(int(body))

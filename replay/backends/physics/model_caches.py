@@ -1,4 +1,4 @@
-"""Caches of what is built from model files, which a user may edit between two calls."""
+"""Caches of compiled models, which can be cleared because a user may edit the files."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -9,6 +9,8 @@ _clears: list[Callable[[], None]] = []
 
 
 def model_cache(size: int) -> Callable[[Function], Function]:
+    """Return an `lru_cache` decorator whose cache `forget_models` clears."""
+
     def decorate(function: Function) -> Function:
         cached = lru_cache(size)(function)
         _clears.append(cached.cache_clear)

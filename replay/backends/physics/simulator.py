@@ -1,4 +1,4 @@
-"""What all simulators have in common."""
+"""The `Simulator` protocol, and the states that a simulator takes and returns."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +12,7 @@ from replay.core.arrays import Flags, Floats
 
 
 class ResetStates(NamedTuple):
-    """Logged states to set before each action. What the log lacks is carried along."""
+    """The logged states to set before each action. Unlogged values keep their simulated ones."""
 
     qpos: Floats  # (rows, nq)
     qvel: Floats  # (rows, nv)
@@ -28,10 +28,12 @@ class ResetStates(NamedTuple):
 
 
 class Trajectory(NamedTuple):
+    """The states and the events of one replay."""
+
     qpos: Floats  # (steps + 1, nq), the start first
     qvel: Floats
-    touches: Flags  # (steps, groups, groups): whether two groups met at any time in the step
-    at_limit: Flags  # (steps, njnt)
+    touches: Flags  # (steps, groups, groups): whether two contact groups touched during the step
+    at_limit: Flags  # (steps, njnt): whether a joint was at its limit
     unstable: Flags  # (steps,): MuJoCo gave up and reset the state
 
     @classmethod
@@ -49,7 +51,7 @@ class Trajectory(NamedTuple):
 
 
 class Simulator(Protocol):
-    name: str  # as the report has it
+    name: str  # for the report
     data: mujoco.MjData
     physics_steps: int  # in one action
     action_low: Floats
@@ -59,12 +61,12 @@ class Simulator(Protocol):
     def layout(self) -> Layout: ...
 
     def play(self, actions: Floats, reset_states: ResetStates | None = None) -> Trajectory:
-        """Go on from the present state."""
+        """Play the actions from the current state, or each from its row of `reset_states`."""
 
 
 @contextmanager
 def no_warning_log() -> Iterator[None]:
-    """MuJoCo would print its warnings and write a file; `Trajectory.unstable` has them."""
+    """Stop MuJoCo from printing and logging warnings. `Trajectory.unstable` records them."""
     before = mujoco.get_mju_user_warning()
     mujoco.set_mju_user_warning(lambda message: None)
     try:

@@ -1,4 +1,4 @@
-"""Compiling a model, with its errors in plain form."""
+"""Compiling an `MjSpec`, with MuJoCo's errors turned into one-line messages."""
 
 import mujoco
 

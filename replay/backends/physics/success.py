@@ -1,4 +1,4 @@
-"""Whether a task is solved, by the rule that its environment states."""
+"""Evaluating an environment's success rule on a sequence of states."""
 
 import mujoco
 import numpy as np
@@ -10,7 +10,10 @@ from replay.core.quantity import Quantity
 
 
 def solved(states: Kinematics) -> Flags | None:
-    """By row. None if there is no rule, or the model lacks a part that it names."""
+    """Return whether the task is solved on each row.
+
+    The result is None if there is no rule, or if the model lacks a part that the rule names.
+    """
     try:
         match rule := states.layout.success:
             case Lifted():
@@ -29,6 +32,7 @@ def solved(states: Kinematics) -> Flags | None:
 
 
 def _height_m(states: Kinematics, name: str) -> Floats:
+    """Return an object's height above the table."""
     top = states.layout.model.site("table_top")
     table_m = states.body_position_m(top.bodyid[0])[:, 2] + top.pos[2]
     return states.position_m(name)[:, 2] - table_m
@@ -47,7 +51,7 @@ def _placed(states: Kinematics, rule: Placed) -> Flags:
 
 
 def _contacts(states: Kinematics, row: int) -> Ints:
-    """(contacts, 2) geoms."""
+    """Return the pairs of geoms that are in contact on a row, as (contacts, 2)."""
     model, data = states.layout.model, states.layout.scratch
     data.qpos[:] = states.qpos[row]
     mujoco.mj_kinematics(model, data)
@@ -68,7 +72,7 @@ def _touching(states: Kinematics, rule: Touching) -> Flags:
 
 
 def _stacked(states: Kinematics, rule: Stacked) -> Flags:
-    """Off the table, touching the other object, and not pinched between two finger pads."""
+    """Return where the object is off the table, touches the other, and is not gripped."""
     layout, model = states.layout, states.layout.model
     top, bottom = (layout.frames[name].origin_body for name in (rule.object, rule.on))
     is_stacked = _height_m(states, rule.object) > rule.height_m

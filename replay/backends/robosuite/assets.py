@@ -1,4 +1,4 @@
-"""Finding, on this machine, the meshes and textures that a recorded XML names."""
+"""Finding the meshes and textures of a recorded XML on this machine."""
 
 import os
 import posixpath
@@ -24,28 +24,32 @@ def _files_by_name(folder: Path) -> dict[str, list[Path]]:
 
 @model_cache(4096)
 def find_asset(recorded: str, asset_dirs: Sequence[Path]) -> Path | None:
-    """The recorder's own path is never opened: only installed packages and `asset_dirs` are."""
+    """Return the local file for a path in a recorded XML, or None.
+
+    Only installed packages and `asset_dirs` are searched. The recorded path is never opened.
+    """
     parts = posixpath.normpath(recorded.replace("\\", "/")).split("/")
-    installed, installed_depth = _in_packages(parts)
+    installed, installed_depth = _find_in_packages(parts)
     shared = {
-        file: _shared_tail(parts, file.parts)
+        file: _common_suffix_length(parts, file.parts)
         for folder in asset_dirs
         for file in _files_by_name(folder).get(parts[-1], [])
     }
     depth = max(shared.values(), default=0)
     best = [file for file in shared if shared[file] == depth]
-    # A user's file replaces a stock one only at the same relative path, not for its name alone.
+    # A user's file replaces an installed one only if at least as much of its path matches.
     if len({file.read_bytes() for file in best}) == 1 and depth >= installed_depth:
         return best[0]
     return installed
 
 
-def _shared_tail(first: Sequence[str], second: Sequence[str]) -> int:
+def _common_suffix_length(first: Sequence[str], second: Sequence[str]) -> int:
     pairs = zip(reversed(first), reversed(second), strict=False)
     return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
 
-def _in_packages(parts: list[str]) -> tuple[Path | None, int]:
+def _find_in_packages(parts: list[str]) -> tuple[Path | None, int]:
+    """Return the file in an installed package, and how many parts follow `assets` in its path."""
     if "assets" not in parts:
         return None, 0
     split = len(parts) - parts[::-1].index("assets")
@@ -58,5 +62,5 @@ def _in_packages(parts: list[str]) -> tuple[Path | None, int]:
     if head[-2:] == ["models", "assets"] and (robosuite := package_dir("robosuite")):
         renamed = ["bases" if part == "mounts" else part for part in tail]
         candidates.append(robosuite.joinpath("models", "assets", *renamed))
-    found = next(filter(os.path.isfile, candidates), None)  # pathlib's raises for a long name
+    found = next(filter(os.path.isfile, candidates), None)  # Path.is_file raises for a long name
     return found, len(tail) if found else 0

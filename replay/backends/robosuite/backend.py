@@ -114,9 +114,13 @@ def _first_arm(controller: dict[str, Any]) -> dict[str, Any]:
 
 
 def _action_origins(setup: RobosuiteSetup, column: str, width: int) -> Iterator[tuple[str, Origin]]:
-    each = width // len(setup.controllers)
+    """Yield where each robot's gripper command, and any absolute rotation, are in the actions."""
+    robot_width = width // len(setup.controllers)
     for index, controller in enumerate(setup.controllers):
-        robot = Origin(column, each * index, each * (index + 1))
-        yield "gripper", robot.part(each - 1, 1)
-        if each == _POSE_ACTION_WIDTH and _first_arm(controller).get("input_type") == "absolute":
+        robot = Origin(column, robot_width * index, robot_width * (index + 1))
+        yield "gripper", robot.part(robot_width - 1, 1)
+        if (
+            robot_width == _POSE_ACTION_WIDTH
+            and _first_arm(controller).get("input_type") == "absolute"
+        ):
             yield "rotation", replace(robot.part(3, 3), encoding="axis_angle")

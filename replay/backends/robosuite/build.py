@@ -27,7 +27,7 @@ def _physics_model(xml: str, asset_dirs: tuple[Path, ...]) -> mujoco.MjModel:
 
 
 def with_live_masses(setup: RobosuiteSetup) -> RobosuiteSetup | None:
-    """The setup as it was before its XML was saved, if that moves differently.
+    """Return the setup with the masses that it had before its XML was saved, if they differ.
 
     robosuite gives mass to collision geoms only, but MuJoCo does not save that setting. So some
     grippers weigh one thing in a live scene and another once the scene is loaded from its XML.
@@ -38,7 +38,7 @@ def with_live_masses(setup: RobosuiteSetup) -> RobosuiteSetup | None:
     live_xml = xml.replace("<compiler ", '<compiler inertiagrouprange="0 0" ', 1)
     try:
         saved, live = (_physics_model(text, setup.asset_dirs) for text in (xml, live_xml))
-    except Unverifiable:  # a body whose only mass is visual: not robosuite's doing
+    except Unverifiable:  # some body has only visual geoms, so robosuite did not use that setting
         return None
     moves = saved.body_weldid != 0
     if np.allclose(saved.body_mass[moves], live.body_mass[moves], rtol=1e-4, atol=1e-6):
@@ -47,7 +47,7 @@ def with_live_masses(setup: RobosuiteSetup) -> RobosuiteSetup | None:
 
 
 def build_simulator(setup: RobosuiteSetup) -> tuple[RobosuiteSimulator, list[str]]:
-    """The simulator, and what the report should say of it."""
+    """Return the simulator, and notes on it for the report's `assumed`."""
     # A copy, because simulators set the model's options.
     model = copy.copy(_physics_model(scene_xml(setup), setup.asset_dirs))
     check_physics_steps(setup.rate_hz, model.opt.timestep)
@@ -59,9 +59,9 @@ def build_simulator(setup: RobosuiteSetup) -> tuple[RobosuiteSimulator, list[str
     simulator: RobosuiteSimulator
     try:
         simulator = CompiledSimulator(RobosuiteLayout(model, setup.environment), setup)
-    except NotCompiled as what:
+    except NotCompiled as feature:
         simulator = StockSimulator(make_stock_env(setup, with_controllers=True), setup)
-        notes.append(f"replayed through stock robosuite, because {what} is not compiled")
+        notes.append(f"replayed through stock robosuite, because {feature} is not compiled")
     if simulator.physics_steps < 1:
         raise Unverifiable(f"A rate of {setup.rate_hz:g} Hz is faster than the physics.")
     return simulator, notes

@@ -1,4 +1,4 @@
-"""The shipped facts about robosuite, and its shipped tasks."""
+"""Loading the shipped facts about robosuite, and its shipped tasks."""
 
 from fnmatch import fnmatchcase
 from functools import cache
@@ -6,22 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from replay.backends.environment_files import shipped_environment_files
-from replay.backends.robosuite.environment import Release, RobosuiteEnvironment, Stock
+from replay.backends.robosuite.environment import Release, RobosuiteEnvironment, RobosuiteFacts
 from replay.core.files import data_dir
 from replay.core.toml_files import read_toml, validate
 
 
 @cache
-def stock() -> Stock:
+def robosuite_facts() -> RobosuiteFacts:
     path = data_dir("envs") / "robosuite.toml"
-    return validate(Stock, read_toml(path), path)
+    return validate(RobosuiteFacts, read_toml(path), path)
 
 
 def release_named(name: str) -> Release:
-    return next(release for release in stock().releases if release.name == name)
+    return next(release for release in robosuite_facts().releases if release.name == name)
 
 
 def parse_environment(data: dict[str, Any], file: Path) -> RobosuiteEnvironment | None:
+    """Validate the table of an `env.toml`, or return None if it is not for robosuite."""
     return validate(RobosuiteEnvironment, data, file) if "robosuite_task" in data else None
 
 
@@ -32,7 +33,7 @@ def robosuite_environments() -> list[RobosuiteEnvironment]:
 
 
 def environment_for_task(task: str) -> RobosuiteEnvironment:
-    """The shipped environment for a task that a recording names, or else a bare one."""
+    """Return the shipped environment of a task, or else one that has only the task's name."""
     for environment in robosuite_environments():
         if task == environment.robosuite_task:
             return environment

@@ -1,4 +1,4 @@
-"""The simulator for OSC controllers: MuJoCo stepped from compiled code."""
+"""The simulator for operational-space (OSC) controllers, which steps MuJoCo from compiled code."""
 
 from typing import Any, Literal
 
@@ -10,7 +10,7 @@ from replay.backends.physics.libmujoco import BoundSimulator
 from replay.backends.physics.simulator import ResetStates, Trajectory, no_warning_log
 from replay.backends.physics.stepping import ContactMonitor
 from replay.backends.robosuite import loop, osc
-from replay.backends.robosuite.catalog import stock
+from replay.backends.robosuite.catalog import robosuite_facts
 from replay.backends.robosuite.controllers import arm_configs
 from replay.backends.robosuite.layout import RobosuiteArm, RobosuiteLayout
 from replay.backends.robosuite.setup import RobosuiteSetup
@@ -31,10 +31,12 @@ _UNCOMPILED_FEATURES = ("interpolation", "position_limits", "orientation_limits"
 
 
 class NotCompiled(ReplayError):
-    """The robot or controller has to go through stock robosuite. The message names which."""
+    """The robot or controller needs stock robosuite. The message names the missing feature."""
 
 
 class OscConfig(BaseModel):
+    """One arm's controller config, with robosuite's keys and defaults."""
+
     model_config = ConfigDict(allow_inf_nan=False)
 
     type: Literal["OSC_POSE", "OSC_POSITION"]
@@ -49,6 +51,7 @@ class OscConfig(BaseModel):
     uncouple_pos_ori: bool = True
 
     def per_axis(self, key: str, count: int) -> Floats:
+        """Return a setting as one value for each of `count` axes."""
         values = np.atleast_1d(getattr(self, key))
         if len(values) not in (1, count, 6):
             raise Unreadable(f"The controller's {key} has {len(values)} values, not 1 or {count}.")
@@ -56,6 +59,7 @@ class OscConfig(BaseModel):
 
 
 def _osc_config(composite: dict[str, Any], arm: RobosuiteArm) -> OscConfig:
+    """Return the arm's config. Raise `NotCompiled` if it uses a feature that `osc.py` lacks."""
     config = arm_configs(composite).get(arm.side, {})
     if composite.get("type", "BASIC") != "BASIC":
         raise NotCompiled(f"the {composite['type']} controller")
@@ -76,6 +80,8 @@ def _set_gains(arms: Any, kp: Floats, damping_ratio: Floats) -> None:
 
 
 class CompiledSimulator(BoundSimulator):
+    """Holds each arm's controller as an `osc.ARM` record, and plays actions with `loop.play`."""
+
     name = "compiled"
     layout: RobosuiteLayout
 
@@ -96,9 +102,9 @@ class CompiledSimulator(BoundSimulator):
         ranges: list[Any] = []
         for record, arm, composite in zip(self._arms, layout.arms, setup.controllers, strict=True):
             config = _osc_config(composite, arm)
-            self._describe_arm(record, arm)
-            self._describe_controller(record, arm, config)
-            self._describe_gripper(record, arm)
+            self._store_arm(record, arm)
+            self._store_controller(record, arm, config)
+            self._store_gripper(record, arm)
             record["first_action"] = len(ranges)
             ranges += list(record["input_range"][: record["action_count"]])
             ranges += [(-1, 1)] if record["finger_count"] else []
@@ -106,7 +112,7 @@ class CompiledSimulator(BoundSimulator):
         if len(layout.arm_joints) + self._arms["finger_count"].sum() != model.nu:
             raise NotCompiled("a robot with more than arms and grippers")
 
-    def _describe_arm(self, record: Any, arm: RobosuiteArm) -> None:
+    def _store_arm(self, record: Any, arm: RobosuiteArm) -> None:
         model, count = self.layout.model, len(arm.joints)
         motors = {
             int(model.actuator_trnid[actuator, 0]): actuator
@@ -114,7 +120,7 @@ class CompiledSimulator(BoundSimulator):
             if model.actuator_trntype[actuator] == int(mujoco.mjtTrn.mjTRN_JOINT)
             and model.actuator_biastype[actuator] == int(mujoco.mjtBias.mjBIAS_NONE)
         }
-        if not self._nominal_poses(arm) or not set(arm.joints) <= set(motors):
+        if not self._default_poses(arm) or any(joint not in motors for joint in arm.joints):
             raise NotCompiled("this robot")
         actuators = [motors[joint] for joint in arm.joints]
         record["joint_count"], record["site"] = count, arm.site
@@ -123,7 +129,7 @@ class CompiledSimulator(BoundSimulator):
         record["actuators"][:count] = actuators
         record["torque_range"][:count] = model.actuator_ctrlrange[actuators]
 
-    def _describe_controller(self, record: Any, arm: RobosuiteArm, config: OscConfig) -> None:
+    def _store_controller(self, record: Any, arm: RobosuiteArm, config: OscConfig) -> None:
         count = record["action_count"] = 6 if config.type == "OSC_POSE" else 3
         record["is_delta"] = config.input_type == "delta"
         record["is_uncoupled"] = config.uncouple_pos_ori
@@ -145,7 +151,7 @@ class CompiledSimulator(BoundSimulator):
         frame = base if record["is_in_base_frame"] else data.body("world")
         record["frame_position_m"], record["frame_to_world"] = frame.xpos, frame.xmat.reshape(3, 3)
 
-    def _describe_gripper(self, record: Any, arm: RobosuiteArm) -> None:
+    def _store_gripper(self, record: Any, arm: RobosuiteArm) -> None:
         model = self.layout.model
         if not (actuators := gripper_actuators(model, arm)):
             return
@@ -159,7 +165,7 @@ class CompiledSimulator(BoundSimulator):
 
     @property
     def gains(self) -> tuple[Floats, Floats]:
-        """kp and the damping ratio, by arm and axis."""
+        """Return kp and the damping ratio, by arm and axis."""
         kp = self._arms["kp"].copy()
         return kp, self._arms["kd"] / np.maximum(2 * np.sqrt(kp), 1e-9)
 
@@ -167,7 +173,7 @@ class CompiledSimulator(BoundSimulator):
         _set_gains(self._arms, kp, damping_ratio)
 
     def take_world_moves(self) -> Any:
-        """From now on an action is metres and radians in the world. Returns the former arms."""
+        """Read actions as unscaled world-frame deltas from now on. Return the old settings."""
         declared, arms = self._arms.copy(), self._arms
         arms["is_delta"], arms["is_in_base_frame"] = True, False
         arms["input_range"] = arms["output_range"] = (
@@ -177,11 +183,12 @@ class CompiledSimulator(BoundSimulator):
         arms["frame_position_m"], arms["frame_to_world"] = 0, np.eye(3)
         return declared
 
-    def _nominal_poses(self, arm: RobosuiteArm) -> list[Floats]:
+    def _default_poses(self, arm: RobosuiteArm) -> list[Floats]:
+        """Return the default pose of each known robot whose joints match the arm's."""
         names = [self.layout.model.joint(joint).name for joint in arm.joints]
         return [
             np.array(robot.nominal_joints_rad)
-            for robot in stock().robots
+            for robot in robosuite_facts().robots
             if len(robot.nominal_joints_rad) == len(names)
             and names[0] == f"{arm.name}_{robot.first_joint}"
         ]
@@ -190,25 +197,26 @@ class CompiledSimulator(BoundSimulator):
         qpos = start_qpos.copy()
         for arm in self.layout.arms:
             indices = self.layout.qpos_of(arm.joints)
-            poses = np.array(self._nominal_poses(arm))  # two robots share their joints' names
+            poses = np.array(self._default_poses(arm))  # two robots share their joints' names
             qpos[indices] = poses[np.abs(poses - qpos[indices]).sum(axis=1).argmin()]
         return qpos
 
     def reset(self, qpos: Floats, qvel: Floats, hidden: HiddenState) -> None:
+        """Rebuild the controllers in their rest pose, and then set the given state."""
         model, data, arms, release = self.layout.model, self.data, self._arms, hidden.release
         choose_collisions(model, hidden.native_collisions)
         arms["moving_base_site"] = self._moving_base_sites if release.composite else -1
         arms["base_velocity"] = 0
         mujoco.mj_resetData(model, data)
         data.qpos[:] = hidden.built_at_qpos
-        self._sense()
-        arms["posture_rad"] = arms["q"]
-        built_goals = arms["rotation"].copy()
+        self._read_arm_states()
+        arms["rest_rad"] = arms["q"]
+        rest_rotations = arms["rotation"].copy()
         data.qpos[:], data.qvel[:] = qpos, qvel
         if not hidden.starts_from_built_pose:
-            self._sense()
-        arms["is_sensed_already"] = hidden.starts_from_built_pose
-        goals = built_goals if hidden.keeps_built_goal else arms["rotation"]
+            self._read_arm_states()
+        arms["skips_next_read"] = hidden.starts_from_built_pose
+        goals = rest_rotations if hidden.keeps_built_goal else arms["rotation"]
         if hidden.goal_turns_rad is not None:
             from scipy.spatial.transform import Rotation
 
@@ -219,18 +227,20 @@ class CompiledSimulator(BoundSimulator):
         arms["position_only_rotation"] = release.position_only_rotation or 0
         for record, gripper in zip(arms, self._grippers, strict=True):
             if gripper is not None:
-                record["gripper_change_per_action"] = gripper.change_per_action * release.composite
+                record["gripper_change_per_action"] = (
+                    gripper.change_per_action if release.composite else 0
+                )
                 record["gripper_change_per_physics_step"] = (
                     0 if release.composite else gripper.change_per_physics_step
                 )
 
-    def _sense(self) -> None:
+    def _read_arm_states(self) -> None:
         with no_warning_log():
             mujoco.mj_fwdPosition(self.layout.model, self.data)
-        loop.build_controllers(self._arms, self._physics)
+        loop.read_arm_states(self._arms, self._physics)
 
     def play(self, actions: Floats, reset_states: ResetStates | None = None) -> Trajectory:
-        # Compiled code checks no bounds, and compiles anew for an array of another kind.
+        # Compiled code checks no bounds, and would recompile for another dtype or memory order.
         actions = np.array(actions, dtype=np.float64, order="C").reshape(-1, len(self.action_low))
         out = Trajectory.starting_at(self.layout, self.data, len(actions))
         reset_states = reset_states or self._no_reset_states

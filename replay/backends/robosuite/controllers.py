@@ -1,4 +1,4 @@
-"""Recorded controller configs, translated to what they meant to their own robosuite release."""
+"""Converting recorded controller configs of any robosuite release to the form of 1.5."""
 
 from typing import Any
 
@@ -10,11 +10,12 @@ _ARMS = ("right", "left")
 
 
 def arm_configs(composite: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Return the config of each arm in a robot's composite config, by side."""
     return {name: part for name, part in composite["body_parts"].items() if name in _ARMS}
 
 
 def composite_config(recorded: Any, release: Release, overrides: Controller) -> dict[str, Any]:
-    """One robot's config in the composite form of robosuite 1.5."""
+    """Return one robot's config in the composite form of robosuite 1.5."""
     try:
         if "body_parts" in recorded:
             parts = dict(recorded["body_parts"])
@@ -35,7 +36,7 @@ def _arm_config(recorded: dict[str, Any], release: Release) -> dict[str, Any]:
     arm = {"gripper": {"type": "GRIP"}, **recorded}
     if "damping" in arm:
         arm.setdefault("damping_ratio", arm.pop("damping"))
-    # Each era ignores the other's key for absolute actions without a word, and so must we.
+    # Releases before and after 1.5 silently ignore each other's key for absolute actions.
     is_delta = arm.pop("control_delta", True)
     if not release.composite and str(arm.get("type")).startswith("OSC"):
         arm |= {"input_type": "delta" if is_delta else "absolute", "input_ref_frame": "world"}

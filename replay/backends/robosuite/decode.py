@@ -1,4 +1,4 @@
-"""From a stored robosuite record and a convention to an `Episode`."""
+"""Decoding a stored robosuite record into an `Episode`."""
 
 import re
 from dataclasses import replace
@@ -44,7 +44,7 @@ def decode_robosuite(
     if states is not None:
         states = finite(record, columns.states, states) if states.size else None
     origins = _observation_origins(record, convention)
-    observations = _tables(record, origins)
+    observations = _read_origins(record, origins)
     constants = [name for name, values in observations.items() if len(values) == 1 < len(actions)]
     observations = {name: v for name, v in observations.items() if name not in constants}
     lengths = {name: len(values) for name, values in observations.items()}
@@ -52,8 +52,8 @@ def decode_robosuite(
         lengths[columns.states] = len(states)
     rows = common_rows(record, lengths, stored_steps)
     if states is not None:
-        # robomimic as RLDS pads the states too. The observation on that row was simulated later,
-        # by another controller, so it is no evidence either.
+        # robomimic in RLDS form pads the states too. The observation on that row was simulated
+        # later, by another controller, so it is dropped as well.
         if rows > len(actions) and not states[rows - 1].any():
             rows -= 1
         states = states[:rows]
@@ -103,26 +103,30 @@ def decode_robosuite(
     )
 
 
-def _named(columns: Columns) -> set[str]:
+def _reserved_columns(columns: Columns) -> set[str]:
     return {name for name in columns.model_dump().values() if isinstance(name, str)}
 
 
-def _group(record: Record, group: str, besides: set[str]) -> dict[str, Origin]:
+def _origins_in_group(record: Record, group: str, excluded: set[str]) -> dict[str, Origin]:
+    """Return the origin of each numeric column in a group, by its name within the group."""
     prefix = f"{group}/" if group else ""
     return {
         name.removeprefix(prefix): Origin(name, 0, int(np.prod(record.columns[name].shape[1:])))
         for name in record.columns
-        if name.startswith(prefix) and name not in besides and is_numeric(record, name)
+        if name.startswith(prefix) and name not in excluded and is_numeric(record, name)
     }
 
 
 def _observation_origins(record: Record, convention: Convention) -> dict[str, Origin]:
+    """Return the origin of each observation, with the slices that the convention names."""
     named = convention.observations
-    origins = _group(record, convention.columns.observations, _named(convention.columns))
+    origins = _origins_in_group(
+        record, convention.columns.observations, _reserved_columns(convention.columns)
+    )
     for name in named:
-        column, own = split_slice(name)
-        if own is not None and column in origins:
-            origins[name] = origins[column].part(own.start, own.stop - own.start)
+        column, span = split_slice(name)
+        if span is not None and column in origins:
+            origins[name] = origins[column].part(span.start, span.stop - span.start)
     sliced = {split_slice(name)[0] for name in named if name in origins}
     return {
         name if name in named else _OBSERVATION_PREFIX.sub("", name): origin
@@ -131,22 +135,22 @@ def _observation_origins(record: Record, convention: Convention) -> dict[str, Or
     }
 
 
-def _tables(record: Record, origins: dict[str, Origin]) -> dict[str, Floats]:
+def _read_origins(record: Record, origins: dict[str, Origin]) -> dict[str, Floats]:
     return {name: as_table(record, o.column)[:, o.start : o.stop] for name, o in origins.items()}
 
 
 def _next_signals(
     record: Record, columns: Columns, decoder: SignalDecoder, signals: list[Signal], rows: int
 ) -> list[Signal]:
-    """`next_obs`, moved to the rows that it describes.
+    """Return the signals of `next_obs`, shifted to the rows that they describe.
 
-    Its last row is left out: robomimic makes that one by stepping a fresh controller.
+    The last row is left out, because robomimic makes it by stepping a fresh controller.
     """
     if not columns.next_observations:
         return []
-    group = _group(record, columns.next_observations, set())
+    group = _origins_in_group(record, columns.next_observations, set())
     origins = {name: replace(origin, lead_rows=1) for name, origin in group.items()}
-    following = _tables(record, origins)
+    following = _read_origins(record, origins)
     if following:
         common_rows(record, {name: len(v) for name, v in following.items()}, rows - 1)
     first_rows = {signal.name: signal.values[:1] for signal in signals}
@@ -164,6 +168,7 @@ def _next_signals(
 
 
 def _logged_success(record: Record, columns: Columns, reward_scale: float | None) -> bool | None:
+    """Return whether the log's success column or rewards show success, or None if unknown."""
     if columns.success in record.columns:
         return bool(as_table(record, columns.success).any())
     if columns.rewards not in record.columns or not reward_scale:

@@ -16,27 +16,33 @@ class Release(Table):
     """What differs between robosuite's releases."""
 
     name: ReleaseName
-    composite: bool = False  # the controllers, names and observations that came with 1.5
-    native_collisions: bool = False
+    composite: bool = False  # has the controllers, names and observations that came with 1.5
+    native_collisions: bool = False  # runs on a MuJoCo that has its own convex collision routine
+    # The fixed rotation goal of a position-only controller, up to 1.4.
     position_only_rotation: tuple[Vector, Vector, Vector] | None = None
 
 
 class Robot(Table):
+    """A robot, recognised by the name of its first joint."""
+
     name: str
     first_joint: str
-    nominal_joints_rad: tuple[float, ...]
+    nominal_joints_rad: tuple[float, ...]  # its default rest pose
 
 
 class Gripper(Table):
+    """A gripper, recognised by the names of its actuators."""
+
     name: str
     actuators: tuple[str, ...]
     closing_direction: tuple[float, ...]
     change_per_physics_step: float  # up to 1.4
     change_per_action: float  # from 1.5
-    varies_with_mujoco: bool = False  # its sprung linkage settles elsewhere in other releases
+    # its sprung linkage settles differently in each MuJoCo release
+    varies_with_mujoco: bool = False
 
 
-class Stock(Table):
+class RobosuiteFacts(Table):
     """Facts about robosuite that no recording stores."""
 
     releases: tuple[Release, ...]
@@ -45,12 +51,14 @@ class Stock(Table):
 
 
 class FrameSpec(Table):
+    """The element of the model that defines a named frame."""
+
     type: Literal["body", "site", "geom"]
     name: str
 
 
 class ObservationLayout(Table):
-    """A task's own observations, from one robosuite release on."""
+    """A task's observations, from one robosuite release on."""
 
     since: ReleaseName = "1.2"
     object_state: tuple[str, ...] = ()
@@ -67,10 +75,10 @@ class RobosuiteEnvironment(Table):
     model: str | None = None  # an XML file, for recordings that hold none
     arms: int = Field(default=1, ge=1)
     objects: tuple[str, ...] = ()  # free bodies, in the model's order
-    parked: tuple[str, ...] = ()  # those that the task moves out of the scene
+    parked: tuple[str, ...] = ()  # the objects that the task moves out of the scene
     joints: tuple[str, ...] = ()  # of articulated objects
-    # What the task draws anew for each episode and only a recorded XML holds. Where its range is
-    # narrow, `mean_geom_sizes_m` stands in for it.
+    # What the task randomises in each episode, and only a recorded XML holds. If its range is
+    # narrow, `mean_geom_sizes_m` is used instead.
     randomised: str | None = None
     mean_geom_sizes_m: dict[str, Vector] = {}
     frames: dict[str, FrameSpec] = {}
@@ -94,7 +102,7 @@ class RobosuiteEnvironment(Table):
         return {self.robosuite_task: None}
 
     def layout(self, release: Release) -> ObservationLayout:
-        """The layouts up to `release`, each laid over those before it."""
+        """Merge the layouts up to `release`. Later ones override earlier ones."""
         merged = ObservationLayout()
         for layout in sorted(self.layouts, key=lambda layout: layout.since):
             if layout.since <= release.name:

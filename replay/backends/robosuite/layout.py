@@ -1,4 +1,4 @@
-"""Finding the arms of a robosuite model, by its names."""
+"""Finding the arms of a robosuite model by the names of its elements."""
 
 import re
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _OBJECT_SUFFIX = re.compile(r"_(main|root)$")
 
 @dataclass(frozen=True)
 class RobosuiteArm(Arm):
-    """Named as observations have it: robot0, or robot0_left on a robot with two arms."""
+    """An arm, named as in the observations: robot0, or robot0_left on a two-armed robot."""
 
     robot: int
     side: str
@@ -36,8 +36,8 @@ class RobosuiteLayout(Layout):
         self._index(is_robot=np.isin(model.body_rootid, robot_roots))
         self._add_frames()
         for robot in {arm.robot for arm in self.arms}:
-            if len(own := [arm.joints for arm in self.arms if arm.robot == robot]) > 1:
-                self.joint_groups[f"robot{robot}"] = np.unique(np.concatenate(own))
+            if len(joints := [arm.joints for arm in self.arms if arm.robot == robot]) > 1:
+                self.joint_groups[f"robot{robot}"] = np.unique(np.concatenate(joints))
 
     def _body_name(self, body: int) -> str:
         return _OBJECT_SUFFIX.sub("", super()._body_name(body))
@@ -54,12 +54,14 @@ class RobosuiteLayout(Layout):
         arms = []
         for site, match in matches.items():
             prefix, robot, side = match[1], int(match[2]), match[3] or "right"
-            is_alone = sum(int(other[2]) == robot for other in matches.values()) == 1
-            name = f"robot{robot}" if is_alone else f"robot{robot}_{side}"
+            has_one_arm = sum(int(other[2]) == robot for other in matches.values()) == 1
+            name = f"robot{robot}" if has_one_arm else f"robot{robot}_{side}"
             chain = self.ancestry(model.site_bodyid[site])
-            own = [body for body in chain if model.body(body).name.startswith(prefix)] or chain[:1]
-            hand = int(model.body_parentid[own[-1]])
-            in_gripper = self.subtree(own[-1])
+            gripper_bodies = [
+                body for body in chain if model.body(body).name.startswith(prefix)
+            ] or chain[:1]
+            hand = int(model.body_parentid[gripper_bodies[-1]])
+            in_gripper = self.subtree(gripper_bodies[-1])
             fingers = np.flatnonzero(in_gripper[model.jnt_bodyid] & self._is_scalar)
             in_chain = np.isin(model.jnt_bodyid, self.ancestry(hand))
             group = int(self.body_group[hand])
@@ -101,5 +103,6 @@ class RobosuiteLayout(Layout):
         for name, spec in self.environment.frames.items():
             try:
                 self.frames[name] = self._frame(spec)
-            except KeyError:  # a variant of the task; what refers to the frame is left unchecked
+            # a variant of the task lacks it, so columns that use the frame stay unchecked
+            except KeyError:
                 self.frames.pop(name, None)

@@ -16,13 +16,15 @@ from replay.core.quantity import Quantity
 
 
 class RobosuiteLog(Log):
+    """The channels of a robosuite episode, from its stored states or else its observations."""
+
     def __init__(
         self,
         episode: Episode[RobosuiteSetup],
         simulator: RobosuiteSimulator,
         lag: SamplingLag | None = None,
     ) -> None:
-        """Without a `lag`, the first rows choose one."""
+        """Read the log. If no `lag` is given, it is fitted to the first rows."""
         super().__init__()
         layout = self._layout = simulator.layout
         self._physics_steps = simulator.physics_steps
@@ -72,14 +74,14 @@ class RobosuiteLog(Log):
 
     @property
     def loosely_sampled_columns(self) -> list[RedundantColumn]:
-        """Return the columns, for rates where robosuite samples between actions."""
+        """Return the redundant columns, loosened if robosuite sampled between actions."""
         if self.has_whole_period:
             return self.redundant_columns
-        kept = (own for own in self.redundant_columns if own.kind != "joint_velocities")
-        return [own.sampled_between_actions() for own in kept]
+        kept = (column for column in self.redundant_columns if column.kind != "joint_velocities")
+        return [column.sampled_between_actions() for column in kept]
 
     def _velocities(self) -> Floats:
-        """Logged where they are. Other joints' are estimated, to undo the sampling lag."""
+        """Return the logged velocities, and estimate the missing ones to undo the sampling lag."""
         layout, reset_states = self._layout, self.reset_states
         joints = np.array([*layout.arm_joints, *layout.articulations.values()])
         joints = joints[~reset_states.has_qvel[layout.dofs_of(joints)]]
@@ -109,7 +111,7 @@ class RobosuiteLog(Log):
         self._add(Channel(f"{what}_rotation_deg", part), Quantity(kind="rotation", of=frame))
 
     def _add(self, channel: Channel, quantity: Quantity, scale: Floats | float = 1.0) -> None:
-        """From the stored states if there are any, else from the column that logs it."""
+        """Add a channel from the stored states, or else from the column that logs it."""
         column = next((s.values for s in self._signals if s.quantity == quantity), None)
         if self._has_states or column is None:
             self._readers[channel] = ChannelReader(quantity, scale=scale)
@@ -119,6 +121,7 @@ class RobosuiteLog(Log):
             self.measurements[channel] = scale * column
 
     def _add_signal(self, signal: Signal, may_be_stale: bool) -> None:
+        """Add an observation as a redundant column and, if it is a relative pose, as a channel."""
         quantity, values = signal.quantity, signal.values.copy()
         lag = self._lag.of(quantity)
         if quantity.kind == "joint_velocities" and lag:
@@ -136,7 +139,9 @@ class RobosuiteLog(Log):
         is_inexact = lag > 1 or (
             lag == 1 and (self._estimates_arms if is_robot else self._estimates_any)
         )
-        slack_share = (lag / self._physics_steps if is_robot else 1.0) if is_inexact else 0.0
+        slack_share = 0.0
+        if is_inexact:
+            slack_share = lag / self._physics_steps if is_robot else 1.0
         precision = max(self.precision, signal.precision)
         source = "the stored states" if self._has_states else "the other observations"
         self.redundant_columns.append(

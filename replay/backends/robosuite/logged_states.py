@@ -1,4 +1,4 @@
-"""The logged state of each row: stored whole, or rebuilt from observations."""
+"""The logged state of each row, either stored in full or rebuilt from observations."""
 
 import numpy as np
 
@@ -19,8 +19,9 @@ _PARKED_AT_M = 10.0
 
 
 def logged_states(episode: Episode[RobosuiteSetup], simulator: RobosuiteSimulator) -> ResetStates:
+    """Return the episode's state on each row, after checking that it fits the model."""
     if episode.states is None:
-        return _Rebuilder(episode, simulator).reset_states
+        return _StateRebuilder(episode, simulator).reset_states
     model = simulator.layout.model
     width = episode.states.shape[1]
     if width != 1 + model.nq + model.nv + model.na and width != 1 + model.nq + model.nv:
@@ -36,7 +37,7 @@ def logged_states(episode: Episode[RobosuiteSetup], simulator: RobosuiteSimulato
 
 
 def parked_objects(layout: RobosuiteLayout, reset_states: ResetStates) -> list[FreeObject]:
-    """Those that stay far outside the scene throughout."""
+    """Return the objects that robosuite has moved far outside the scene."""
     parked = []
     for item in layout.objects:
         start = layout.model.jnt_qposadr[item.joint]
@@ -49,7 +50,9 @@ def parked_objects(layout: RobosuiteLayout, reset_states: ResetStates) -> list[F
     return parked
 
 
-class _Rebuilder:
+class _StateRebuilder:
+    """Rebuilds the states from observed joint positions and object poses."""
+
     def __init__(self, episode: Episode[RobosuiteSetup], simulator: RobosuiteSimulator) -> None:
         layout = self._layout = simulator.layout
         model = layout.model
@@ -58,7 +61,7 @@ class _Rebuilder:
             if can_evaluate(layout, signal.quantity, signal.values.shape[1]):
                 self._logged.setdefault(signal.quantity, signal.values)
         rows = len(episode.signals[0].values) if episode.signals else 0
-        self._nominal_qpos = simulator.nominal_qpos(model.qpos0)
+        self._default_qpos = simulator.nominal_qpos(model.qpos0)
         self.reset_states = ResetStates.none(model)._replace(
             qpos=np.tile(model.qpos0, (rows, 1)), qvel=np.zeros((rows, model.nv))
         )
@@ -84,28 +87,29 @@ class _Rebuilder:
         )
         qpos, dofs = self._layout.qpos_of(joints), self._layout.dofs_of(joints)
         if positions is None and sine is not None and cosine is not None:
-            positions = self._angles(joints, np.arctan2(sine, cosine))
+            positions = self._unwrap_angles(joints, np.arctan2(sine, cosine))
         if positions is not None:
             self.reset_states.qpos[:, qpos], self.reset_states.has_qpos[qpos] = positions, True
         if velocities is not None:
             self.reset_states.qvel[:, dofs], self.reset_states.has_qvel[dofs] = velocities, True
 
-    def _angles(self, joints: Ints, wrapped_rad: Floats) -> Floats:
-        """Start on the turn that lies in each joint's range, or else nearest its nominal angle."""
+    def _unwrap_angles(self, joints: Ints, wrapped_rad: Floats) -> Floats:
+        """Unwrap angles to start within each joint's range, or else near its default angle."""
         low, high = self._layout.model.jnt_range[joints].T
         is_unique = (high > low) & (high - low < 2 * np.pi)
-        nominal_rad = self._nominal_qpos[self._layout.qpos_of(joints)]
-        near_rad = np.where(is_unique, (low + high) / 2, nominal_rad)
+        default_rad = self._default_qpos[self._layout.qpos_of(joints)]
+        near_rad = np.where(is_unique, (low + high) / 2, default_rad)
         return np.unwrap(np.vstack([near_rad, wrapped_rad]), axis=0)[1:]
 
     def _fill_object(self, item: FreeObject) -> bool:
+        """Fill in the object's pose, and return whether it is known."""
         layout, reset_states = self._layout, self.reset_states
         start = layout.model.jnt_qposadr[item.joint]
         for name, frame in layout.frames.items():
             position_m = self._logged.get(Quantity(kind="position", of=name))
             wxyz = self._logged.get(Quantity(kind="rotation", of=name))
-            is_on_it = frame.origin_body == item.body and layout.is_free(item.joint)
-            if is_on_it and position_m is not None and wxyz is not None:
+            is_on_object = frame.origin_body == item.body and layout.is_free(item.joint)
+            if is_on_object and position_m is not None and wxyz is not None:
                 wxyz = quaternions.multiply(wxyz, quaternions.inverse(frame.axes_in_body_wxyz))
                 position_m = position_m - quaternions.rotate(wxyz, frame.origin_in_body_m)
                 reset_states.qpos[:, start : start + 7] = np.hstack([position_m, wxyz])

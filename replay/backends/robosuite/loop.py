@@ -19,11 +19,13 @@ from replay.core.arrays import Floats
 
 
 def _entry_points(checksum: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """Define the compiled functions. Using `checksum` makes it part of numba's cache key."""
+
     @njit(cache=True)
-    def build_controllers(arms: Any, physics: Physics) -> int:
+    def read_arm_states(arms: Any, physics: Physics) -> int:
         for arm in arms:
-            arm.is_sensed_already = False
-            osc.sense(arm, physics)
+            arm.skips_next_read = False
+            osc.read_state(arm, physics)
         return checksum
 
     @njit(cache=True, nogil=True)
@@ -44,7 +46,7 @@ def _entry_points(checksum: int) -> tuple[Callable[..., Any], Callable[..., Any]
                 mj_step1(physics.model, physics.data)
                 note_events(physics, monitor, out, step)
                 for arm in arms:
-                    osc.sense(arm, physics)
+                    osc.read_state(arm, physics)
                     gripper_change = arm.gripper_change_per_physics_step
                     if physics_step == 0:
                         osc.set_goal(arm, action)
@@ -55,7 +57,7 @@ def _entry_points(checksum: int) -> tuple[Callable[..., Any], Callable[..., Any]
             note_state(physics, out, step)
         return checksum
 
-    return build_controllers, play
+    return read_arm_states, play
 
 
-build_controllers, play = _entry_points(source_checksum(osc))
+read_arm_states, play = _entry_points(source_checksum(osc))

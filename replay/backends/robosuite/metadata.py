@@ -1,4 +1,4 @@
-"""Working out the simulator that made a recording, from its metadata or for want of it."""
+"""Working out the simulator that made a recording, from its metadata or else from its data."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, PositiveFloat
 
-from replay.backends.robosuite.catalog import environment_for_task, release_named, stock
+from replay.backends.robosuite.catalog import environment_for_task, release_named, robosuite_facts
 from replay.backends.robosuite.controllers import composite_config
 from replay.backends.robosuite.environment import Release, RobosuiteEnvironment
 from replay.backends.robosuite.setup import DEFAULT_RATE_HZ, RobosuiteSetup
@@ -49,6 +49,7 @@ class RecordingClues:
 
 
 def read_metadata(record: Record) -> Metadata:
+    """Return the recording's `env_args` or `env_info`, validated."""
     attributes = record.attributes
     fields = {
         "env_name": attributes.get("env"),
@@ -75,7 +76,7 @@ def find_setup(
     assets: Path | None,
     assumed: list[str],
 ) -> RobosuiteSetup:
-    """Whatever is inferred on the way is added to `assumed`."""
+    """Return the recording's setup, and append everything that was inferred to `assumed`."""
     stated = convention.recorder
     model_xml = _recorded_xml(record)
     environment = environment or _recorded_environment(metadata, model_xml, clues, assumed)
@@ -90,8 +91,11 @@ def find_setup(
         action_releases = (release_named(stated.robosuite),)
         release = release if basis else action_releases[0]
     else:
-        # Tools that re-extract observations stamp their own version on older actions.
-        action_releases = (release, *(other for other in stock().releases if other != release))
+        # Tools that re-extract observations write their own version, though the actions are older.
+        action_releases = (
+            release,
+            *(other for other in robosuite_facts().releases if other != release),
+        )
         if metadata.env_version is None:
             assumed.append(f"robosuite {release.name}, {basis or 'since nothing states a version'}")
 
@@ -131,6 +135,7 @@ def _read_xml(file: Path, failure: type[ReplayError] = ReplayError) -> str:
 
 
 def _recorded_xml(record: Record) -> str | None:
+    """Return the episode's XML, which is stored inline or as the name of a file in `models/`."""
     stored = record.attributes.get("model_file")
     if not isinstance(stored, str) or not stored.strip():
         return None
@@ -163,8 +168,8 @@ def _recorded_environment(
 def _file_release(
     metadata: Metadata, model_xml: str | None, clues: RecordingClues
 ) -> tuple[Release, str]:
-    """The release whose names and layout the file has, and what shows it."""
-    releases = stock().releases
+    """Return the release whose names and layout the file has, and the evidence for it."""
+    releases = robosuite_facts().releases
     if match := re.match(r"v?(\d+)\.(\d+)", metadata.env_version or ""):
         version = (int(match[1]), int(match[2]))
         older = [
@@ -200,14 +205,16 @@ def _robots(
 
 
 def _robots_in(model_xml: str) -> Mapping[str, str]:
+    """Return each robot's name by its number, recognised from its first joint."""
     first_joints: dict[str, str] = {}
     for number, joint in re.findall(r'<joint\b[^<>]*?\bname="robot(\d+)_([^"]+)"', model_xml):
         first_joints.setdefault(number, joint)
-    known = {robot.first_joint: robot.name for robot in reversed(stock().robots)}
+    known = {robot.first_joint: robot.name for robot in reversed(robosuite_facts().robots)}
     return {number: known.get(joint, "unnamed") for number, joint in first_joints.items()}
 
 
 def _rate_hz(states: Floats | None, assumed: list[str]) -> float:
+    """Infer the control rate from the states' time column, or else use robosuite's default."""
     period_s = np.median(np.diff(states[:6, 0])) if states is not None and len(states) > 1 else 0
     period_s = round(float(period_s), 4)
     rate_hz = round(1 / period_s, 4) if period_s > 0 else DEFAULT_RATE_HZ

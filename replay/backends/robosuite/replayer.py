@@ -21,11 +21,11 @@ from replay.core.episode import Episode
 from replay.core.errors import UnexpectedShape, Unreadable
 
 _EXACT_RAD = 1e-7
-_WITHIN_REACH_M = 0.1  # of the tool, for an object whose true size is not known
+_WITHIN_REACH_M = 0.1  # a tool this near an object of unknown size may touch it
 
 
 def ignore_parked_objects(model: mujoco.MjModel, parked: list[FreeObject]) -> None:
-    """They tumble through each other far away, and would take a third of the time."""
+    """Turn off their collisions. They tumble far away, and would take a third of the time."""
     bodies = np.isin(model.body_rootid, [item.body for item in parked])
     geoms = bodies[model.geom_bodyid]
     model.geom_contype[geoms] = model.geom_conaffinity[geoms] = 0
@@ -33,6 +33,8 @@ def ignore_parked_objects(model: mujoco.MjModel, parked: list[FreeObject]) -> No
 
 
 class RobosuiteReplayer(Replayer):
+    """Replays an episode with the hidden controller state that fits its log best."""
+
     episode: Episode[RobosuiteSetup]
     simulator: RobosuiteSimulator
     log: RobosuiteLog
@@ -101,6 +103,7 @@ class RobosuiteReplayer(Replayer):
         )
 
     def _near_object_of_unknown_size(self) -> Flags:
+        """Return the rows on which a tool is near an object whose randomised size is not known."""
         setup, states = self.episode.setup, self.log.states
         is_near = np.zeros(self.log.rows, bool)
         if setup.model_xml is None and setup.environment.randomised:
@@ -122,8 +125,10 @@ class RobosuiteReplayer(Replayer):
         arms = simulator.layout.arms
         if len(arms) != len(self.episode.setup.controllers):  # the grippers' indices are not known
             return None
-        each = actions.shape[1] // len(arms)
-        grippers = (each * (index + 1) - 1 for index, arm in enumerate(arms) if len(arm.fingers))
+        arm_width = actions.shape[1] // len(arms)
+        grippers = (
+            arm_width * (index + 1) - 1 for index, arm in enumerate(arms) if len(arm.fingers)
+        )
         return ActionLimits(actions, simulator.action_low, simulator.action_high, tuple(grippers))
 
     def _limitations(self) -> Iterator[Limitation]:
@@ -153,6 +158,7 @@ class RobosuiteReplayer(Replayer):
 
 
 def make_robosuite_replayer(episode: Episode[RobosuiteSetup]) -> RobosuiteReplayer:
+    """Return a replayer with the saved XML's masses or the live scene's, whichever fit better."""
     replayer = RobosuiteReplayer(episode)
     if replayer.fit.misfit_rad > _EXACT_RAD and (setup := with_live_masses(episode.setup)):
         live = RobosuiteReplayer(replace(episode, setup=setup))

@@ -1,4 +1,4 @@
-"""A convention's rate and controller, as robosuite's metadata states them."""
+"""Writing a convention's rate and controller settings into robosuite's metadata."""
 
 import json
 from typing import Any
@@ -16,7 +16,7 @@ def _controller_type(setup: RobosuiteSetup) -> str:
 
 
 def unstatable(controller: Controller, setup: RobosuiteSetup) -> set[str]:
-    """The keys that the recording's robosuite release has no words for."""
+    """Return the controller keys that the recording's robosuite release cannot express."""
     if setup.release.composite:
         return set()
     keys = {"input_ref_frame"} if controller.input_ref_frame == "base" else set()
@@ -24,7 +24,7 @@ def unstatable(controller: Controller, setup: RobosuiteSetup) -> set[str]:
 
 
 def restated(stored: Any, changes: Convention, setup: RobosuiteSetup) -> dict[str, Any]:
-    """`env_args` or `env_info`, which may be absent."""
+    """Return `env_args` or `env_info` with the changes applied. `stored` may be None."""
     stated = dict(
         json.loads(stored) if isinstance(stored, str | bytes) else stored or {"env_kwargs": {}}
     )
@@ -36,26 +36,30 @@ def restated(stored: Any, changes: Convention, setup: RobosuiteSetup) -> dict[st
     if settings := changes.controller.model_dump(exclude_none=True):
         recorded = kwargs.get("controller_configs") or {"type": _controller_type(setup)}
         robots = recorded if isinstance(recorded, list) else [recorded]
-        each = [_robot(own, settings, setup.release.composite) for own in robots]
-        kwargs["controller_configs"] = each if isinstance(recorded, list) else each[0]
+        updated = [_updated_robot(robot, settings, setup.release.composite) for robot in robots]
+        kwargs["controller_configs"] = updated if isinstance(recorded, list) else updated[0]
     return stated
 
 
-def _robot(recorded: dict[str, Any], settings: dict[str, Any], is_composite: bool) -> Any:
+def _updated_robot(recorded: dict[str, Any], settings: dict[str, Any], is_composite: bool) -> Any:
     def with_settings(parts: dict[str, Any]) -> dict[str, Any]:
-        arms = {side: _arm(parts[side], settings, is_composite) for side in _ARMS if side in parts}
+        arms = {
+            side: _updated_arm(parts[side], settings, is_composite)
+            for side in _ARMS
+            if side in parts
+        }
         return parts | arms | ({"arms": with_settings(parts["arms"])} if "arms" in parts else {})
 
     if "body_parts" in recorded:
         return recorded | {"body_parts": with_settings(recorded["body_parts"])}
-    return _arm(recorded, settings, is_composite)
+    return _updated_arm(recorded, settings, is_composite)
 
 
-def _arm(recorded: dict[str, Any], settings: dict[str, Any], is_composite: bool) -> Any:
+def _updated_arm(recorded: dict[str, Any], settings: dict[str, Any], is_composite: bool) -> Any:
     arm = recorded | settings
-    if "damping" in arm and "damping_ratio" in settings:  # old files' name for it
+    if "damping" in arm and "damping_ratio" in settings:  # old files call it `damping`
         arm["damping"] = settings["damping_ratio"]
-    if not is_composite:  # up to 1.4 the keys were others
+    if not is_composite:  # releases up to 1.4 use other keys
         arm.pop("input_ref_frame", None)
         if input_type := arm.pop("input_type", None):
             arm["control_delta"] = input_type == "delta"

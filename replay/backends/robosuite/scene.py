@@ -1,4 +1,4 @@
-"""Turning a recorded XML into a model that compiles here."""
+"""Turning a recorded XML into a model that compiles on this machine."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,14 +21,14 @@ _ARENA_BYTES = 64 << 20
 
 
 def load_spec(xml: str, asset_dirs: Sequence[Path], visuals: bool) -> mujoco.MjSpec:
-    """Point every asset to this machine. Without `visuals`, keep only what physics needs."""
+    """Parse the XML and locate its assets. Without `visuals`, keep only what physics needs."""
     check_xml(xml)
     try:
         spec = mujoco.MjSpec.from_string(xml)
     except ValueError as error:
         raise Unreadable(f"The model's XML is malformed: {one_line(error)}") from error
     check_spec(spec)
-    spec.strippath = False  # it would send our own paths back to the model's meshdir
+    spec.strippath = False  # else MuJoCo would look for our paths in the model's meshdir
     # robosuite's fixed sizes reserve hundreds of megabytes.
     spec.njmax = spec.nconmax = -1
     spec.memory = _ARENA_BYTES
@@ -44,7 +44,7 @@ def _collides(geom: Any) -> bool:
 
 
 def _is_decoration(spec: mujoco.MjSpec, geom: Any, paired: set[str]) -> bool:
-    """Whether the geom can go without any change to the physics."""
+    """Return whether the geom can be deleted without any effect on the physics."""
     if _collides(geom) or geom.name in paired:
         return False
     body = geom.parent
@@ -55,10 +55,14 @@ def _is_decoration(spec: mujoco.MjSpec, geom: Any, paired: set[str]) -> bool:
         return True
     while body.name != "world" and not body.joints:
         body = body.parent
-    return bool(body.name == "world")  # a body that never moves has no use for mass
+    return bool(body.name == "world")  # the mass of a fixed body has no effect
 
 
 def _link_meshes(spec: mujoco.MjSpec, asset_dirs: tuple[Path, ...], visuals: bool) -> None:
+    """Point the meshes to local files, and delete those that are not needed.
+
+    Raise `Unverifiable` if a mesh that affects the physics is missing or damaged.
+    """
     missing, damage = {}, {}
     for mesh in spec.meshes:
         mesh.name = mesh.name or Path(mesh.file).stem
@@ -79,8 +83,9 @@ def _link_meshes(spec: mujoco.MjSpec, asset_dirs: tuple[Path, ...], visuals: boo
             spec.delete(geom)
 
     used = {geom.meshname for geom in spec.geoms}
-    for name in (name for name in damage if name in used):
-        raise Unverifiable(f"The model needs the collision mesh {missing[name]}. {damage[name]}")
+    for name, cause in damage.items():
+        if name in used:
+            raise Unverifiable(f"The model needs the collision mesh {missing[name]}. {cause}")
     if needed := [file for name, file in missing.items() if name in used]:
         more = f" (and {len(needed) - 3} more)" if len(needed) > 3 else ""
         raise Unverifiable(
@@ -93,26 +98,27 @@ def _link_meshes(spec: mujoco.MjSpec, asset_dirs: tuple[Path, ...], visuals: boo
 
 
 def _show_collision_shapes(body: Any) -> None:
-    """Let them stand in for a visual mesh that today's assets lack."""
+    """Draw a body's collision shapes in place of a visual mesh that is not installed."""
     for geom in body.geoms:
         if _collides(geom) and body.explicitinertial:  # the group can decide what has mass
             geom.group, geom.rgba = VISUAL_GROUP, (0.9, 0.9, 0.9, 1)
 
 
 def _image_size(file: Path) -> tuple[int, int] | None:
-    """None for a damaged one, which then goes the way of a missing one."""
+    """Return an image's size, or None if it is damaged and has to be treated as missing."""
     with suppress(OSError, Image.DecompressionBombError), Image.open(file) as image:
         return image.size
     return None
 
 
 def _link_textures(spec: mujoco.MjSpec, asset_dirs: tuple[Path, ...], visuals: bool) -> None:
+    """Point the textures to local files, and delete those that are missing or not needed."""
     dropped = set()
     for texture in spec.textures:
         file = find_asset(texture.file, asset_dirs) if visuals and texture.file else None
         if file and (size := _image_size(file)):
             texture.file = str(file)
-            # A cube's must be square, and some no longer are.
+            # A cube texture must be square, and some installed ones no longer are.
             if size[0] != size[1] and max(texture.gridsize) == 1:
                 texture.type = mujoco.mjtTexture.mjTEXTURE_2D
         elif not visuals or texture.file or any(texture.cubefiles):

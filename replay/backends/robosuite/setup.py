@@ -14,11 +14,12 @@ class RobosuiteSetup:
     """What is known or assumed of the simulator that made a recording."""
 
     environment: RobosuiteEnvironment
-    release: Release  # whose names and observation layout the file has
-    action_releases: tuple[Release, ...]  # whose action semantics it may have, likeliest first
+    release: Release  # the release whose names and observation layout the file has
+    # releases that may have played the actions, likeliest first
+    action_releases: tuple[Release, ...]
     rate_hz: float
     robots: tuple[str, ...]
-    # For each robot, a composite controller config in the vocabulary of robosuite 1.5.
+    # For each robot, a composite controller config with the keys of robosuite 1.5.
     controllers: tuple[dict[str, Any], ...]
     controller_is_stated: bool = True
     task_kwargs: dict[str, Any] = field(default_factory=dict)

@@ -23,6 +23,8 @@ _NEW_PROPRIO = (
 
 
 class SignalDecoder:
+    """Turns robosuite's observation columns into signals, by a convention and a task's layout."""
+
     def __init__(self, convention: Convention, setup: RobosuiteSetup) -> None:
         self._columns = convention.columns
         self._is_composite = setup.release.composite
@@ -37,7 +39,10 @@ class SignalDecoder:
     def decode(
         self, observations: Mapping[str, Floats], origins: Mapping[str, Origin]
     ) -> tuple[list[Signal], list[str]]:
-        """The signals, those with a column of their own first, and the names not understood."""
+        """Return the signals, and the names that are not understood.
+
+        Signals that have a column to themselves come before the parts of packed columns.
+        """
         signals, unknown = [], []
         parts = self._parts(observations, origins)
         for label, name, values, origin in sorted(parts, key=lambda part: part[0] != part[1]):
@@ -64,6 +69,7 @@ class SignalDecoder:
     def _parts(
         self, observations: Mapping[str, Floats], origins: Mapping[str, Origin]
     ) -> Iterator[tuple[str, str, Floats, Origin]]:
+        """Yield the label, name, values and origin of each column or part of a packed column."""
         for column, values in observations.items():
             widths = self._packed_widths(column, observations)
             if sum(widths.values()) != values.shape[1]:
@@ -76,20 +82,21 @@ class SignalDecoder:
                 start += width
 
     def _packed_widths(self, column: str, observations: Mapping[str, Floats]) -> dict[str, int]:
+        """Return the width of each observation that a packed column holds, by name."""
         if column in self._columns.object_state:
             return {name: self._width(name, 1) for name in self._object_state}
         if not (match := _PROPRIO_STATE.fullmatch(column)):
             return {}
         arm = match[1]
         joints, fingers = (
-            observations[name].shape[1] if name in observations else panda
-            for name, panda in ((f"{arm}_joint_vel", 7), (f"{arm}_gripper_qpos", 2))
+            observations[name].shape[1] if name in observations else panda_width
+            for name, panda_width in ((f"{arm}_joint_vel", 7), (f"{arm}_gripper_qpos", 2))
         )
         return {
             f"{arm}_{part}": self._width(f"{arm}_{part}", fingers if "gripper" in part else joints)
             for part in (_NEW_PROPRIO if self._is_composite else _OLD_PROPRIO).split()
         }
 
-    def _width(self, name: str, unless_pose: int) -> int:
+    def _width(self, name: str, default: int) -> int:
         quantity = self.meaning(name)
-        return _POSE_WIDTHS.get(quantity.kind, unless_pose) if quantity else unless_pose
+        return _POSE_WIDTHS.get(quantity.kind, default) if quantity else default

@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from replay.backends.physics.simulator import Simulator
-from replay.backends.robosuite.catalog import stock
+from replay.backends.robosuite.catalog import robosuite_facts
 from replay.backends.robosuite.environment import Gripper, Release
 from replay.backends.robosuite.layout import RobosuiteArm, RobosuiteLayout
 from replay.core.arrays import Floats
@@ -15,18 +15,19 @@ from replay.core.arrays import Floats
 
 @dataclass(frozen=True)
 class HiddenState:
-    """What shaped a recording but stands in no file."""
+    """Controller and simulator state that affected a recording, and that no file stores."""
 
     release: Release
     native_collisions: bool
-    # The robots' pose when their controllers were built. It stays the null-space target.
+    # The robots' pose when their controllers were created. It stays the null-space target.
     built_at_qpos: Floats
     # A controller caches that pose, and starts its first action from it unless it has run since.
     starts_from_built_pose: bool
     gripper_commands: tuple[float, ...]  # by arm; -1 is open and 1 closed
-    # (arms, 3): from each tool's first rotation to a goal left by actions before the recording.
+    # (arms, 3): the rotation vector from each tool's first orientation to a goal that was left by
+    # actions before the recording.
     goal_turns_rad: Floats | None = None
-    # Or the goal is still the built pose's rotation, as no action has turned the tool since.
+    # Whether the goal is still the rest pose's rotation, as no action has rotated the tool since.
     keeps_built_goal: bool = False
 
 
@@ -35,7 +36,7 @@ class RobosuiteSimulator(Simulator, Protocol):
     def layout(self) -> RobosuiteLayout: ...
 
     def nominal_qpos(self, start_qpos: Floats) -> Floats:
-        """`start_qpos` with the robots in the pose that robosuite gives them before its noise."""
+        """Return `start_qpos` with the robots in robosuite's default pose, without reset noise."""
 
     def reset(self, qpos: Floats, qvel: Floats, hidden: HiddenState) -> None: ...
 
@@ -45,7 +46,7 @@ def physics_steps_per_action(rate_hz: float, model: mujoco.MjModel) -> int:
 
 
 def choose_collisions(model: mujoco.MjModel, is_native: bool) -> None:
-    """The convex collision routine of MuJoCo 3.3 and later, or the one before it."""
+    """Select the native convex collision routine of MuJoCo 3.3 and later, or the older one."""
     flag = int(mujoco.mjtDisableBit.mjDSBL_NATIVECCD)
     model.opt.disableflags = model.opt.disableflags & ~flag | (0 if is_native else flag)
 
@@ -55,9 +56,10 @@ def gripper_actuators(model: mujoco.MjModel, arm: RobosuiteArm) -> list[int]:
 
 
 def known_gripper(model: mujoco.MjModel, arm: RobosuiteArm) -> Gripper | None:
+    """Return the known gripper that has this arm's actuators, or None."""
     actuators = gripper_actuators(model, arm)
     names = tuple(model.actuator(a).name.removeprefix(arm.gripper_prefix) for a in actuators)
-    matches = [gripper for gripper in stock().grippers if gripper.actuators == names]
+    matches = [gripper for gripper in robosuite_facts().grippers if gripper.actuators == names]
     signs = tuple(np.sign(model.actuator_ctrlrange[actuators].sum(axis=1)))
     if len(matches) > 1:
         matches = [gripper for gripper in matches if gripper.closing_direction == signs]

@@ -1,4 +1,4 @@
-"""The simulator for whatever is not compiled: a stock robosuite environment."""
+"""The simulator for robots and controllers that are not compiled: robosuite itself."""
 
 from dataclasses import replace
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 from replay.backends.physics.libmujoco import bind
 from replay.backends.physics.simulator import ResetStates, Trajectory, no_warning_log
 from replay.backends.physics.stepping import ContactMonitor, note_events, note_state, set_state
-from replay.backends.robosuite.catalog import stock
+from replay.backends.robosuite.catalog import robosuite_facts
 from replay.backends.robosuite.layout import RobosuiteLayout
 from replay.backends.robosuite.setup import RobosuiteSetup
 from replay.backends.robosuite.simulator import (
@@ -19,7 +19,7 @@ from replay.backends.robosuite.simulator import (
     gripper_actuators,
     known_gripper,
 )
-from replay.backends.robosuite.stock_env import stock_failures
+from replay.backends.robosuite.stock_env import robosuite_errors
 from replay.backends.robosuite.stock_xml import xml_for_stock
 from replay.core.arrays import Floats
 from replay.core.episode import Episode
@@ -27,29 +27,31 @@ from replay.core.errors import ReplayError
 
 
 class StockSimulator:
+    """Plays actions through a robosuite environment, and records its contacts."""
+
     name = "robosuite"
 
     def __init__(self, env: Any, setup: RobosuiteSetup, is_users: bool = False) -> None:
-        """A user's own environment keeps its looks and its action semantics."""
+        """Wrap `env`. A user's own environment keeps its visuals and its action semantics."""
         self._env = env
         self._is_users = is_users
-        with stock_failures("load the episode's model"):
+        with robosuite_errors("load the episode's model"):
             env.reset_from_xml_string(xml_for_stock(env, setup, visuals=is_users))
         model, self.data = env.sim.model._model, env.sim.data._data
-        self._nominal_qpos = self.data.qpos.copy()
+        self._default_qpos = self.data.qpos.copy()
         self.layout = RobosuiteLayout(model, setup.environment)
         self.physics_steps = int(env.control_timestep / env.model_timestep)
         self.action_low, self.action_high = (np.array(bound, float) for bound in env.action_spec)
         self._physics = bind(model, self.data)
         self._monitor = ContactMonitor.of(self.layout)
         self._grippers = [known_gripper(model, arm) for arm in self.layout.arms]
-        self._old_gripper_commands: list[float] | None = None
+        self._legacy_gripper_commands: list[float] | None = None
         self.answer: Any = None  # what `env.step` last returned
 
     def nominal_qpos(self, start_qpos: Floats) -> Floats:
         indices = self.layout.qpos_of(self.layout.arm_joints)
         qpos = start_qpos.copy()
-        qpos[indices] = self._nominal_qpos[indices]
+        qpos[indices] = self._default_qpos[indices]
         return qpos
 
     def reset(self, qpos: Floats, qvel: Floats, hidden: HiddenState) -> None:
@@ -57,10 +59,10 @@ class StockSimulator:
         choose_collisions(self.layout.model, hidden.native_collisions)
         env.sim.reset()
         data.qpos[:] = hidden.built_at_qpos
-        with stock_failures("reset its robots"), no_warning_log():
+        with robosuite_errors("reset its robots"), no_warning_log():
             for robot in env.robots:
-                built_at = hidden.built_at_qpos[robot._ref_joint_pos_indexes]
-                with patch.object(robot, "init_qpos", built_at):
+                rest_rad = hidden.built_at_qpos[robot._ref_joint_pos_indexes]
+                with patch.object(robot, "init_qpos", rest_rad):
                     robot.reset(deterministic=True)
             data.qpos[:], data.qvel[:] = qpos, qvel
             env.sim.forward()
@@ -72,8 +74,8 @@ class StockSimulator:
             if gripper is not None:
                 direction = np.array(gripper.closing_direction)
                 env.robots[arm.robot].gripper[arm.side].current_action = command * direction
-        is_old = not hidden.release.composite and not self._is_users
-        self._old_gripper_commands = list(commands) if is_old else None
+        is_legacy = not hidden.release.composite and not self._is_users
+        self._legacy_gripper_commands = list(commands) if is_legacy else None
         env.timestep, env.cur_time, env.done = 0, 0, False
 
     def play(self, actions: Floats, reset_states: ResetStates | None = None) -> Trajectory:
@@ -81,15 +83,15 @@ class StockSimulator:
         out = Trajectory.starting_at(self.layout, self.data, len(actions))
         control = env._pre_action
 
-        def control_and_watch(action: Floats, policy_step: bool = False) -> None:
+        def control_and_record(action: Floats, policy_step: bool = False) -> None:
             note_events(physics, self._monitor, out, step)
             control(action, policy_step)
-            self._drive_old_grippers(action)
+            self._drive_legacy_grippers(action)
 
         with (
-            stock_failures("play the actions"),
+            robosuite_errors("play the actions"),
             no_warning_log(),
-            patch.object(env, "_pre_action", control_and_watch),
+            patch.object(env, "_pre_action", control_and_record),
         ):
             for step, action in enumerate(actions):
                 if reset_states is not None and step < len(reset_states.qpos):
@@ -98,9 +100,9 @@ class StockSimulator:
                 note_state(physics, out, step)
         return out
 
-    def _drive_old_grippers(self, action: Floats) -> None:
-        """Before 1.5 a gripper's command moved at each physics step, not at each action."""
-        if (commands := self._old_gripper_commands) is None:
+    def _drive_legacy_grippers(self, action: Floats) -> None:
+        """Move the grippers' commands at each physics step, as robosuite did before 1.5."""
+        if (commands := self._legacy_gripper_commands) is None:
             return
         model: mujoco.MjModel = self.layout.model
         ends = np.cumsum([robot.action_dim for robot in self._env.robots])
@@ -118,7 +120,7 @@ def for_users_env(episode: Episode[Any]) -> Episode[RobosuiteSetup]:
     """Return the episode as a user's own robosuite environment will read its actions."""
     if not isinstance(setup := episode.setup, RobosuiteSetup):
         raise ReplayError(f"{episode.id} was not recorded in robosuite. Use replay.make_env.")
-    installed = stock().releases[-1:]
+    installed = robosuite_facts().releases[-1:]
     return replace(
         episode, setup=replace(setup, action_releases=installed, controller_is_stated=True)
     )

@@ -21,7 +21,7 @@ _RENAMED_CONFIGURATIONS = {
     "single-arm-parallel": "parallel",
     "bimanual": "single-robot",
 }
-_NOT_ABOUT_PHYSICS = (
+_NON_PHYSICAL_PREFIXES = (
     "camera_",
     "has_",
     "hard_reset",
@@ -37,7 +37,7 @@ _NOT_ABOUT_PHYSICS = (
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """robosuite logs advice on every import and every new controller, and prints some more."""
+    """Silence the advice that robosuite logs and prints on import and for each controller."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
@@ -48,8 +48,8 @@ def quietly() -> Iterator[None]:
 
 
 @contextmanager
-def stock_failures(doing: str) -> Iterator[None]:
-    """robosuite rejects what it cannot run with exceptions of every kind."""
+def robosuite_errors(task_description: str) -> Iterator[None]:
+    """Turn robosuite's exceptions, which are of every type, into `Unverifiable`."""
     try:
         with quietly():
             yield
@@ -58,7 +58,7 @@ def stock_failures(doing: str) -> Iterator[None]:
     except Exception as error:
         cause = " ".join(str(error).split())[:200]
         raise Unverifiable(
-            f"Stock robosuite cannot {doing} ({type(error).__name__}: {cause})."
+            f"Stock robosuite cannot {task_description} ({type(error).__name__}: {cause})."
         ) from error
 
 
@@ -76,7 +76,10 @@ def import_robosuite() -> ModuleType:
 
 
 def physical_kwargs(setup: RobosuiteSetup) -> dict[str, Any]:
-    kwargs = {k: v for k, v in setup.task_kwargs.items() if not k.startswith(_NOT_ABOUT_PHYSICS)}
+    """Return those of the task's recorded arguments that can affect the physics."""
+    kwargs = {
+        k: v for k, v in setup.task_kwargs.items() if not k.startswith(_NON_PHYSICAL_PREFIXES)
+    }
     kwargs.pop("type", None)  # robomimic's code for the simulator
     if isinstance(configuration := kwargs.get("env_configuration"), str):
         kwargs["env_configuration"] = _RENAMED_CONFIGURATIONS.get(configuration, configuration)
@@ -101,7 +104,7 @@ def make_stock_env(setup: RobosuiteSetup, with_controllers: bool) -> Any:
     kwargs = {k: v for k, v in physical_kwargs(setup).items() if k in accepted}
     if with_controllers and setup.controller_is_stated:
         kwargs["controller_configs"] = copy.deepcopy(list(setup.controllers))
-    with stock_failures(f"build {task} with {' and '.join(setup.robots)}"):
+    with robosuite_errors(f"build {task} with {' and '.join(setup.robots)}"):
         return robosuite.make(
             task,
             robots=list(setup.robots),

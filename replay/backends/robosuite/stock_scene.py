@@ -10,14 +10,16 @@ from pydantic import BaseModel, ValidationError
 
 from replay import __version__
 from replay.backends.robosuite.setup import RobosuiteSetup
-from replay.backends.robosuite.stock_env import make_stock_env, physical_kwargs, stock_failures
+from replay.backends.robosuite.stock_env import make_stock_env, physical_kwargs, robosuite_errors
 from replay.core.errors import ReplayError
 from replay.core.files import atomic_path, cache_dir
 
-_STARTS = 32
+_START_COUNT = 32
 
 
 class StockScene(BaseModel):
+    """A task's XML, and a sample of its start states."""
+
     xml: str
     start_qpos: list[list[float]]  # drawn by robosuite's own reset
 
@@ -26,6 +28,7 @@ _loaded: dict[str, StockScene] = {}
 
 
 def scene_xml(setup: RobosuiteSetup) -> str:
+    """Return the recording's XML, or else that of robosuite's own scene."""
     return setup.model_xml or stock_scene(setup).xml
 
 
@@ -54,8 +57,8 @@ def stock_scene(setup: RobosuiteSetup) -> StockScene:
 def _build(setup: RobosuiteSetup) -> StockScene:
     env = make_stock_env(setup, with_controllers=False)
     starts = []
-    with stock_failures("reset the task"):
-        for _ in range(_STARTS):
+    with robosuite_errors("reset the task"):
+        for _ in range(_START_COUNT):
             env.reset()
             starts.append(env.sim.data.qpos.tolist())
     # The source XML has full precision, but not the fixtures that a reset places in the model.

@@ -1,4 +1,4 @@
-"""Making a recorded XML acceptable to the installed robosuite, which looks its parts up by name."""
+"""Adapting a recorded XML to the installed robosuite, which looks up elements by name."""
 
 import re
 import xml.etree.ElementTree as ElementTree
@@ -16,6 +16,7 @@ _HIDDEN_GROUP = 5
 
 
 def xml_for_stock(env: Any, setup: RobosuiteSetup, visuals: bool) -> str:
+    """Return the episode's XML with the names that `env` expects."""
     xml = scene_xml(setup)
     if setup.model_xml is not None and not setup.release.composite:
         xml = re.sub(
@@ -36,7 +37,7 @@ def xml_for_stock(env: Any, setup: RobosuiteSetup, visuals: bool) -> str:
 
 
 def _add_missing_names(spec: mujoco.MjSpec, expected: ElementTree.Element) -> None:
-    """Add an inert stand-in for each site and geom that today's model has and this one lacks."""
+    """Add an inert placeholder for each site and geom that the installed model has in addition."""
     sites, geoms = {site.name for site in spec.sites}, {geom.name for geom in spec.geoms}
     for parent in expected.iter("body"):
         name = parent.get("name", "")

@@ -1,11 +1,11 @@
-"""Telling which task a recording holds when it does not say."""
+"""Inferring the task of a recording that does not name it."""
 
 import re
 from collections.abc import Collection
 
 import numpy as np
 
-from replay.backends.robosuite.catalog import robosuite_environments, stock
+from replay.backends.robosuite.catalog import robosuite_environments, robosuite_facts
 from replay.backends.robosuite.environment import RobosuiteEnvironment
 from replay.core.arrays import Floats
 
@@ -20,28 +20,30 @@ def infer_environment(
     observations: Collection[str],
     object_state_width: int | None,
 ) -> RobosuiteEnvironment | None:
-    """The one shipped environment that fits all the evidence there is."""
+    """Return the only shipped environment that fits the recording, or None."""
     candidates = list(robosuite_environments())
     if model_xml is not None:
         joints = set(_JOINT_NAME.findall(model_xml))
         candidates = [env for env in candidates if _joint_names(env) == joints]
     if first_state is not None:
-        candidates = [env for env in candidates if _fits(env, first_state, model_xml is None)]
+        candidates = [env for env in candidates if _state_fits(env, first_state, model_xml is None)]
     if len(candidates) > 1 and object_state_width is not None:
         candidates = [env for env in candidates if _packed_width(env) == object_state_width]
     if len(candidates) > 1:
         logged = {name.removesuffix("_quat") for name in observations if name.endswith("_quat")}
         known = {name for env in candidates for name in env.objects}
-        candidates = [env for env in candidates if _active(env) == logged & known != set()]
+        in_log = logged & known
+        candidates = [env for env in candidates if in_log and _active_objects(env) == in_log]
     return candidates[0] if len(candidates) == 1 else None
 
 
-def _active(environment: RobosuiteEnvironment) -> set[str]:
+def _active_objects(environment: RobosuiteEnvironment) -> set[str]:
     return set(environment.objects) - set(environment.parked)
 
 
 def _packed_width(environment: RobosuiteEnvironment) -> int:
-    layout = environment.layout(stock().releases[0])  # later releases reorder it, and no more
+    """Return the width of the task's packed object observation."""
+    layout = environment.layout(robosuite_facts().releases[0])  # later releases only reorder it
     width = 0
     for name in layout.object_state:
         quantity = layout.observations.get(name)
@@ -54,8 +56,8 @@ def _joint_names(environment: RobosuiteEnvironment) -> set[str]:
     return {*(f"{name}_joint0" for name in environment.objects), *environment.joints}
 
 
-def _fits(environment: RobosuiteEnvironment, state: Floats, assume_panda: bool) -> bool:
-    """Whether a state has the task's objects after the robots' joints, and the same ones parked."""
+def _state_fits(environment: RobosuiteEnvironment, state: Floats, assume_panda: bool) -> bool:
+    """Return whether a state vector has the task's objects, with the same ones parked."""
     count = len(environment.objects)
     robot_joints, odd = divmod(len(state) - 1 - 13 * count - 2 * len(environment.joints), 2)
     if odd or robot_joints <= 0:

@@ -1,9 +1,9 @@
-"""A robosuite task without a recording: the default Panda and controller, and stock starts."""
+"""A robosuite task without a recording, with the default Panda, controller and start states."""
 
 import numpy as np
 
 from replay.backends.robosuite.build import build_simulator
-from replay.backends.robosuite.catalog import stock
+from replay.backends.robosuite.catalog import robosuite_facts
 from replay.backends.robosuite.controllers import composite_config
 from replay.backends.robosuite.environment import RobosuiteEnvironment
 from replay.backends.robosuite.setup import DEFAULT_RATE_HZ, RobosuiteSetup
@@ -13,7 +13,7 @@ from replay.conventions.schema import Controller
 
 
 def build(environment: RobosuiteEnvironment) -> tuple[RobosuiteSetup, RobosuiteSimulator]:
-    release = stock().releases[-1]
+    release = robosuite_facts().releases[-1]
     controller = composite_config({"type": "OSC_POSE"}, release, Controller())
     robots, controllers = ("Panda",) * environment.arms, (controller,) * environment.arms
     setup = RobosuiteSetup(environment, release, (release,), DEFAULT_RATE_HZ, robots, controllers)

@@ -1,4 +1,4 @@
-"""Giving a model the servos that its environment states."""
+"""Adding the environment's servos to a model."""
 
 from typing import Any
 
@@ -7,10 +7,11 @@ import numpy as np
 
 from replay.backends.servo.environment import ServoEnvironment
 
-_BASE_INERTIA = 1e4  # far above any robot's own, so that its response is the stated one
+_BASE_INERTIA = 1e4  # far above any robot's inertia, so that the response time is the stated one
 
 
 def add_servos(spec: mujoco.MjSpec, environment: ServoEnvironment) -> None:
+    """Replace the model's actuators with servos, for the joints whose gains are stated."""
     servo = environment.servo
     joints = [spec.joint(name) for name in filter(None, [environment.lift])]
     fingers = []
@@ -28,26 +29,28 @@ def add_servos(spec: mujoco.MjSpec, environment: ServoEnvironment) -> None:
         for actuator in spec.actuators:  # a tendon is the other way to drive fingers
             if actuator.trntype == mujoco.mjtTrn.mjTRN_TENDON:
                 spec.delete(actuator)
-    for own, kp, kv in ((joints, servo.kp, servo.kv), (fingers, finger_kp, finger_kv)):
+    for group, kp, kv in ((joints, servo.kp, servo.kv), (fingers, finger_kp, finger_kv)):
         if kp is not None and kv is not None:
-            for joint in own:
-                _position_servo(spec, joint, kp, kv, is_alone=servo.kp is not None)
+            for joint in group:
+                _add_position_servo(spec, joint, kp, kv, replaces_all=servo.kp is not None)
     if base := environment.mobile_base:
         for joint in map(spec.joint, base.joints):
             joint.armature, kv = _BASE_INERTIA, _BASE_INERTIA / base.response_s
-            _actuate(spec, joint, kv, [0, 0, -kv]).name = f"{joint.name} speed"
+            _replace_actuator(spec, joint, kv, [0, 0, -kv]).name = f"{joint.name} speed"
 
 
-def _position_servo(spec: mujoco.MjSpec, joint: Any, kp: float, kv: float, is_alone: bool) -> None:
-    # Armature of one step's damping makes Euler's step the implicit one, which a stiff servo
-    # needs. Unlike MuJoCo's implicit integrators, it lets limits and contacts feel the servo too.
-    if is_alone:  # else the model's own actuators may need its integrator
+def _add_position_servo(
+    spec: mujoco.MjSpec, joint: Any, kp: float, kv: float, replaces_all: bool
+) -> None:
+    # Adding one step's damping as armature makes Euler's step implicit, which a stiff servo needs.
+    # Unlike with MuJoCo's implicit integrators, limits and contacts then feel the servo too.
+    if replaces_all:  # else the model's own actuators may need its integrator
         spec.option.integrator = mujoco.mjtIntegrator.mjINT_EULER
     joint.armature += spec.option.timestep * kv + spec.option.timestep**2 * kp
-    _actuate(spec, joint, kp, [0, -kp, -kv])
+    _replace_actuator(spec, joint, kp, [0, -kp, -kv])
 
 
-def _actuate(spec: mujoco.MjSpec, joint: Any, gain: float, bias: list[float]) -> Any:
+def _replace_actuator(spec: mujoco.MjSpec, joint: Any, gain: float, bias: list[float]) -> Any:
     for actuator in spec.actuators:
         if actuator.trntype == mujoco.mjtTrn.mjTRN_JOINT and actuator.target == joint.name:
             spec.delete(actuator)

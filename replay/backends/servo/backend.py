@@ -50,7 +50,11 @@ class ServoBackend(Backend):
     ) -> Episode[ServoSetup]:
         is_chosen = changes.recorder.env is not None
         return decode_servo(
-            record, resolved.convention, resolved.environment, is_chosen, resolved.with_joints
+            record,
+            resolved.convention,
+            resolved.environment,
+            is_chosen,
+            resolved.tables_holding_joints,
         )
 
     def describe(self, episode: Episode[Any]) -> dict[str, str]:

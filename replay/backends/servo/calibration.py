@@ -1,4 +1,4 @@
-"""The logged cameras' matrices, for drawing the world onto their frames."""
+"""Reading the logged camera matrices, which are used to draw overlays on logged frames."""
 
 from collections.abc import Sequence
 from posixpath import dirname
@@ -18,12 +18,13 @@ from replay.formats.base import Record
 def calibrations(
     record: Record, convention: Convention, signals: Sequence[Signal]
 ) -> dict[str, Pinhole]:
-    """By camera. No verdict rests on intrinsics, so damaged ones are just left out."""
+    """Return each camera's calibration. No verdict uses it, so a damaged one is left out."""
     found, group = {}, convention.columns.observations
+    prefix = f"{group}/" if group else ""
     for pattern, template in convention.observations.items():
         if template.kind != "intrinsics":
             continue
-        regex = name_regex(f"{group}/" * bool(group) + split_slice(pattern)[0], [])
+        regex = name_regex(prefix + split_slice(pattern)[0], [])
         for column in record.columns:
             if not (match := regex.fullmatch(column)):
                 continue
@@ -35,17 +36,19 @@ def calibrations(
 
 
 def _poses(signals: Sequence[Signal], camera: str, group: str) -> Poses | None:
-    """A wrist camera's pose goes by its arm's name, and is known by the group that it is in."""
-    own = [s for s in signals if s.quantity.of == camera] or [
+    """Return a camera's poses. A wrist camera's are named after its arm, so look in its group."""
+    matching = [s for s in signals if s.quantity.of == camera] or [
         s for s in signals if s.quantity.of.endswith("_camera") and dirname(s.name) == group != ""
     ]
-    by_kind: dict[str, Floats] = {signal.quantity.kind: signal.values for signal in reversed(own)}
-    is_whole = "position" in by_kind and "rotation" in by_kind
-    return Poses(by_kind["position"], by_kind["rotation"]) if is_whole else None
+    by_kind: dict[str, Floats] = {
+        signal.quantity.kind: signal.values for signal in reversed(matching)
+    }
+    is_complete = "position" in by_kind and "rotation" in by_kind
+    return Poses(by_kind["position"], by_kind["rotation"]) if is_complete else None
 
 
 def _matrices(record: Record, column: str, rows: int) -> Floats | None:
-    """One for each row, or one for all."""
+    """Return the intrinsics of each row, from a column with one matrix a row or one in all."""
     if not is_numeric(record, column):
         return None
     values = as_table(record, column)

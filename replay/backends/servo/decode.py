@@ -1,11 +1,11 @@
-"""From a stored record of joint targets and a convention to an `Episode`."""
+"""Decoding a stored record of joint targets into an `Episode`."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from replay.backends.servo import commands as acting
+from replay.backends.servo import commands as action_assembly
 from replay.backends.servo.calibration import calibrations
 from replay.backends.servo.environment import ServoEnvironment, Task
 from replay.backends.servo.setup import ServoSetup
@@ -25,7 +25,7 @@ from replay.core.errors import UnexpectedShape, Unreadable, Unverifiable, choice
 from replay.core.quantity import Quantity
 from replay.formats.base import Record
 
-_LONGEST_STRIDE = 1000
+_MAX_STRIDE = 1000
 
 
 def decode_servo(
@@ -33,34 +33,36 @@ def decode_servo(
     convention: Convention,
     environment: ServoEnvironment,
     is_chosen: bool,
-    with_joints: Collection[str] = (),
+    tables_holding_joints: Collection[str] = (),
 ) -> Episode[ServoSetup]:
-    """`is_chosen` if the user named the environment.
+    """Decode a record. `is_chosen` says whether the user named the environment.
 
-    `with_joints` names the convention's tables whose joints some episode of the dataset fills.
+    `tables_holding_joints` names the convention's tables whose joints some episode fills.
     """
     columns = convention.columns
     if columns.actions in record.columns and not any(record.columns[columns.actions].shape):
         raise UnexpectedShape("The episode has no rows, so there is nothing to compare.")
     whole = None
     if environment.has_dynamics and not convention.actions:
-        whole = acting.whole_actions(record, columns, environment)
+        whole = action_assembly.stored_actions(record, columns, environment)
     unpacked = Unpacker(record, convention, convention.observations, environment)
     parts = Unpacker(record, convention, convention.actions, environment)
     assumed, unchecked = [*unpacked.assumed], [*unpacked.unchecked, *parts.unchecked]
     if not is_chosen and environment.has_dynamics:
         assumed.insert(0, f"the robot is {environment.name}")
 
-    observed = acting.in_use(
-        unpacked.signals, parts.signals, False, "observations" in with_joints, unchecked
+    observed = action_assembly.drop_unused(
+        unpacked.signals, parts.signals, False, "observations" in tables_holding_joints, unchecked
     )
     logged = {signal.quantity: signal for signal in reversed(observed)}
-    used = acting.in_use(parts.signals, observed, True, "actions" in with_joints, unchecked)
-    stated = [acting.absolute(signal, logged) for signal in used]
+    used = action_assembly.drop_unused(
+        parts.signals, observed, True, "actions" in tables_holding_joints, unchecked
+    )
+    stated = [action_assembly.to_absolute(signal, logged) for signal in used]
     commands = {signal.quantity: signal for signal in stated}
-    acting.refuse_zeros(record, parts.used_columns, commands, observed)
+    action_assembly.check_not_all_zero(record, parts.used_columns, commands, observed)
     if commands:
-        actions = acting.assembled(commands, logged, environment, assumed)
+        actions = action_assembly.assemble_actions(commands, logged, environment, assumed)
     elif whole is not None:
         actions, commands = whole
     elif not environment.has_dynamics:
@@ -69,7 +71,7 @@ def decode_servo(
             "convention file: replay inspect --write-config starts one."
         )
     else:
-        actions = acting.next_targets(record, columns, observed, environment)
+        actions = action_assembly.next_targets(record, columns, observed, environment)
         assumed.append("each action is the next row's joint targets")
 
     lengths = {signal.name: len(signal.values) for signal in observed}
@@ -83,7 +85,7 @@ def decode_servo(
         )
     signals = [replace(signal, values=signal.values[:rows]) for signal in observed]
     rate_hz = convention.recorder.rate_hz or _rate_hz(record, columns, environment)
-    copies = _copies(signals, commands)
+    copies = _copied_quantities(signals, commands)
     signals = [_as_commanded(signal) if signal.quantity in copies else signal for signal in signals]
     if copied := sorted({quantity.kind for quantity in copies if not quantity.is_pose}):
         unchecked.append(
@@ -148,26 +150,31 @@ def decode_servo(
     )
 
 
-def _copies(signals: list[Signal], commands: Mapping[Quantity, Signal]) -> set[Quantity]:
-    """No servo is on its target to the last digit: such a state and its command are one column.
+def _copied_quantities(signals: list[Signal], commands: Mapping[Quantity, Signal]) -> set[Quantity]:
+    """Return the quantities whose logged state is only a copy of the previous row's command.
 
-    An idle arm's may be equal by right, so a kind counts only if all its parts are.
+    No servo reaches its target to the last digit. An idle arm's state can truly equal its command,
+    so a kind counts only if all of its parts are copies.
     """
 
     def is_copy(signal: Signal) -> bool:
         following, command = signal.values[1:], commands[signal.quantity].values
-        is_alike = following.shape[1] == command.shape[1]
-        return is_alike and np.allclose(
+        has_same_width = following.shape[1] == command.shape[1]
+        return has_same_width and np.allclose(
             following, command[: len(following)], 0, 8 * FLOAT32_PRECISION
         )
 
     by_kind: dict[tuple[str, bool], list[Signal]] = {}
     for signal in signals:
         if signal.quantity in commands:
-            by_kind.setdefault((signal.quantity.kind, signal.quantity.of == "lift"), []).append(
-                signal
-            )
-    return {s.quantity for own in by_kind.values() if all(map(is_copy, own)) for s in own}
+            key = signal.quantity.kind, signal.quantity.of == "lift"
+            by_kind.setdefault(key, []).append(signal)
+    return {
+        s.quantity
+        for same_kind in by_kind.values()
+        if all(map(is_copy, same_kind))
+        for s in same_kind
+    }
 
 
 def _as_commanded(signal: Signal) -> Signal:
@@ -177,33 +184,35 @@ def _as_commanded(signal: Signal) -> Signal:
 def _task(
     environment: ServoEnvironment, logged: Collection[str], started: Collection[str]
 ) -> Task | None:
-    """The one whose objects the log or the convention places."""
+    """Return the task that has the objects whose poses the log or the convention gives."""
     known = {name for task in environment.tasks.values() for name in task.objects}
     if not known:
         return None
-    for name in (name for name in started if name not in known):
-        hint = choices_hint(name, sorted(known))
-        raise Unverifiable(f"The environment {environment.name} has no object '{name}'. {hint}")
+    for name in started:
+        if name not in known:
+            hint = choices_hint(name, sorted(known))
+            raise Unverifiable(f"The environment {environment.name} has no object '{name}'. {hint}")
     placed = known & {*logged, *started}
-    fitting = [task for task in environment.tasks.values() if placed <= set(task.objects)]
+    fitting = [task for task in environment.tasks.values() if placed.issubset(task.objects)]
     if not fitting:
         raise Unverifiable(f"No task of {environment.name} has all of {', '.join(sorted(placed))}.")
     return fitting[0] if placed else None
 
 
 def _rate_hz(record: Record, columns: Columns, environment: ServoEnvironment) -> float:
+    """Return the record's rate, or that of its stride, or else the environment's."""
     if record.rate_hz is not None:
         return record.rate_hz
     stride = record.attributes.get(columns.stride)
     if stride is None or environment.timestep_s is None:
         return environment.rate_hz
-    if not isinstance(stride, np.number) or not 1 <= stride <= _LONGEST_STRIDE:
+    if not isinstance(stride, np.number) or not 1 <= stride <= _MAX_STRIDE:
         raise Unreadable(f"{record.file}: {columns.stride} is not a count of steps: {stride!r}.")
     return 1 / (float(stride) * environment.timestep_s)
 
 
 def _cameras(record: Record, columns: Columns) -> dict[str, Callable[[int], Image]]:
-    """Depth maps and point clouds are not cameras."""
+    """Return each camera's image loader. Depth maps and point clouds are left out."""
     loaders = record.image_loaders
     return {name: loaders[key] for name, key in columns.cameras.items() if key in loaders} | {
         match.groupdict().get("camera", name): loader

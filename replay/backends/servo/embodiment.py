@@ -1,4 +1,4 @@
-"""A RoboTwin embodiment folder, read as an environment."""
+"""Reading a RoboTwin embodiment folder as an environment."""
 
 from pathlib import Path
 from typing import Any
@@ -44,13 +44,16 @@ class _Config(BaseModel):
 
 
 def load_embodiment(file: Path, shipped: ServoEnvironment) -> ServoEnvironment:
-    """What all of RoboTwin's robots share, such as the rate, is taken from the `shipped` one."""
+    """Load an embodiment. What all RoboTwin robots share, like the rate, comes from `shipped`."""
     try:
         config = validate(_Config, yaml.safe_load(read_text(file)), file)
     except yaml.YAMLError as error:
         raise ReplayError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from error
-    turn = np.array(config.delta_matrix)
-    if not np.allclose(turn @ turn.T, np.eye(3), atol=1e-2) or np.linalg.det(turn) < 0:
+    tool_rotation = np.array(config.delta_matrix)
+    if (
+        not np.allclose(tool_rotation @ tool_rotation.T, np.eye(3), atol=1e-2)
+        or np.linalg.det(tool_rotation) < 0
+    ):
         raise ReplayError(f"{file}: delta_matrix is not a rotation.")
     gains = {
         "kp": config.joint_stiffness,
@@ -77,15 +80,17 @@ def _placement(pose: Pose) -> dict[str, Any]:
 
 
 def _arm(config: _Config, index: int, name: str) -> dict[str, Any]:
-    # `global_trans_matrix` only undoes the way SAPIEN turns a joint's frame against its link's.
-    turn = Rotation.from_matrix(config.delta_matrix)
+    # `global_trans_matrix` only undoes SAPIEN's rotation of a joint's frame against its link's.
+    tool_rotation = Rotation.from_matrix(config.delta_matrix)
     gripper = config.gripper_name[index]
     return {
         "joints": config.arm_joints_name[index],
         "tool": {
             "body": config.move_group[index],
-            "position_m": turn.apply([config.gripper_bias - _GRASP_AHEAD_M, 0, 0]).tolist(),
-            "rotation_wxyz": np.roll(turn.as_quat(), 1).tolist(),
+            "position_m": tool_rotation.apply(
+                [config.gripper_bias - _GRASP_AHEAD_M, 0, 0]
+            ).tolist(),
+            "rotation_wxyz": np.roll(tool_rotation.as_quat(), 1).tolist(),
         },
         "grasp_m": (_GRASP_AHEAD_M, 0, 0),
         "fingers": {

@@ -1,4 +1,4 @@
-"""What shaped a recording of joint targets but stands in no file."""
+"""Fitting the settings that affected a recording of joint targets, and that no file stores."""
 
 from dataclasses import replace
 
@@ -18,11 +18,12 @@ from replay.core.episode import Episode
 
 _FIRST_STEPS = 60
 _EXACT_MM, _ROUNDING_MM = 0.01, 1e-5
-_BETTER_FIT, _BETTER_CONTACTS = 10, 2  # times, for a guess to replace the likeliest
-_NEAREST_BASES_M = 0.1
-_MOVING_START_RAD = 0.005  # a first step from rest that misses by more suggests a start in motion
+# A guess replaces the default only if its error is this many times smaller.
+_BETTER_FIT, _BETTER_CONTACTS = 10, 2
+_MIN_ARM_DISTANCE_M = 0.1
+_MOVING_START_RAD = 0.005  # a larger error in the first step suggests a start in motion
 _START_STEPS, _START_SPEED_FACTOR, _BETTER_START = 4, 10, 4
-# Whether convex shapes collide by MuJoCo's own routine, and at several points.
+# By MuJoCo release: whether convex shapes use the native routine, and multiple contact points.
 COLLISION_ROUTINES = {
     "3.3 to 3.7": (True, False),
     "3.2 and earlier": (False, False),
@@ -31,6 +32,7 @@ COLLISION_ROUTINES = {
 
 
 def use_collisions(model: mujoco.MjModel, routine: str) -> None:
+    """Set the model's collision flags to those of one of `COLLISION_ROUTINES`."""
     is_native, is_multiple = COLLISION_ROUTINES[routine]
     disable, enable = mujoco.mjtDisableBit, mujoco.mjtEnableBit
     switches = [("disableflags", disable.mjDSBL_NATIVECCD, not is_native)]
@@ -39,11 +41,13 @@ def use_collisions(model: mujoco.MjModel, routine: str) -> None:
     else:
         switches.append(("disableflags", disable.mjDSBL_MULTICCD, not is_multiple))
     for field, bit, is_set in switches:
-        setattr(model.opt, field, getattr(model.opt, field) & ~int(bit) | is_set * int(bit))
+        setattr(
+            model.opt, field, getattr(model.opt, field) & ~int(bit) | (int(bit) if is_set else 0)
+        )
 
 
 def pose_misfit(episode: Episode[ServoSetup]) -> float:
-    """How far the logged poses are from those of the logged joints, in tolerances."""
+    """Return how far the logged poses are from those of the logged joints, in tolerances."""
     log, tolerances = ServoLog(episode, ServoSimulator(episode.setup)), episode.tolerances
     errors = errors_between(log.measurements, log.measure(log.by_joints))
     channels = [channel for arm in log.posed_arms for channel in pose_channels("eef", arm)]
@@ -51,7 +55,7 @@ def pose_misfit(episode: Episode[ServoSetup]) -> float:
 
 
 class FittedEpisode:
-    """An episode, its simulator and its log, after the choices that `assumed` lists."""
+    """An episode with its simulator and its log, after fitting what `assumed` lists."""
 
     def __init__(self, episode: Episode[ServoSetup]) -> None:
         self.assumed: list[str] = []
@@ -68,7 +72,7 @@ class FittedEpisode:
                 "the arms are driven to their commanded poses by inverse kinematics"
             )
         if self.log.reset_states.has_qvel.any():
-            self._test_velocities()
+            self._check_logged_velocities()
         if setup.environment.other_closed_targets:
             self._fit_closed_target()
         if setup.environment.recorded_in == "mujoco":
@@ -84,18 +88,18 @@ class FittedEpisode:
 
     @property
     def is_home(self) -> list[bool]:
-        """By measured arm. A simulator starts there to the last digit, and at rest."""
+        """Return whether each measured arm starts exactly at home, as a simulated one does."""
         environment, log = self.episode.setup.environment, self.log
-        home, own = home_action(environment), environment.action_slices()
+        home, slices = home_action(environment), environment.action_slices()
         starts = {arm: log.measurements[Channel("joint_rad", arm)][0] for arm in log.measured_arms}
-        return [np.allclose(q, home[own[arm]][: len(q)], 0, 1e-6) for arm, q in starts.items()]
+        return [np.allclose(q, home[slices[arm]][: len(q)], 0, 1e-6) for arm, q in starts.items()]
 
     def reset(self) -> None:
         log = self.log
         self.simulator.reset(log.by_joints.qpos[0], self._start_qvel, log.commands[0])
 
-    def _misses(self, kind: str, steps: int) -> tuple[Floats, Flags]:
-        """By step: the worst one-step error of that kind, and whether a robot touched anything."""
+    def _one_step_errors(self, kind: str, steps: int) -> tuple[Floats, Flags]:
+        """Return each step's worst one-step error of a kind, and whether a robot had contact."""
         log, layout = self.log, self.simulator.layout
         self.reset()
         run = self.simulator.play(
@@ -109,6 +113,7 @@ class FittedEpisode:
         return worst[1:], np.hstack(touches).any(axis=1)
 
     def _fit_arm_distance(self) -> None:
+        """Fit the distance between the two arms' bases to the tools' first logged positions."""
         log, distance_m, basis = self.log, DEFAULT_ARM_DISTANCE_M, "since no row shows it"
         if len(log.tools) == 2 and self.episode.setup.pose_frame == "world":
             left_m, right_m = (
@@ -116,81 +121,101 @@ class FittedEpisode:
                 - log.commanded.position_m(tool.frame)[0, 0]
                 for arm, tool in log.tools.items()
             )
-            distance_m = max(round(distance_m + right_m - left_m, 3), _NEAREST_BASES_M)
+            distance_m = max(round(distance_m + right_m - left_m, 3), _MIN_ARM_DISTANCE_M)
             basis = "judging by the first row"
         setup = replace(self.episode.setup, arm_distance_m=distance_m)
         self._load(replace(self.episode, setup=setup))
         self.assumed.append(f"the arms stand {distance_m:g} m apart, {basis}")
 
-    def _typical_miss(self, kind: str) -> float:
-        """A geometric mean, which the exact steps decide and those in contact hardly move."""
-        return float(np.exp(np.log(self._misses(kind, _FIRST_STEPS)[0] + _ROUNDING_MM).mean()))
+    def _typical_error(self, kind: str) -> float:
+        """Return the geometric mean of the first steps' errors, which contacts hardly affect."""
+        return float(
+            np.exp(np.log(self._one_step_errors(kind, _FIRST_STEPS)[0] + _ROUNDING_MM).mean())
+        )
 
-    def _test_velocities(self) -> None:
-        """A converter's differences of the positions are no state to step from."""
-        declared, misfit_mm = self.episode, self._typical_miss("eef_position_mm")
+    def _check_logged_velocities(self) -> None:
+        """Drop the logged velocities if replay is far better without them.
+
+        Some converters fill them in with differences of the positions, which are not the true
+        state.
+        """
+        declared, misfit_mm = self.episode, self._typical_error("eef_position_mm")
         if misfit_mm < _EXACT_MM / 10:
             return
         signals = tuple(s for s in declared.signals if "velocit" not in s.quantity.kind)
         self._load(replace(declared, signals=signals))
-        if self._typical_miss("eef_position_mm") < misfit_mm / _BETTER_FIT:
+        if self._typical_error("eef_position_mm") < misfit_mm / _BETTER_FIT:
             self.unchecked.append("the logged velocities: they are not the simulator's own")
         else:
             self._load(declared)
 
     def _fit_start_speed(self) -> None:
-        """For an episode cut from a fast motion. The first step gives it, and the next test it."""
+        """Fit the start velocities of an episode that was cut from a fast motion.
+
+        They are fitted to the first step, and kept only if the next steps confirm them.
+        """
         layout, log = self.simulator.layout, self.log
         if log.rows <= _START_STEPS or len(log.measured_arms) < len(layout.arms):
             return
-        at_rest_rad = self._misses("joint_rad", _START_STEPS)[0]
+        at_rest_rad = self._one_step_errors("joint_rad", _START_STEPS)[0]
         if not at_rest_rad[0] > _MOVING_START_RAD:
             return
         from scipy.optimize import least_squares  # slow to import
 
-        dofs, own = layout.dofs_of(layout.arm_joints), layout.qpos_of(layout.arm_joints)
+        dofs, indices = layout.dofs_of(layout.arm_joints), layout.qpos_of(layout.arm_joints)
 
-        def first_miss_rad(speeds_rad_s: Floats) -> Floats:
+        def first_error_rad(speeds_rad_s: Floats) -> Floats:
             self._start_qvel[dofs] = speeds_rad_s
             self.reset()
             reached = self.simulator.play(self.episode.actions[:1]).qpos[1]
-            return np.nan_to_num(reached[own] - log.by_joints.qpos[1, own])
+            return np.nan_to_num(reached[indices] - log.by_joints.qpos[1, indices])
 
-        moves_rad = np.abs(np.diff(log.by_joints.qpos[:_START_STEPS, own], axis=0)).max(axis=0)
-        most = _START_SPEED_FACTOR * (moves_rad + 1e-3) * self.episode.setup.rate_hz
-        fit = least_squares(first_miss_rad, 0 * most, bounds=(-most, most), max_nfev=8)
+        moves_rad = np.abs(np.diff(log.by_joints.qpos[:_START_STEPS, indices], axis=0)).max(axis=0)
+        max_speeds_rad_s = _START_SPEED_FACTOR * (moves_rad + 1e-3) * self.episode.setup.rate_hz
+        fit = least_squares(
+            first_error_rad,
+            0 * max_speeds_rad_s,
+            bounds=(-max_speeds_rad_s, max_speeds_rad_s),
+            max_nfev=8,
+        )
         self._start_qvel[dofs] = fit.x
-        moving_rad = self._misses("joint_rad", _START_STEPS)[0]
+        moving_rad = self._one_step_errors("joint_rad", _START_STEPS)[0]
         if moving_rad[1:].sum() < at_rest_rad[1:].sum() / _BETTER_START:
             self.assumed.append("the arms start in motion, at the speed that the first step shows")
         else:
             self._start_qvel[dofs] = 0
 
     def _fit_closed_target(self) -> None:
-        declared, misfit_mm = self.episode, self._typical_miss("gripper_mm")
+        """Switch to another closed target for the fingers, if one fits the log far better."""
+        declared, misfit_mm = self.episode, self._typical_error("gripper_mm")
         if misfit_mm < 3 * _ROUNDING_MM:
             return
         environment = declared.setup.environment
         for target in environment.other_closed_targets:
-            setup = replace(declared.setup, environment=environment.closing_at(target))
+            setup = replace(declared.setup, environment=environment.with_closed_target(target))
             self._load(replace(declared, setup=setup))
-            if self._typical_miss("gripper_mm") < misfit_mm / _BETTER_FIT:
+            if self._typical_error("gripper_mm") < misfit_mm / _BETTER_FIT:
                 self.assumed.append(f"a gripper value of 0 is a finger at {target:g}")
                 return
         self._load(declared)
 
     def _fit_collisions(self) -> None:
-        """MuJoCo's releases differ by centimetres a step where a finger presses on a table."""
+        """Choose the collision routine that best fits the steps with contact.
+
+        MuJoCo's releases differ by centimetres a step where a finger presses on a table.
+        """
         model, (usual, *others) = self.simulator.layout.model, COLLISION_ROUTINES
         use_collisions(model, usual)
-        errors_mm, touches = self._misses("eef_position_mm", self.log.rows)
+        errors_mm, touches = self._one_step_errors("eef_position_mm", self.log.rows)
         steps = np.flatnonzero(touches)
         if not len(steps) or errors_mm[steps].max() < _EXACT_MM:
             return
         misfits_mm = {usual: errors_mm[steps].mean() / _BETTER_CONTACTS}
         for routine in others:
             use_collisions(model, routine)
-            misfits_mm[routine] = self._misses("eef_position_mm", steps[-1] + 1)[0][steps].mean()
+            misfits_mm[routine] = self._one_step_errors("eef_position_mm", steps[-1] + 1)[0][
+                steps
+            ].mean()
         best = min(misfits_mm, key=misfits_mm.__getitem__)
         use_collisions(model, best)
         if best != usual:

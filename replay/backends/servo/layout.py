@@ -1,4 +1,4 @@
-"""Finding in a model the arms that an environment names."""
+"""Finding the arms that an environment names in its model."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ _LINK_TO_OPENGL_WXYZ = np.array([0.5, 0.5, -0.5, -0.5])
 
 
 class ServoLayout(Layout):
-    """An arm has the frames `<arm>_eef`, `_grasp` and `_base`, and maybe `_camera`."""
+    """Each arm has the frames `<arm>_eef`, `<arm>_grasp`, `<arm>_base` and maybe `<arm>_camera`."""
 
     def __init__(self, model: mujoco.MjModel, setup: ServoSetup) -> None:
         objects = setup.task.objects if setup.task else {}
@@ -23,12 +23,14 @@ class ServoLayout(Layout):
         super().__init__(model, setup.task.success if setup.task else None)
         self.environment = environment = setup.environment
         frames: dict[str, Frame] = {}
-        carriers = np.array([model.joint(name).id for name in environment.carrier_joints], np.int64)
-        self.base = carriers[: 3 * bool(environment.mobile_base)]
+        base_and_lift = np.array(
+            [model.joint(name).id for name in environment.base_and_lift_joints], np.int64
+        )
+        self.base = base_and_lift[: environment.twist_width]
         groups = []
-        if len(carriers):
+        if len(base_and_lift):
             groups.append(
-                self._new_group("the base", self.subtree(model.jnt_bodyid[carriers].min()))
+                self._new_group("the base", self.subtree(model.jnt_bodyid[base_and_lift].min()))
             )
         self.arms = [self._arm(name, spec, frames) for name, spec in environment.arms.items()]
         groups += [group for arm in self.arms for group in (arm.group, arm.gripper_group)]
@@ -38,8 +40,8 @@ class ServoLayout(Layout):
         if len(self.base):
             self.joint_groups["base"] = self.base
         if environment.lift:
-            self.joint_groups["lift"] = carriers[-1:]
-            self.frames["lift"] = Frame.of_body(model.jnt_bodyid[carriers[-1]])
+            self.joint_groups["lift"] = base_and_lift[-1:]
+            self.frames["lift"] = Frame.of_body(model.jnt_bodyid[base_and_lift[-1]])
         self.joint_groups |= {f"{arm.name}_gripper": arm.fingers[:1] for arm in self.arms}
 
     def _body_name(self, body: int) -> str:
@@ -47,6 +49,7 @@ class ServoLayout(Layout):
         return self._object_names.get(name, name)
 
     def _arm(self, name: str, spec: ArmSpec, frames: dict[str, Frame]) -> Arm:
+        """Return the arm, and add its frames to `frames`."""
         model, prefix = self.model, self.environment.prefix(name)
         joints, fingers = (
             np.array([model.joint(prefix + joint).id for joint in names], np.int64)
@@ -62,8 +65,8 @@ class ServoLayout(Layout):
         if spec.camera and (camera := self._camera(prefix + spec.camera)):
             frames[f"{name}_camera"] = camera
 
-        placed: Any = self.scratch.body(hand.id)
-        tip_m = placed.xpos + quaternions.rotate(placed.xquat, grasp_m)
+        hand_pose: Any = self.scratch.body(hand.id)
+        tip_m = hand_pose.xpos + quaternions.rotate(hand_pose.xquat, grasp_m)
         bodies = model.jnt_bodyid[joints]
         return Arm(
             name=name,
@@ -76,6 +79,7 @@ class ServoLayout(Layout):
         )
 
     def _camera(self, name: str) -> Frame | None:
+        """Return the OpenGL frame of the camera or the link with this name, or None."""
         model = self.model
         if (camera := mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, name)) >= 0:
             body = int(model.cam_bodyid[camera])

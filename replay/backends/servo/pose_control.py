@@ -18,6 +18,7 @@ from replay.core.quantity import Quantity
 
 
 def arms_driven_by_poses(setup: ServoSetup) -> list[str]:
+    """Return the arms that have pose commands and no joint commands, or are told to use poses."""
     arms = [arm for arm in setup.environment.arms if poses_in(setup.commands, f"{arm}_eef")]
     if setup.is_driven_by_poses and not arms:
         raise Unverifiable("The convention drives the arms by poses, and the actions hold none.")
@@ -31,25 +32,28 @@ def arms_driven_by_poses(setup: ServoSetup) -> list[str]:
 def with_solved_joints(
     episode: Episode[ServoSetup], log: ServoLog, arms: list[str], driven_qpos: Floats
 ) -> Episode[ServoSetup]:
-    """Each solution starts from the one before, and only the first from the log.
+    """Return the episode with its commanded poses converted to joint targets.
 
-    An arm with a spare joint then takes its own path, so its logged joints are left out.
-    `driven_qpos` is a replay, for the path of a mobile base.
+    Each solution starts from the one before, and only the first from the log. A redundant arm then
+    takes its own path, so its logged joints are left out. `driven_qpos` is a replay, which gives
+    the path of a mobile base.
     """
     setup, layout = episode.setup, log.states.layout
     actions, signals = episode.actions.copy(), list(episode.signals)
-    carriers = log.at_rest_on(actions, slice(0, 1)).qpos
+    target_qpos = log.at_rest_on(actions, slice(0, 1)).qpos
     base = layout.qpos_of(log.base)
-    carriers[:, base] = driven_qpos[1:, base]
+    target_qpos[:, base] = driven_qpos[1:, base]
     for arm in arms:
         joints, tool = layout.joint_groups[arm], Tool.of(arm, f"{arm}_eef", setup)
-        own, asked = layout.qpos_of(joints), poses_in(setup.commands, tool.frame)
-        assert asked is not None
-        goals = tool.in_world(asked, Kinematics(layout, carriers, np.zeros_like(carriers)))
-        path = [log.states.qpos[0, own]]
-        for step, qpos in enumerate(carriers.copy()):
-            qpos[own], goal = path[-1], Poses(*(values[step, None] for values in goals))
-            path.append(reach(layout, qpos[None], joints, tool.frame, goal)[0, own])
+        indices, commanded = layout.qpos_of(joints), poses_in(setup.commands, tool.frame)
+        assert commanded is not None
+        goals = tool.in_world(
+            commanded, Kinematics(layout, target_qpos, np.zeros_like(target_qpos))
+        )
+        path = [log.states.qpos[0, indices]]
+        for step, qpos in enumerate(target_qpos.copy()):
+            qpos[indices], goal = path[-1], Poses(*(values[step, None] for values in goals))
+            path.append(reach(layout, qpos[None], joints, tool.frame, goal)[0, indices])
         start = setup.environment.action_slices()[arm].start
         actions[:, start : start + len(joints)] = path[1:]
 

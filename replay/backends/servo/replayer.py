@@ -30,13 +30,16 @@ from replay.core.check_inputs import (
 from replay.core.episode import FLOAT32_PRECISION, Episode
 from replay.core.quantity import Quantity
 
-_HANDOVER_M = 0.2  # between two grasps, at which one can touch what the other holds
+_HANDOVER_M = 0.2  # grasp points this near each other can touch the same object
 _SETTLING_ROWS = 5
-_HELD_OPEN = 0.15  # of its travel, by which a gripper stays wider than commanded
+# a gripper this much wider than commanded, as a share of its travel, holds something
+_HELD_OPEN = 0.15
 _SAME_ROBOT_M, _SAME_ROBOT_RAD = 0.002, 0.002
 
 
 class ServoReplayer(Replayer):
+    """Replays joint targets, with the hidden settings that fit the log best."""
+
     episode: Episode[ServoSetup]
     simulator: ServoSimulator
     log: ServoLog
@@ -60,9 +63,9 @@ class ServoReplayer(Replayer):
 
     @property
     def _lacks_objects(self) -> bool:
-        """Whether the recorded scene may hold something that the replay's does not."""
-        is_ours = self.episode.setup.environment.recorded_in == "mujoco"
-        return self.simulator.lacks_objects or not is_ours
+        """Return whether the recorded scene may hold objects that the replay's does not."""
+        is_mujoco = self.episode.setup.environment.recorded_in == "mujoco"
+        return self.simulator.lacks_objects or not is_mujoco
 
     def _unlogged_objects(self) -> list[str]:
         if not self._lacks_objects:
@@ -93,11 +96,10 @@ class ServoReplayer(Replayer):
 
     def check_inputs(self, open_loop: Kinematics) -> CheckInputs:
         setup, log = self.episode.setup, self.log
-        is_exact = setup.environment.recorded_in == "mujoco" and log.measured_arms == list(
-            log.tools
-        )
+        is_mujoco = setup.environment.recorded_in == "mujoco"
+        is_exact = is_mujoco and log.measured_arms == list(log.tools)
         start_rows = _SETTLING_ROWS if self._starts_in_motion else 0
-        commanded = log.asked_by(self.episode.actions)
+        commanded = log.commanded_states(self.episode.actions)
         return CheckInputs(
             Noise(log.precision, has_same_dynamics=is_exact, unknown_start_speed_rows=start_rows),
             limitations=tuple(self._limitations()),
@@ -136,18 +138,21 @@ class ServoReplayer(Replayer):
             return {arm: np.zeros(log.rows, bool) for arm in grasps_m}
         ceiling_m = setup.environment.unlogged_below_m
         ceiling_m = np.inf if ceiling_m is None else ceiling_m
-        low = {arm: np.logical_or.accumulate(m[:, 2] < ceiling_m) for arm, m in grasps_m.items()}
-        for arm in () if self.starts_at_home else log.measured_arms:  # cut from a longer episode
-            fingers, spec = Channel("gripper_mm", arm), setup.environment.action_slices()[arm]
-            if fingers in log.measurements:
-                low[arm] |= (
-                    log.commands[0, spec.stop - 1] > log.commands[1, spec.stop - 1] + _HELD_OPEN
-                )
-        reach = dict(low)
+        has_been_low = {
+            arm: np.logical_or.accumulate(m[:, 2] < ceiling_m) for arm, m in grasps_m.items()
+        }
+        if not self.starts_at_home:  # cut from a longer episode, so it may hold an object already
+            for arm in log.measured_arms:
+                if Channel("gripper_mm", arm) in log.measurements:
+                    opening = log.commands[:, setup.environment.action_slices()[arm].stop - 1]
+                    has_been_low[arm] |= opening[0] > opening[1] + _HELD_OPEN
+        may_touch = dict(has_been_low)
         for arm, holder in product(grasps_m, repeat=2):
             is_near = np.linalg.norm(grasps_m[arm] - grasps_m[holder], axis=1) < _HANDOVER_M
-            reach[arm] = reach[arm] | np.logical_or.accumulate(is_near & low[holder])
-        return reach
+            may_touch[arm] = may_touch[arm] | np.logical_or.accumulate(
+                is_near & has_been_low[holder]
+            )
+        return may_touch
 
     def _friction_rad(self, joints: Ints) -> Floats:
         """Return how far friction, which grows with the load, can keep each joint off target."""
@@ -158,6 +163,7 @@ class ServoReplayer(Replayer):
         return (friction.nm + friction.nm_per_n * weight_n) / self.simulator.stiffness(joints)
 
     def _servo_arm(self, arm: str, open_loop: Kinematics) -> ServoArm:
+        """Collect what the checks need to judge an arm that was recorded with other dynamics."""
         environment, log, layout = self.episode.setup.environment, self.log, self.simulator.layout
         joints, angles = layout.joint_groups[arm], Quantity(kind="joints", of=arm)
         opening = np.zeros(log.rows)
@@ -201,7 +207,7 @@ class ServoReplayer(Replayer):
             )
 
     def _is_recognised(self) -> bool:
-        """Whether it starts at home, or with a tool position or rotation that is this robot's."""
+        """Return whether the log starts at home, or with a tool pose that matches this robot's."""
         log, environment = self.log, self.episode.setup.environment
         if any(self._fit.is_home):
             return True
@@ -210,9 +216,9 @@ class ServoReplayer(Replayer):
         home = log.at_rest_on(home_action(environment)[None], slice(0, 1))
         for arm, tool, states in product(arms, log.tools.values(), (home, log.by_joints)):
             position_m, wxyz = (log.measurements[c][0] for c in pose_channels("eef", arm))
-            own_m, own_wxyz = (values[0] for values in tool.read(states))
-            if np.linalg.norm(own_m - position_m) < _SAME_ROBOT_M:
+            model_m, model_wxyz = (values[0] for values in tool.read(states))
+            if np.linalg.norm(model_m - position_m) < _SAME_ROBOT_M:
                 return True
-            if quaternions.angle_between_rad(own_wxyz, wxyz) < _SAME_ROBOT_RAD:
+            if quaternions.angle_between_rad(model_wxyz, wxyz) < _SAME_ROBOT_RAD:
                 return True
         return False

@@ -1,4 +1,4 @@
-"""What a dataset of joint targets leaves unsaid, decided once from a sample of its episodes."""
+"""Inferring what a dataset of joint targets does not state, from a sample of its episodes."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -29,13 +29,15 @@ LoggedValues = Mapping[Quantity, Floats]
 
 @dataclass(frozen=True)
 class ServoResolved(Resolved):
-    with_joints: tuple[str, ...] = ()  # the convention's tables whose joints some episode fills
+    tables_holding_joints: tuple[
+        str, ...
+    ] = ()  # the convention's tables whose joints some episode fills
 
 
 def resolve_with_model(
     sample: Sequence[Record], stated: Convention, environment: ServoEnvironment
 ) -> ServoResolved:
-    """Match the dataset's arms to the model's, and read the poses as the joints confirm."""
+    """Match the dataset's arms to the model's, and pick the pose rules that fit the joints."""
     convention, arms = stated, list(joint_counts(logged_values(sample, stated)))
     if len(arms) == len(environment.arms) and not set(arms) & set(environment.arms):
         convention = _renamed(convention, dict(zip(arms, environment.arms, strict=True)))
@@ -45,6 +47,7 @@ def resolve_with_model(
 
 
 def describe_choices(chosen: PoseRules, stated: PoseRules) -> tuple[str, ...]:
+    """Return a note for `assumed` on each pose rule that was inferred and not stated."""
     return tuple(
         f"{text.format(getattr(chosen, key))}, judging by the joints"
         for key, text in _POSE_RULE_TEXTS.items()
@@ -53,6 +56,7 @@ def describe_choices(chosen: PoseRules, stated: PoseRules) -> tuple[str, ...]:
 
 
 def tables_with_joints(sample: Sequence[Record], convention: Convention) -> tuple[str, ...]:
+    """Return which of `observations` and `actions` hold joint values in some sampled episode."""
     tables = set()
     for record, table in product(sample, ("observations", "actions")):
         with suppress(Unreadable):
@@ -65,7 +69,7 @@ def logged_values(sample: Sequence[Record], convention: Convention) -> list[Logg
     """Return the observations of each episode that can be read."""
     logs: list[LoggedValues] = []
     for record in sample:
-        with suppress(Unreadable):  # it is reported when its own turn comes
+        with suppress(Unreadable):  # the error is reported when that episode is verified
             signals = Unpacker(record, convention, convention.observations, None).signals
             logs.append({s.quantity: s.values for s in signals if len(s.values)})
     return logs
@@ -82,6 +86,7 @@ def joint_counts(logs: Sequence[LoggedValues]) -> dict[str, int]:
 
 
 def _renamed(convention: Convention, names: dict[str, str]) -> Convention:
+    """Return the convention with its arms, and their tools, renamed."""
     names = names | {f"{old}_eef": f"{new}_eef" for old, new in names.items()}
     tables = {
         table: {
@@ -104,7 +109,9 @@ def pose_rule_options(convention: Convention, frames: Sequence[str]) -> Iterator
         "euler_axes": ("fixed", "moving") if "euler_angles" in encodings else (),
     }
     stated = convention.poses.model_dump(exclude_none=True)
-    open_options = {key: own for key, own in options.items() if own and key not in stated}
+    open_options = {
+        key: choices for key, choices in options.items() if choices and key not in stated
+    }
     for choice in product(*open_options.values()):
         rules = PoseRules.model_validate(stated | dict(zip(open_options, choice, strict=True)))
         yield convention.model_copy(update={"poses": rules})
@@ -113,6 +120,7 @@ def pose_rule_options(convention: Convention, frames: Sequence[str]) -> Iterator
 def _best_pose_rules(
     sample: Sequence[Record], convention: Convention, environment: ServoEnvironment
 ) -> Convention:
+    """Return the convention with the pose rules under which poses and joints agree best."""
     from replay.backends.servo.hidden_state import pose_misfit  # brings in MuJoCo
 
     # On a mobile base the world frame comes last: the base's unlogged pose lets it fit too easily.

@@ -1,4 +1,4 @@
-"""The model of a servo environment: its robots, their servos, and the objects that are known."""
+"""Building the model of a servo environment: its robots, their servos and the known objects."""
 
 import copy
 import math
@@ -18,7 +18,7 @@ from replay.backends.servo.setup import ServoSetup
 from replay.backends.servo.urdf import load_urdf
 from replay.backends.servo.visuals import (
     BACKDROP,
-    add_stand_ins,
+    add_placeholder_shapes,
     add_surroundings,
     side_on_azimuth_deg,
 )
@@ -31,15 +31,18 @@ DEFAULT_ARM_DISTANCE_M = 0.6
 
 
 class Scene(NamedTuple):
+    """A compiled model."""
+
     model: mujoco.MjModel
-    lacks_objects: bool  # that its file has
+    lacks_objects: bool  # whether objects of the model's file were removed
 
 
 def build_scene(setup: ServoSetup, visuals: bool = False) -> Scene:
+    """Return a fresh copy of the setup's model, compiled once for each version of its file."""
     environment = setup.environment
     source = (setup.task and setup.task.model) or environment.model
     modified_ns = 0
-    if not _is_text(source):
+    if not _is_inline_xml(source):
         if not Path(source).is_file():
             raise ReplayError(
                 f"The model of the environment {environment.name}, {source}, is missing."
@@ -47,7 +50,7 @@ def build_scene(setup: ServoSetup, visuals: bool = False) -> Scene:
         source, modified_ns = str(Path(source).resolve()), Path(source).stat().st_mtime_ns
     task = setup.task.model_dump_json() if setup.task else None
     key = (environment.model_dump_json(), task, setup.objects, setup.rate_hz)
-    model, lacks_objects = _compiled(source, modified_ns, *key, visuals)
+    model, lacks_objects = _compile_scene(source, modified_ns, *key, visuals)
     model = copy.copy(model)
     if environment.fit_arm_distance:
         distance_m = setup.arm_distance_m or DEFAULT_ARM_DISTANCE_M
@@ -68,7 +71,7 @@ def build_visual_scene(setup: ServoSetup) -> VisualScene:
 
 
 @model_cache(4)
-def _compiled(
+def _compile_scene(
     source: str,
     modified_ns: int,
     environment_json: str,
@@ -79,7 +82,7 @@ def _compiled(
 ) -> Scene:
     environment = ServoEnvironment.model_validate_json(environment_json)
     task = Task.model_validate_json(task_json) if task_json else None
-    spec = _placed(source, environment, visuals)
+    spec = _load_and_place(source, environment, visuals)
     _check_names(spec, environment, source)
     _weld_robots(spec, environment)
     joint_count = len(spec.joints)
@@ -91,17 +94,18 @@ def _compiled(
     add_servos(spec, environment)
     if visuals:
         layout = ServoLayout(compile_spec(spec), ServoSetup(environment, rate_hz, task))
-        add_stand_ins(spec, layout)
+        add_placeholder_shapes(spec, layout)
         add_surroundings(spec, environment.table_height_m)
     return Scene(compile_spec(spec), len(spec.joints) < joint_count)
 
 
-def _is_text(source: str) -> bool:
-    """A model that was just fitted has no file."""
+def _is_inline_xml(source: str) -> bool:
+    """Return whether the source is XML and not a path. A newly fitted model has no file."""
     return source.startswith("<")
 
 
-def _placed(source: str, environment: ServoEnvironment, visuals: bool) -> mujoco.MjSpec:
+def _load_and_place(source: str, environment: ServoEnvironment, visuals: bool) -> mujoco.MjSpec:
+    """Load the model, and attach a copy of it at each base that the environment states."""
     bases: dict[str, Placement] = {
         environment.prefix(name): base
         for name, arm in environment.arms.items()
@@ -120,23 +124,24 @@ def _placed(source: str, environment: ServoEnvironment, visuals: bool) -> mujoco
 
 
 def _load(source: str, environment: ServoEnvironment, visuals: bool) -> mujoco.MjSpec:
-    if _is_text(source):
+    if _is_inline_xml(source):
         return mujoco.MjSpec.from_string(source)
     file = Path(source)
     if _URDF_ROOT.search(_COMMENT.sub(b"", file.read_bytes())):
         driven = {j for arm in environment.arms.values() for j in (*arm.joints, *arm.fingers)}
-        return load_urdf(file, {*driven, *environment.carrier_joints}, visuals)
+        return load_urdf(file, {*driven, *environment.base_and_lift_joints}, visuals)
     try:
         spec = mujoco.MjSpec.from_file(str(file))
     except ValueError as error:
         raise ReplayError(f"{file} is neither a URDF nor valid MJCF: {one_line(error)}") from error
-    for key in spec.keys:  # they hold the poses of objects that may leave
+    for key in spec.keys:  # keyframes hold the poses of objects that may be removed
         spec.delete(key)
     _drop_missing_meshes(spec, file.parent, environment)
     return spec
 
 
 def _drop_missing_meshes(spec: mujoco.MjSpec, folder: Path, environment: ServoEnvironment) -> None:
+    """Delete the meshes whose files are missing. Raise if the replay needs one for contacts."""
     has_objects = bool(_free_joints(spec))
     for mesh in spec.meshes:
         if not mesh.file or (folder / spec.meshdir / mesh.file).is_file():
@@ -154,27 +159,32 @@ def _drop_missing_meshes(spec: mujoco.MjSpec, folder: Path, environment: ServoEn
 
 
 def _check_names(spec: mujoco.MjSpec, environment: ServoEnvironment, file: str) -> None:
+    """Raise if a named joint or body is missing, or if a joint does not move its tool."""
     scalar = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
     joints = [joint.name for joint in spec.joints if joint.type in scalar]
     for name, arm in environment.arms.items():
         for what, wanted, known in (
-            ("movable joint", (*arm.joints, *arm.fingers, *environment.carrier_joints), joints),
+            (
+                "movable joint",
+                (*arm.joints, *arm.fingers, *environment.base_and_lift_joints),
+                joints,
+            ),
             ("body", (arm.tool.body,), [body.name for body in spec.bodies]),
         ):
-            own = [full.removeprefix(environment.prefix(name)) for full in known]
-            for missing in (part for part in wanted if part not in own):
-                raise ReplayError(f"{file} has no {what} '{missing}'. {choices_hint(missing, own)}")
+            names = [full.removeprefix(environment.prefix(name)) for full in known]
+            for part in wanted:
+                if part not in names:
+                    raise ReplayError(f"{file} has no {what} '{part}'. {choices_hint(part, names)}")
         body = spec.body(environment.prefix(name) + arm.tool.body)
-        above = set()
+        chain_joints = set()
         while body.name != "world":
-            above |= {joint.name for joint in body.joints}
+            chain_joints |= {joint.name for joint in body.joints}
             body = body.parent
-        for idle in (
-            j
-            for j in (*arm.joints, *environment.carrier_joints)
-            if environment.prefix(name) + j not in above
-        ):
-            raise ReplayError(f"{file}: the joint '{idle}' does not move the tool of {name}.")
+        for joint_name in (*arm.joints, *environment.base_and_lift_joints):
+            if environment.prefix(name) + joint_name not in chain_joints:
+                raise ReplayError(
+                    f"{file}: the joint '{joint_name}' does not move the tool of {name}."
+                )
 
 
 def _free_joints(spec: mujoco.MjSpec) -> list[Any]:
@@ -182,20 +192,20 @@ def _free_joints(spec: mujoco.MjSpec) -> list[Any]:
 
 
 def _weld_robots(spec: mujoco.MjSpec, environment: ServoEnvironment) -> None:
-    """No action here keeps a floating robot upright."""
+    """Fix floating robots to the world, because no action here would keep them upright."""
     tools = {environment.prefix(name) + arm.tool.body for name, arm in environment.arms.items()}
     for joint in _free_joints(spec):
-        if tools & {body.name for body in joint.parent.find_all("body")}:
+        if any(body.name in tools for body in joint.parent.find_all("body")):
             spec.delete(joint)
 
 
 def _keep_objects(spec: mujoco.MjSpec, task: Task | None, objects: frozenset[str]) -> None:
-    """An object at a guessed place would be hit where the recording met nothing."""
+    """Remove the objects whose start is unknown. At a guessed pose they would cause contacts."""
     bodies = {task.objects[n].body if task and n in task.objects else n for n in objects}
     for joint in _free_joints(spec):
         if joint.parent.name not in bodies:
             spec.delete(joint.parent)
     remaining = {"", *(body.name for body in spec.bodies)}
-    for watcher in (*spec.cameras, *spec.lights):
-        if watcher.targetbody not in remaining:
-            watcher.targetbody, watcher.mode = "", mujoco.mjtCamLight.mjCAMLIGHT_FIXED
+    for tracker in (*spec.cameras, *spec.lights):
+        if tracker.targetbody not in remaining:
+            tracker.targetbody, tracker.mode = "", mujoco.mjtCamLight.mjCAMLIGHT_FIXED

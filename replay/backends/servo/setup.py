@@ -16,17 +16,17 @@ class ServoSetup:
     environment: ServoEnvironment
     rate_hz: float
     task: Task | None = None
-    objects: frozenset[str] = frozenset()  # whose start is known; the others leave the scene
-    object_starts: Mapping[str, Placement] = field(default_factory=dict)  # where not logged
+    objects: frozenset[str] = frozenset()  # those with a known start; the others are removed
+    object_starts: Mapping[str, Placement] = field(default_factory=dict)  # for unlogged objects
     arm_distance_m: float | None = None
     stiffness: float = 1.0  # as a multiple of the environment's
     robot_is_assumed: bool = False  # neither the user nor the file names it
     is_real_robot: bool = False
-    pose_frame: str = "world"  # of the tools
+    pose_frame: str = "world"  # the frame that the tools' poses are given in
     is_driven_by_poses: bool = False
-    # The parts of the actions, each by the quantity that would measure its effect.
+    # The parts of the actions, each under the quantity that would measure its effect.
     commands: Mapping[Quantity, Signal] = field(default_factory=dict)
-    copies: frozenset[Quantity] = frozenset()  # whose command is the next logged row
+    copies: frozenset[Quantity] = frozenset()  # those whose command equals the next logged row
 
     @property
     def backend_name(self) -> str:

@@ -22,11 +22,11 @@ from replay.backends.servo.setup import ServoSetup
 from replay.core.arrays import Floats, Ints
 from replay.core.errors import ReplayError
 
-_UNLIMITED, _FASTEST_TWIST = 4 * np.pi, 2.0  # only the gymnasium space needs bounds
+_UNLIMITED, _MAX_TWIST = 4 * np.pi, 2.0  # only the gymnasium space needs bounds
 
 
 class Drives(NamedTuple):
-    """One entry for each driven joint."""
+    """The servos, in the form that compiled code takes. Arrays have one entry for each joint."""
 
     actuators: Ints
     gears: Floats
@@ -34,7 +34,7 @@ class Drives(NamedTuple):
     # motion adds kv times its speed, which is velocity feed-forward.
     lead_s: Floats
     last_targets: Floats  # where the previous action left them
-    # Of a mobile base: the velocity servos along x and y and about z, and where its yaw is.
+    # For a mobile base: its velocity servos along x and y and about z, and the index of its yaw.
     base_actuators: Ints
     base_yaw: int
     base_dofs: Ints
@@ -42,6 +42,8 @@ class Drives(NamedTuple):
 
 
 def _entry_point(checksum: int) -> Callable[..., Any]:
+    """Define the compiled loop. Using `checksum` makes it part of numba's cache key."""
+
     @njit(cache=True, nogil=True)
     def play(
         drives: Drives,
@@ -66,9 +68,9 @@ def _entry_point(checksum: int) -> Callable[..., Any]:
                 if len(drives.base_actuators):
                     yaw_rad = physics.qpos[drives.base_yaw]
                     along = complex(twists[step, 0], twists[step, 1]) * np.exp(1j * yaw_rad)
-                    # Wheels turn the velocity with the base; a servo in the world would trail that.
-                    along_x, along_y, turn = physics.qvel[drives.base_dofs]
-                    along += drives.base_response_s * 1j * turn * complex(along_x, along_y)
+                    # Wheels rotate the velocity with the base. A world-frame servo would lag that.
+                    along_x, along_y, yaw_rate = physics.qvel[drives.base_dofs]
+                    along += drives.base_response_s * 1j * yaw_rate * complex(along_x, along_y)
                     physics.ctrl[drives.base_actuators[0]] = along.real
                     physics.ctrl[drives.base_actuators[1]] = along.imag
                     physics.ctrl[drives.base_actuators[2]] = twists[step, 2]
@@ -86,6 +88,8 @@ _play = _entry_point(source_checksum())
 
 
 class ServoSimulator(BoundSimulator):
+    """Plays joint targets, gripper openings and base twists on an environment's model."""
+
     name = "servo"
     layout: ServoLayout
 
@@ -106,20 +110,20 @@ class ServoSimulator(BoundSimulator):
         kp, gears = model.actuator_gainprm[actuators, 0], model.actuator_gear[actuators, 0]
         kv = model.dof_damping[layout.dofs_of(self.joints)] / gears**2
         kv -= model.actuator_biasprm[actuators, 2]
-        lead_s = kv / kp * (servo.velocity_feedforward & ~self._is_finger)
+        lead_s = np.where(servo.velocity_feedforward & ~self._is_finger, kv / kp, 0.0)
         names = [f"{model.joint(joint).name} speed" for joint in layout.base]
         base = np.array([model.actuator(name).id for name in names], np.int64)
         yaw = int(layout.qpos_of(layout.base)[2]) if len(base) else 0
         mobile = setup.environment.mobile_base
-        wheels = base, yaw, layout.dofs_of(layout.base), mobile.response_s if mobile else 0.0
-        self._drives = Drives(actuators, gears, lead_s, np.zeros(len(actuators)), *wheels)
+        base_fields = base, yaw, layout.dofs_of(layout.base), mobile.response_s if mobile else 0.0
+        self._drives = Drives(actuators, gears, lead_s, np.zeros(len(actuators)), *base_fields)
         # The share of an action's change that has been commanded, in each physics step. With
         # feed-forward the step itself covers its part, so the target is that of its start.
-        linear = (np.arange(steps) + (not servo.velocity_feedforward)) / steps
+        linear = (np.arange(steps) + (0 if servo.velocity_feedforward else 1)) / steps
         self._progress = linear if servo.interpolation == "linear" else np.ones(steps)
 
     def _map_actions(self) -> None:
-        """A joint's target is `offset + scale * action[column]`."""
+        """Set up the map from actions to joint targets: `offset + scale * action[column]`."""
         environment = self.layout.environment
         entries: list[tuple[int, int, float, float]] = []
         ranges: list[Any] = []
@@ -130,10 +134,11 @@ class ServoSimulator(BoundSimulator):
             for joint, (closed, opened) in zip(arm.fingers, spec.fingers.values(), strict=True):
                 entries.append((joint, len(ranges), closed, opened - closed))
             ranges += [(0, 1)] if spec.fingers else []
-        ranges += [(-_FASTEST_TWIST, _FASTEST_TWIST)] * len(self.layout.base)
-        for joint in self.layout.joint_groups.get("lift", ()) if environment.lift else ():
-            entries.append((joint, len(ranges), 0, 1))
-            ranges.append(self._range(joint))
+        ranges += [(-_MAX_TWIST, _MAX_TWIST)] * len(self.layout.base)
+        if environment.lift:
+            for joint in self.layout.joint_groups.get("lift", ()):
+                entries.append((joint, len(ranges), 0, 1))
+                ranges.append(self._range(joint))
         self.joints, self._columns, self._offsets, self._scales = map(
             np.array, zip(*entries, strict=True)
         )
@@ -147,6 +152,7 @@ class ServoSimulator(BoundSimulator):
         return model.jnt_range[joint] if model.jnt_limited[joint] else (-_UNLIMITED, _UNLIMITED)
 
     def _actuator(self, joint: int) -> int:
+        """Return the joint's position actuator. Raise if it has none."""
         model = self.layout.model
         is_servo = (
             (model.actuator_trntype == int(mujoco.mjtTrn.mjTRN_JOINT))
@@ -163,19 +169,20 @@ class ServoSimulator(BoundSimulator):
         return int(is_servo.argmax())
 
     def stiffness(self, joints: Ints) -> Floats:
+        """Return each joint's servo stiffness, in N m/rad or N/m."""
         model, actuators = self.layout.model, [self._actuator(joint) for joint in joints]
         return np.array(
             model.actuator_gainprm[actuators, 0] * model.actuator_gear[actuators, 0] ** 2
         )
 
     def targets(self, actions: Floats) -> Floats:
-        """(steps, driven joints). A gripper goes no further than closed and open."""
+        """Return the targets as (steps, driven joints). Gripper values are clipped to [0, 1]."""
         values = actions[:, self._columns]
         values = np.where(self._is_finger, np.clip(values, 0, 1), values)
         return np.ascontiguousarray(self._offsets + self._scales * values)
 
     def qpos_at(self, actions: Floats) -> Floats:
-        """(steps, nq): the robot at rest on each action, and the objects as the model has them."""
+        """Return qpos with the robot at rest on each action, and objects at their defaults."""
         model, targets = self.layout.model, self.targets(actions)
         stops = self._is_finger & model.jnt_limited[self.joints].astype(bool)
         qpos = np.tile(model.qpos0, (len(actions), 1))

@@ -1,4 +1,4 @@
-"""A servo environment without a recording: the arms near home, and objects where they may start."""
+"""A servo environment without a recording, with random starts near the home pose."""
 
 import numpy as np
 
@@ -12,11 +12,11 @@ _START_NOISE_RAD = 0.02
 
 
 def home_action(environment: ServoEnvironment) -> Floats:
-    """With the grippers open."""
+    """Return the action that holds the home pose, with the grippers open."""
     action = np.zeros(environment.action_width)
-    for name, own in environment.action_slices().items():
+    for name, span in environment.action_slices().items():
         arm = environment.arms[name]
-        action[own] = [*(arm.home_rad or np.zeros(len(arm.joints))), 1.0][: arm.action_width]
+        action[span] = [*(arm.home_rad or np.zeros(len(arm.joints))), 1.0][: arm.action_width]
     return action
 
 

@@ -1,4 +1,4 @@
-"""Reading the tools' poses out of a log and out of its actions."""
+"""Reading the tools' poses from a log and from its actions."""
 
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
@@ -17,11 +17,11 @@ from replay.core.quantity import Quantity
 
 POSE_KINDS: tuple[Literal["position", "rotation"], ...] = ("position", "rotation")
 _SAME_MOUNT_M, _SAME_MOUNT_RAD = 5e-5, 1e-3
-_FURTHEST_CAMERA_M = 0.3  # from the tool that it is mounted on
+_MAX_CAMERA_DISTANCE_M = 0.3  # from the tool that it is mounted on
 
 
 class Tool(NamedTuple):
-    """The frame that a log follows, and the one that it is given in; None for the world."""
+    """The frame whose pose is logged, and the frame that it is given in (None for the world)."""
 
     frame: str
     in_frame: str | None = None
@@ -41,16 +41,20 @@ class Tool(NamedTuple):
 
 
 def poses_in(signals: Mapping[Quantity, Signal], frame: str) -> Poses | None:
-    own = [signals.get(quantity) for quantity in Tool(frame).quantities()]
-    return Poses(own[0].values, own[1].values) if own[0] and own[1] else None
+    """Return a frame's poses if the signals hold both its position and its rotation."""
+    parts = [signals.get(quantity) for quantity in Tool(frame).quantities()]
+    return Poses(parts[0].values, parts[1].values) if parts[0] and parts[1] else None
 
 
 def camera_mount(
     name: str, camera: Poses, tool: Poses, modelled: Poses | None, assumed: list[str]
 ) -> Poses | None:
-    """The tool in the camera's frame: the model's, or else as the first row has it."""
+    """Return the tool's pose in the camera's frame, from the model or else from the first row.
+
+    A camera that is too far from the tool gets the model's mount, which may be None.
+    """
     mount = camera.first().inverse().then(tool.first())
-    if np.linalg.norm(mount.position_m) > _FURTHEST_CAMERA_M:
+    if np.linalg.norm(mount.position_m) > _MAX_CAMERA_DISTANCE_M:
         return modelled
     how = "since the model has none"
     if modelled is not None:

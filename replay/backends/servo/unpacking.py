@@ -1,4 +1,4 @@
-"""From the columns of a recording of joint targets to signals of one plain kind each."""
+"""Unpacking the columns of a recording of joint targets into signals of one kind each."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -33,21 +33,25 @@ _ARM_PARTS = {
     "arm_targets": ("joint_targets", "gripper_target"),
 }
 _OPENCV_TO_OPENGL = np.diag([1.0, -1.0, -1.0])
-_RIGID_WITHIN = 1e-3
-_FEWEST_ROUNDED = 100
-_ROTATION_WITHIN = 0.1  # a policy's rotation_6d is only roughly one
+_RIGID_TOLERANCE = 1e-3
+_MIN_DISTINCT_VALUES = 100
+_ROTATION_TOLERANCE = 0.1  # a policy's rotation_6d is only roughly orthonormal
 
 
-def _last_decimal(values: Floats) -> float:
-    """Of numbers that were rounded, as in a CSV. A few round commands are not."""
+def _rounding_step(values: Floats) -> float:
+    """Return the decimal step that the values were rounded to, as in a CSV, or else 0."""
     distinct = np.unique(values)
-    for decimals in range(3, 6) if len(distinct) > _FEWEST_ROUNDED else ():
+    if len(distinct) <= _MIN_DISTINCT_VALUES:  # a few round commands do not show rounding
+        return 0.0
+    for decimals in range(3, 6):
         if np.abs(distinct - distinct.round(decimals)).max() < 3e-7:
             return 10.0**-decimals
     return 0.0
 
 
 class Unpacker:
+    """Decodes the columns that one table of a convention names into `signals`."""
+
     def __init__(
         self,
         record: Record,
@@ -55,15 +59,15 @@ class Unpacker:
         table: Mapping[str, Quantity],
         environment: ServoEnvironment | None,
     ) -> None:
-        """`table` is the convention's observations, or its actions."""
+        """Unpack the record. `table` is the convention's observations, or its actions."""
         self._record, self._convention, self._environment = record, convention, environment
         self.used_columns: set[str] = set()
         self.signals: list[Signal] = []
         self.invalid_rotations: list[InvalidRotation] = []
         self.assumed: list[str] = []
         self.unchecked: list[str] = []
-        stored = list(self._stored(table))
-        # A rotation of all zeros is none: the slots of that arm are not in use.
+        stored = list(self._stored_signals(table))
+        # All zeros is not a rotation, so that arm's slots are not in use.
         unused = {
             s.quantity.of.removesuffix("_eef")
             for s in stored
@@ -75,17 +79,19 @@ class Unpacker:
             if signal.values.any() or arm not in unused:
                 self._unpack(signal)
             elif arm in filled:
-                self.unchecked.append(f"{signal.name}: it is all zeros, and taken for unused")
+                self.unchecked.append(f"{signal.name}: it is all zeros, so it counts as unused")
 
-    def _stored(self, table: Mapping[str, Quantity]) -> Iterator[Signal]:
+    def _stored_signals(self, table: Mapping[str, Quantity]) -> Iterator[Signal]:
+        """Yield each column or slice that matches one of the table's patterns, still encoded."""
         group = self._convention.columns.observations
+        prefix = f"{group}/" if group else ""
         arms = list(self._environment.arms) if self._environment else ["left", "right"]
         seen = set()
         for pattern, template in table.items():
-            whole, own = split_slice(pattern)
-            regex = name_regex(f"{group}/" * bool(group) + whole, arms)
+            whole, span = split_slice(pattern)
+            regex = name_regex(prefix + whole, arms)
             for column in self._record.columns:
-                name = f"{column}[{own.start}:{own.stop}]" if own else column
+                name = f"{column}[{span.start}:{span.stop}]" if span else column
                 if name in seen or not (match := regex.fullmatch(column)):
                     continue
                 seen.add(name)
@@ -94,25 +100,30 @@ class Unpacker:
                     self.unchecked[:] = dict.fromkeys([*self.unchecked, "the cameras' intrinsics"])
                     continue
                 values = finite(
-                    self._record, name, as_table(self._record, column)[:, own or slice(None)]
+                    self._record, name, as_table(self._record, column)[:, span or slice(None)]
                 )
                 quantity = template.filled(match.groupdict())
-                precision = max(precision_of(self._record, column), _last_decimal(values))
-                start = own.start if own else 0
+                precision = max(precision_of(self._record, column), _rounding_step(values))
+                start = span.start if span else 0
                 origin = Origin(column, start, start + values.shape[1])
                 yield Signal(name, quantity, values, precision, origin=origin)
 
-    def _part(self, whole: Signal, kind: str, own: slice, of: str = "", name: str = "") -> None:
+    def _unpack_part(
+        self, whole: Signal, kind: str, span: slice, of: str = "", name: str = ""
+    ) -> None:
         quantity = whole.quantity.model_copy(update={"kind": kind, "of": of or whole.quantity.of})
-        self._unpack(replace(whole.part(own), name=name or whole.name, quantity=quantity))
+        self._unpack(replace(whole.part(span), name=name or whole.name, quantity=quantity))
 
     def _unpack(self, signal: Signal) -> None:
+        """Check a signal's width, convert its units, and add it or the parts that it packs."""
         quantity, values, environment = signal.quantity, signal.values, self._environment
         stated = quantity.encoding or self._convention.columns.quaternion_order
         encoding = rotations.full_name(stated, self._convention.poses)
-        turn, origin = rotations.width_of(encoding), signal.origin
+        rotation_width, origin = rotations.width_of(encoding), signal.origin
         assert origin is not None
-        widths = (_WIDTHS | {"rotation": (turn,), "pose": (3 + turn,)}).get(quantity.kind)
+        widths = (_WIDTHS | {"rotation": (rotation_width,), "pose": (3 + rotation_width,)}).get(
+            quantity.kind
+        )
         if widths and values.shape[1] not in widths:
             cause = (
                 f"{self._record.file}: '{signal.name}' is {values.shape[1]} wide; a "
@@ -120,12 +131,13 @@ class Unpacker:
             )
             if quantity.kind not in ("pose", "rotation"):
                 raise Unreadable(cause)
-            own = slice(origin.start + 3 * (quantity.kind == "pose"), origin.stop)
-            raise WrongWidth(cause, origin.column, own, encoding)
-        if quantity.kind == "pose":  # a scale is for its position
-            self._part(signal, "position", slice(0, 3))
+            start = origin.start + 3 if quantity.kind == "pose" else origin.start
+            span = slice(start, origin.stop)
+            raise WrongWidth(cause, origin.column, span, encoding)
+        if quantity.kind == "pose":  # its scale applies to the position only
+            self._unpack_part(signal, "position", slice(0, 3))
             unscaled = replace(signal, quantity=quantity.model_copy(update={"scale": 1.0}))
-            self._part(unscaled, "rotation", slice(3, None))
+            self._unpack_part(unscaled, "rotation", slice(3, None))
             return
         origin = replace(
             origin,
@@ -135,43 +147,43 @@ class Unpacker:
         values = quantity.scale * values
         signal = replace(signal, quantity=quantity.decoded(), values=values, origin=origin)
         if quantity.kind == "rotation":
-            self._rotation(signal, encoding)
+            self._add_rotation(signal, encoding)
         elif quantity.kind in ("camera_to_world_gl", "world_to_camera_cv", "camera_matrix"):
-            self._camera(signal)
+            self._add_camera(signal)
         elif environment is None:
             self.signals.append(signal)
         elif quantity.kind in _ARM_PARTS:
-            self._arms(signal, environment)
+            self._unpack_arms(signal, environment)
         elif quantity.kind == "object_poses":
-            self._objects(signal, environment)
+            self._unpack_objects(signal, environment)
         else:
-            self._for_robot(signal, environment)
+            self._add_for_robot(signal, environment)
 
-    def _rotation(self, signal: Signal, encoding: str) -> None:
+    def _add_rotation(self, signal: Signal, encoding: str) -> None:
         plain = encoding.removesuffix("_rows").removesuffix("_columns")
         wxyz, misfits = rotations.to_wxyz(signal.values, encoding)
-        for row in np.flatnonzero(misfits > _ROTATION_WITHIN)[:1]:
-            self.invalid_rotations.append(InvalidRotation(signal.name, plain, int(row)))
+        if len(bad_rows := np.flatnonzero(misfits > _ROTATION_TOLERANCE)):
+            self.invalid_rotations.append(InvalidRotation(signal.name, plain, int(bad_rows[0])))
         self.signals.append(replace(signal, values=wxyz))
 
-    def _arms(self, signal: Signal, environment: ServoEnvironment) -> None:
+    def _unpack_arms(self, signal: Signal, environment: ServoEnvironment) -> None:
         width = signal.values.shape[1]
         if width != environment.action_width:
             environment.check_width(f"'{signal.name}' is", width, environment.arms_width)
         for arm, columns in environment.action_slices().items():
             split = columns.start + len(environment.arms[arm].joints)
             parts = slice(columns.start, split), slice(split, columns.stop)
-            for kind, own in zip(_ARM_PARTS[signal.quantity.kind], parts, strict=True):
-                if own.start < own.stop:
-                    self._part(signal, kind, own, arm)
+            for kind, span in zip(_ARM_PARTS[signal.quantity.kind], parts, strict=True):
+                if span.start < span.stop:
+                    self._unpack_part(signal, kind, span, arm)
 
-    def _for_robot(self, signal: Signal, environment: ServoEnvironment) -> None:
-        """Slots for joints that the robot lacks have to be zero."""
+    def _add_for_robot(self, signal: Signal, environment: ServoEnvironment) -> None:
+        """Add a signal without its slots for joints that the robot lacks, which must be zero."""
         quantity, values = signal.quantity, signal.values
         counts = {name: len(arm.joints) for name, arm in environment.arms.items()}
-        counts |= {"lift": bool(environment.lift), "base": 3 * bool(environment.mobile_base)}
+        counts |= {"lift": 1 if environment.lift else 0, "base": environment.twist_width}
         if quantity.kind in ("joints", "joint_targets", "twist") and quantity.of in counts:
-            count = int(counts[quantity.of])
+            count = counts[quantity.of]
             if not count and not environment.has_dynamics:
                 count = values.shape[1]  # such a robot is only asked to follow its commands
             if not values[:, count:].any():
@@ -181,29 +193,29 @@ class Unpacker:
         if values.shape[1]:
             self.signals.append(signal.part(slice(0, values.shape[1])))
 
-    def _objects(self, signal: Signal, environment: ServoEnvironment) -> None:
+    def _unpack_objects(self, signal: Signal, environment: ServoEnvironment) -> None:
         count, rest = divmod(signal.values.shape[1], 7)
         tasks = [task for task in environment.tasks.values() if len(task.objects) == count]
         if rest or len(tasks) != 1:
             self.unchecked.append(f"{signal.name}: its width fits no task of the environment")
             return
         for index, name in enumerate(tasks[0].objects):
-            own = slice(7 * index, 7 * index + 7)
-            self._part(signal, "pose", own, name, f"{signal.name}[{name}]")
+            span = slice(7 * index, 7 * index + 7)
+            self._unpack_part(signal, "pose", span, name, f"{signal.name}[{name}]")
 
-    def _pose(self, signal: Signal, position_m: Floats, wxyz: Floats) -> None:
+    def _add_pose(self, signal: Signal, position_m: Floats, wxyz: Floats) -> None:
         for kind, values in (("position", position_m), ("rotation", wxyz)):
             quantity = signal.quantity.model_copy(update={"kind": kind})
             self.signals.append(replace(signal, quantity=quantity, values=values, origin=None))
 
-    def _camera(self, signal: Signal) -> None:
-        """As the pose of an OpenGL camera in the world."""
+    def _add_camera(self, signal: Signal) -> None:
+        """Add a camera matrix as the pose of an OpenGL camera in the world."""
         matrices = signal.values.reshape(-1, signal.values.shape[1] // 4, 4)
         axes, origin_m = matrices[:, :3, :3], matrices[:, :3, 3]
         skew = np.abs(axes @ axes.transpose(0, 2, 1) - np.eye(3)).max(axis=(1, 2), initial=0)
         skew += np.abs(matrices[:, 3:] - (0, 0, 0, 1)).max(axis=(1, 2), initial=0)
         bad = np.flatnonzero(
-            (skew > _RIGID_WITHIN + 4 * signal.precision) | (np.linalg.det(axes) < 0)
+            (skew > _RIGID_TOLERANCE + 4 * signal.precision) | (np.linalg.det(axes) < 0)
         )
         if len(bad):
             expected = "rotation and translation"
@@ -215,10 +227,13 @@ class Unpacker:
             kind == "camera_matrix" and self._is_inverse(signal, origin_m, inverse_m)
         ):
             axes, origin_m = axes.transpose(0, 2, 1) @ _OPENCV_TO_OPENGL, inverse_m
-        self._pose(signal, origin_m, quaternions.from_matrix(axes))
+        self._add_pose(signal, origin_m, quaternions.from_matrix(axes))
 
     def _is_inverse(self, signal: Signal, direct_m: Floats, inverse_m: Floats) -> bool:
-        """One name serves for both. A wrist camera is where its tool is."""
+        """Return whether a `camera_matrix` is world-to-camera, as files use one name for both.
+
+        The reading that puts a wrist camera nearer to its tool wins.
+        """
         tool = Quantity(kind="position", of=signal.quantity.of.removesuffix("_camera") + "_eef")
         for tool_m in (known.values[:1] for known in self.signals if known.quantity == tool):
             if np.linalg.norm(inverse_m[:1] - tool_m) < np.linalg.norm(direct_m[:1] - tool_m):

@@ -1,4 +1,4 @@
-"""A URDF as a MuJoCo model.
+"""Importing a URDF as a MuJoCo model.
 
 MuJoCo's own importer refuses much that real files hold: links without inertia, repeated tags,
 missing meshes, and COLLADA or glTF ones.
@@ -22,7 +22,7 @@ _JOINT_TYPES = {
     "continuous": mujoco.mjtJoint.mjJNT_HINGE,
     "prismatic": mujoco.mjtJoint.mjJNT_SLIDE,
 }
-# For a moving link that states none: about those of an arm's link, and of a finger.
+# For a moving link that states no mass: roughly that of an arm's link, or of a finger.
 _DEFAULT_MASS_KG = {"revolute": 2.0, "continuous": 2.0, "prismatic": 0.05}
 _DEFAULT_GYRATION_M = 0.05
 
@@ -30,7 +30,7 @@ Element = ElementTree.Element
 
 
 def load_urdf(file: Path, driven: Collection[str], visuals: bool) -> mujoco.MjSpec:
-    """Joints that are not `driven` are fixed at zero. Nothing collides."""
+    """Import a URDF without collisions. Joints that are not `driven` are fixed at zero."""
     try:
         return _Importer(file, driven, visuals).spec
     except (expat.ExpatError, LookupError, ValueError, RecursionError) as error:
@@ -38,7 +38,7 @@ def load_urdf(file: Path, driven: Collection[str], visuals: bool) -> mujoco.MjSp
 
 
 def _parse(file: Path) -> Element:
-    """Without namespaces, which URDFs use undeclared, as ROS's own parser lets them."""
+    """Parse the XML and ignore namespaces, which URDFs often use undeclared, as ROS allows."""
     builder, parser = ElementTree.TreeBuilder(), expat.ParserCreate()
     parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
     parser.Parse(file.read_bytes().lstrip(), True)
@@ -105,6 +105,7 @@ class _Importer:
                 self._add_link(body, _attribute(child, "child", "link"), child)
 
     def _add_joint(self, body: Any, joint: Element) -> bool:
+        """Add the joint if it is driven and movable, and return whether it was added."""
         name, kind = joint.get("name"), joint.get("type", "")
         if name not in self._driven or kind not in _JOINT_TYPES:
             return False
@@ -133,19 +134,21 @@ class _Importer:
         body.mass, body.ipos, body.inertia = mass_kg, origin["pos"], np.maximum(moments, 1e-9)
 
     def _add_geometry(self, body: Any, part: Element) -> bool:
-        """Whether there was something to draw."""
-        place = _origin(part) | {"rgba": self._colour(part)}
+        """Add a `visual` or `collision` element's shape, and return whether there was one."""
+        attributes = _origin(part) | {"rgba": self._colour(part)}
         if part.find("geometry/mesh") is not None:
             file = self._mesh_file(_attribute(part, "geometry/mesh", "filename"))
             scale = _numbers(part, "geometry/mesh", "scale", "1 1 1")
-            return file is not None and add_mesh_file(self.spec, body, file, scale, **place)
+            return file is not None and add_mesh_file(self.spec, body, file, scale, **attributes)
         if part.find("geometry/box") is not None:
-            add_shape(body, "box", size=_numbers(part, "geometry/box", "size", None) / 2, **place)
+            add_shape(
+                body, "box", size=_numbers(part, "geometry/box", "size", None) / 2, **attributes
+            )
             return True
         for shape in ("cylinder", "sphere"):
             if part.find(tag := f"geometry/{shape}") is not None:
                 size = _number(part, tag, "radius", None), _number(part, tag, "length") / 2, 0
-                add_shape(body, shape, size=size, **place)
+                add_shape(body, shape, size=size, **attributes)
                 return True
         return False
 
@@ -158,7 +161,7 @@ class _Importer:
         return np.array(GREY_RGBA)
 
     def _mesh_file(self, written: str) -> Path | None:
-        """A ROS package's name is dropped, and its files are looked for in the folders above."""
+        """Find a mesh. A `package://` path is looked up in the URDF's folder and those above it."""
         folder = self._file.absolute().parent
         candidates = [folder / written.removeprefix("file://")]
         if written.startswith("package://"):

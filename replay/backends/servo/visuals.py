@@ -1,4 +1,4 @@
-"""What a user's robot looks like in a video. None of it has mass or collides."""
+"""The shapes that show a user's robot in a video. None of them has mass or collides."""
 
 from pathlib import Path
 from typing import Any
@@ -9,11 +9,11 @@ import numpy as np
 from replay.backends.physics.layout import Layout
 from replay.core.arrays import Floats
 
-BACKDROP = "backdrop"  # the name of a sky that the scene itself lacks
+BACKDROP = "backdrop"  # the name of the sky that is added to a scene without one
 GREY_RGBA = (0.82, 0.83, 0.85, 1)
 _DARK_RGBA = (0.16, 0.17, 0.19, 1)
-_LINK_RADIUS_M, _FINGER_RADIUS_M, _SHORTEST_M = 0.024, 0.008, 1e-3
-_PALM_RADIUS_M, _LEAST_REACH_M = 0.014, 0.2
+_LINK_RADIUS_M, _FINGER_RADIUS_M, _MIN_CAPSULE_M = 0.024, 0.008, 1e-3
+_PALM_RADIUS_M, _MIN_REACH_M = 0.014, 0.2
 _PALM_M, _FINGERTIP_M = 0.065, 0.01  # behind the grasp centre, and beyond it
 _TABLE_HALF_SIZE_M = (0.6, 0.35, 0.025)
 
@@ -24,9 +24,9 @@ def add_shape(body: Any, shape: str, **attributes: Any) -> None:
 
 
 def add_mesh_file(
-    spec: mujoco.MjSpec, body: Any, file: Path, scale: Floats, rgba: Floats, **place: Any
+    spec: mujoco.MjSpec, body: Any, file: Path, scale: Floats, rgba: Floats, **pose: Any
 ) -> bool:
-    """Each part in its own colour. False if the file holds no mesh that can be read."""
+    """Add each part of a mesh file in its own colour. Return False if it cannot be read."""
     import trimesh
 
     try:
@@ -45,15 +45,15 @@ def add_mesh_file(
         )
         material = getattr(part.visual, "material", None)
         colour = rgba if material is None else material.main_color / 255
-        add_shape(body, "mesh", meshname=mesh.name, rgba=colour, **place)
+        add_shape(body, "mesh", meshname=mesh.name, rgba=colour, **pose)
     return bool(solids)
 
 
-def add_stand_ins(spec: mujoco.MjSpec, layout: Layout) -> None:
-    """Simple shapes for the arms' bodies that have none. `layout` is of the same spec."""
+def add_placeholder_shapes(spec: mujoco.MjSpec, layout: Layout) -> None:
+    """Add simple shapes to the arms' bodies that have none. `layout` must be of the same spec."""
     model, data, bodies = layout.model, layout.scratch, spec.bodies
-    owner = model.jnt_bodyid
-    is_bare = [not body.geoms for body in bodies]  # before two arms share a new shape
+    joint_bodies = model.jnt_bodyid
+    is_bare = [not body.geoms for body in bodies]  # noted first, as two arms can share a body
     for arm in layout.arms:
         grasp = layout.frames[f"{arm.name}_grasp"]
         hand_axes = data.xmat[arm.hand_body].reshape(3, 3)
@@ -75,12 +75,14 @@ def add_stand_ins(spec: mujoco.MjSpec, layout: Layout) -> None:
         bare = [
             finger
             for finger in arm.fingers
-            if not any(bodies[b].geoms for b in np.flatnonzero(layout.subtree(owner[finger])))
+            if not any(
+                bodies[b].geoms for b in np.flatnonzero(layout.subtree(joint_bodies[finger]))
+            )
         ]
         if bare:
             hand = data.body(arm.hand_body)
             wrist = (hand.xpos, ends_m[0], _LINK_RADIUS_M, GREY_RGBA)
-            if not is_bare[arm.hand_body]:  # what it has may be no more than a marker
+            if not is_bare[arm.hand_body]:  # its own geoms may be no more than a marker
                 _add_capsule(bodies[arm.hand_body], hand, *wrist)
             _add_hand(bodies, layout, bare, grasp_m, ahead)
 
@@ -88,7 +90,7 @@ def add_stand_ins(spec: mujoco.MjSpec, layout: Layout) -> None:
 def _add_hand(
     bodies: list[Any], layout: Layout, fingers: list[int], grasp_m: Floats, ahead: Floats
 ) -> None:
-    """Fingers that end at the grasp centre, each on a rail as long as its travel."""
+    """Add fingers that end at the grasp centre, each on a rail as long as its travel."""
     model, data = layout.model, layout.scratch
     for finger in fingers:
         body = model.jnt_bodyid[finger]
@@ -98,22 +100,23 @@ def _add_hand(
             for along_m in (-_PALM_M, _FINGERTIP_M)
         )
         _add_capsule(bodies[body], data.body(body), root_m, end_m, _FINGER_RADIUS_M, _DARK_RGBA)
-        travel_m = model.jnt_range[finger] * layout.is_slide(finger)
+        travel_m = model.jnt_range[finger] if layout.is_slide(finger) else np.zeros(2)
         for stop_m in root_m + np.outer(travel_m, data.xaxis[finger]):
             palm = (grasp_m - _PALM_M * ahead, stop_m, _PALM_RADIUS_M, GREY_RGBA)
             _add_capsule(bodies[hand], data.body(hand), *palm)
 
 
 def _add_capsule(
-    body: Any, placed: Any, start_m: Floats, end_m: Floats, radius_m: float, rgba: Any
+    body: Any, body_pose: Any, start_m: Floats, end_m: Floats, radius_m: float, rgba: Any
 ) -> None:
-    """Between two points of the world."""
-    if np.linalg.norm(end_m - start_m) > _SHORTEST_M:
-        local_m = (np.array([start_m, end_m]) - placed.xpos) @ placed.xmat.reshape(3, 3)
+    """Add a capsule to the body, between two points given in the world."""
+    if np.linalg.norm(end_m - start_m) > _MIN_CAPSULE_M:
+        local_m = (np.array([start_m, end_m]) - body_pose.xpos) @ body_pose.xmat.reshape(3, 3)
         add_shape(body, "capsule", fromto=local_m.ravel(), size=[radius_m, 0, 0], rgba=rgba)
 
 
 def add_surroundings(spec: mujoco.MjSpec, table_height_m: float | None) -> None:
+    """Add a table if it has a height, and a floor, a light and a sky if the scene has none."""
     world = spec.worldbody
     if table_height_m is not None:
         centre_m = (0, 0, table_height_m - _TABLE_HALF_SIZE_M[2])
@@ -126,7 +129,7 @@ def add_surroundings(spec: mujoco.MjSpec, table_height_m: float | None) -> None:
 
 
 def _add_backdrop(spec: mujoco.MjSpec) -> None:
-    """MuJoCo's own is black, and dark robots vanish in it."""
+    """Add a light sky, because dark robots vanish against MuJoCo's black default."""
     sky = mujoco.mjtTexture.mjTEXTURE_SKYBOX
     if not any(texture.type == sky for texture in spec.textures) and not spec.texture(BACKDROP):
         spec.add_texture(
@@ -141,14 +144,17 @@ def _add_backdrop(spec: mujoco.MjSpec) -> None:
 
 
 def side_on_azimuth_deg(layout: Layout) -> float | None:
-    """Of a camera that has the first arm on its left, if two arms face each other."""
+    """Return the azimuth that shows two facing arms from the side, the first on the left.
+
+    The result is None unless there are two arms that face each other.
+    """
     if len(layout.arms) != 2:
         return None
     data = layout.scratch
     bases_m = np.array([data.xanchor[arm.joints[0], :2] for arm in layout.arms])
     reaches_m = np.array([data.xpos[arm.hand_body, :2] for arm in layout.arms]) - bases_m
     across_m = bases_m[1] - bases_m[0]
-    least_m2 = _LEAST_REACH_M * np.linalg.norm(across_m)
-    if not min(reaches_m[0] @ across_m, -reaches_m[1] @ across_m) > least_m2:
+    min_dot_m2 = _MIN_REACH_M * np.linalg.norm(across_m)
+    if not min(reaches_m[0] @ across_m, -reaches_m[1] @ across_m) > min_dot_m2:
         return None
     return float(np.degrees(np.arctan2(across_m[1], across_m[0]))) + 90
