@@ -6,8 +6,8 @@ import numpy as np
 
 from replay.checks.consistency import is_contradicted
 from replay.diagnosis.confirmed import ConfirmedExplanation, errors_and_motions
-from replay.diagnosis.evidence.search_episode import SearchEpisode
 from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, Kind
+from replay.diagnosis.implied.search_episode import SearchEpisode
 from replay.diagnosis.local import Remainder, lossy_faults
 from replay.diagnosis.trials import Case, TrialCache
 

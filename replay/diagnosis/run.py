@@ -10,7 +10,7 @@ from replay.diagnosis.confirmed import ConfirmedExplanation
 from replay.diagnosis.drift import explain_drift
 from replay.diagnosis.explanation import Explanation
 from replay.diagnosis.screening import is_suspect, screen, spread
-from replay.diagnosis.search import Search
+from replay.diagnosis.search import ExplanationSearch
 from replay.diagnosis.trials import Case, TrialCache
 from replay.formats.dataset import Entry
 from replay.pipeline.load import Loader
@@ -37,7 +37,7 @@ def diagnose_entries(loader: Loader, entries: Sequence[Entry], is_whole: bool) -
     failing = sorted(
         filter(is_suspect, cases), key=lambda case: case.result.verdict != "mismatched"
     )
-    verdicts, left = Search(bench, _SEARCH_UNTIL_STEPS).run(failing)
+    verdicts, left = ExplanationSearch(bench, _SEARCH_UNTIL_STEPS).run(failing)
     more = _prove_further(bench, verdicts, rest, cases, left)
     diagnosis = Diagnosis(sorted(cases, key=lambda case: case.entry.position), verdicts)
     is_covered = is_whole and len(cases) == len(entries)

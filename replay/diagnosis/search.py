@@ -7,12 +7,12 @@ from itertools import chain, product
 from replay.conventions.corrected_record import CorrectedRecord
 from replay.diagnosis.candidates import (
     candidates,
+    refinement,
     usual_rate,
     with_other_dynamics,
     with_other_joints,
 )
 from replay.diagnosis.confirmed import ConfirmedExplanation
-from replay.diagnosis.evidence import osc_polish, servo_polish
 from replay.diagnosis.explanation import Explanation, single
 from replay.diagnosis.incomplete import (
     comes_nearer,
@@ -34,7 +34,7 @@ _TIED = 1.0  # in cost
 _NOISE_FACTOR = 1.2  # in misfit
 
 
-class Search:
+class ExplanationSearch:
     def __init__(self, bench: TrialCache, most_steps: int) -> None:
         self._bench, self._most_steps = bench, most_steps
         self._tried: list[Explanation] = []
@@ -208,9 +208,7 @@ class Search:
         """Again while it helps, since hidden state is fitted anew each time."""
         for _ in range(_POLISHES):
             trial = self._failing(start, probes)
-            failing = self._bench, trial, start
-            polishes = servo_polish.polished(*failing), osc_polish.polished(*failing)
-            if (finer := next(chain(*polishes), None)) is None:
+            if (finer := refinement(self._bench, trial, start)) is None:
                 return
             yield (start := finer)
             if not comes_nearer(trial, self._trial(trial, finer)):

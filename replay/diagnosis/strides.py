@@ -17,15 +17,10 @@ from replay.core.arrays import Floats
 from replay.core.channels import Channel
 from replay.core.errors import Unreadable, Unverifiable
 from replay.diagnosis.confirmed import ConfirmedExplanation
-from replay.diagnosis.evidence.between_rows import (
-    BetweenRows,
-    Miss,
-    Timing,
-    late_columns,
-    period_by_path_s,
-)
-from replay.diagnosis.evidence.search_episode import SearchEpisode
 from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, single
+from replay.diagnosis.implied.between_rows import BetweenRows, Miss, Timing, late_columns
+from replay.diagnosis.implied.periods import period_by_path_s
+from replay.diagnosis.implied.search_episode import SearchEpisode
 from replay.diagnosis.local import first_jump
 from replay.diagnosis.matching.view import shift_words
 from replay.diagnosis.trials import Case, TrialCache

@@ -9,12 +9,12 @@ from replay.conventions.corrections import AddState, Shift
 from replay.conventions.rotations import decode
 from replay.core import quaternions
 from replay.core.episode import Signal
-from replay.diagnosis.evidence.columns import ColumnMatcher, Implied
-from replay.diagnosis.evidence.search_episode import SearchEpisode
-from replay.diagnosis.evidence.servo_forms import relative_forms
-from replay.diagnosis.evidence.servo_observations import first_values, is_exact, measured
-from replay.diagnosis.evidence.servo_probe import solved_targets
 from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, best, combined
+from replay.diagnosis.implied.columns import ColumnMatcher, Implied
+from replay.diagnosis.implied.search_episode import SearchEpisode
+from replay.diagnosis.implied.servo.observations import first_values, is_exact, measured
+from replay.diagnosis.implied.servo.relative_forms import relative_forms
+from replay.diagnosis.implied.servo.target_solver import solved_targets
 from replay.diagnosis.matching.numbers import explain
 from replay.diagnosis.matching.view import GripperRange, View, cells_of, names_of
 
@@ -158,12 +158,10 @@ def _shifting_whole_columns(
     is_first = all(own.kind != "absolute_vs_delta" for own in others)
     commands = specimen.episode.setup.commands
     has_poses = any(quantity.is_pose for quantity in commands)
-    if (
-        not shifts
-        or len({fault.words for fault in shifts}) > 1
-        or not is_first
-        or views < 1 + has_poses
-    ):
+    steps = {
+        shift.steps for fault in shifts for shift in fault.corrections if isinstance(shift, Shift)
+    }
+    if len(steps) != 1 or not is_first or views < (2 if has_poses else 1):
         return explanation
     names = tuple(dict.fromkeys(s.origin.column for s in commands.values() if s.origin))
     whole = shifts[0].corrections[0].model_copy(update={"columns": names})

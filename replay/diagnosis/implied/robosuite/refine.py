@@ -11,15 +11,15 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from replay.backends.physics.kinematics import Kinematics
-from replay.backends.robosuite.compiled import CompiledSimulator
 from replay.checks.contacts import ContactLevel
 from replay.conventions.corrections import AnyCorrection, Rescale, Turn
 from replay.core import quaternions
 from replay.core.arrays import Floats
 from replay.core.channels import Channel, motion
-from replay.diagnosis.evidence.osc_dynamics import gain_faults, round_factors
-from replay.diagnosis.evidence.search_episode import SearchEpisode
 from replay.diagnosis.explanation import ACTIONS, Explanation, Fault
+from replay.diagnosis.implied.robosuite.compiled import as_compiled
+from replay.diagnosis.implied.robosuite.dynamics import gain_faults, round_factors
+from replay.diagnosis.implied.search_episode import SearchEpisode
 from replay.diagnosis.trials import Case, TrialCache
 
 _STEPS, _FEWEST_STEPS = 100, 6
@@ -42,8 +42,12 @@ def polished(bench: TrialCache, trial: Case, explanation: Explanation) -> Iterat
     if trial.assessment is None or (steps := trial.assessment.one_step) is None:
         return
     replayer = trial.assessment.replayer
-    simulator, log, actions = replayer.simulator, replayer.log, replayer.episode.actions
-    if not isinstance(simulator, CompiledSimulator):
+    simulator, log, actions = (
+        as_compiled(replayer.simulator),
+        replayer.log,
+        replayer.episode.actions,
+    )
+    if simulator is None:
         return
     column = SearchEpisode(bench, trial, explanation).convention.columns.actions
     stored = SearchEpisode(bench, trial, Explanation()).sheet.read([column])
@@ -99,8 +103,8 @@ def polished(bench: TrialCache, trial: Case, explanation: Explanation) -> Iterat
 
 def _declared_gains(bench: TrialCache, trial: Case) -> tuple[Floats, Floats] | None:
     assessment = bench.trial(trial.entry, Explanation()).assessment
-    simulator = assessment.replayer.simulator if assessment else None
-    return simulator.gains if isinstance(simulator, CompiledSimulator) else None
+    simulator = as_compiled(assessment.replayer.simulator) if assessment else None
+    return simulator.gains if simulator is not None else None
 
 
 def _fitted(misses: Callable[[Floats], Floats], count: int) -> Floats:

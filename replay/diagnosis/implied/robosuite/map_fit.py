@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import expm
 
 from replay.core.arrays import Flags, Floats, Ints
-from replay.diagnosis.evidence.inverse_dynamics import NUDGE, StepSolver
+from replay.diagnosis.implied.inverse_dynamics import NUDGE, StepSolver
 
 _ITERATIONS = 9
 _LARGEST_CHANGE = 0.4

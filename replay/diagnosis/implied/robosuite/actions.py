@@ -8,11 +8,11 @@ import numpy as np
 from replay.conventions.columns import split_slice
 from replay.conventions.corrections import AnyCorrection, FromTool, Rescale
 from replay.core.arrays import Floats
-from replay.diagnosis.evidence.osc_dynamics import Dynamics
-from replay.diagnosis.evidence.osc_probe import OscProbe
-from replay.diagnosis.evidence.osc_views import ActionViews
-from replay.diagnosis.evidence.search_episode import SearchEpisode, windows
 from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, best, single
+from replay.diagnosis.implied.robosuite.action_matcher import ActionViews
+from replay.diagnosis.implied.robosuite.command_solver import OscProbe
+from replay.diagnosis.implied.robosuite.dynamics import Dynamics
+from replay.diagnosis.implied.search_episode import SearchEpisode, windows
 
 _STEPS = 80  # in all, of which the commands are solved
 _NEAR, _ON = 0.6, 2e-3  # a miss, as a share of the command

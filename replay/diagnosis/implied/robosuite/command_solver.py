@@ -15,10 +15,11 @@ from replay.backends.robosuite.replayer import ignore_parked_objects
 from replay.backends.robosuite.simulator import HiddenState, gripper_actuators, known_gripper
 from replay.core.arrays import Flags, Floats, Ints
 from replay.core.poses import Poses
-from replay.diagnosis.evidence.between_rows import period_by_speeds_s, periods_by_speeds_s
-from replay.diagnosis.evidence.inverse_dynamics import StepSolver
-from replay.diagnosis.evidence.map_fit import Fitted, MapFit
-from replay.diagnosis.evidence.search_episode import SearchEpisode
+from replay.diagnosis.implied.inverse_dynamics import StepSolver
+from replay.diagnosis.implied.periods import period_by_speeds_s, periods_by_speeds_s
+from replay.diagnosis.implied.robosuite.compiled import as_compiled
+from replay.diagnosis.implied.robosuite.map_fit import Fitted, MapFit
+from replay.diagnosis.implied.search_episode import SearchEpisode
 
 _METRES_PER_RAD = 0.1
 _SPEED_WEIGHT_S = 0.01
@@ -41,10 +42,9 @@ class OscProbe:
         layout = self.layout = simulator.layout
         log = self.log = RobosuiteLog(episode, simulator)
         ignore_parked_objects(layout.model, log.parked)
-        self.is_compiled = isinstance(simulator, CompiledSimulator)
-        self.declared = None
-        if isinstance(simulator, CompiledSimulator):
-            self.declared = simulator.take_world_moves()
+        self._compiled = as_compiled(simulator)
+        self.is_compiled = self._compiled is not None
+        self.declared = self.compiled.take_world_moves() if self.is_compiled else None
         self.width = len(simulator.action_low)
         each = self.width // len(layout.arms)
         self.places = [
@@ -61,6 +61,12 @@ class OscProbe:
         numbers = self._weights[0].shape[1] * (1 + self.has_speeds)
         self._solver = StepSolver(self._misses, start, numbers)
         self._closing = [self.closing(index) for index in range(len(layout.arms))]
+
+    @property
+    def compiled(self) -> CompiledSimulator:
+        """Return the simulator, for callers that have checked `is_compiled`."""
+        assert self._compiled is not None
+        return self._compiled
 
     def _largest_command(self) -> Floats:
         count = len(self.places[0])
@@ -180,8 +186,7 @@ class OscProbe:
 
         def tune(logs: Floats) -> None:
             for probe in probes if gains else ():
-                assert isinstance(probe.simulator, CompiledSimulator)
-                probe.simulator.set_gains(
+                probe.compiled.set_gains(
                     *(f * own for f, own in zip(np.exp(logs), gains, strict=True))
                 )
 

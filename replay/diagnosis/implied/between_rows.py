@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from replay.backends.log import Log
 from replay.backends.physics.kinematics import Kinematics
 from replay.backends.replayer import Replayer
-from replay.backends.servo.log import ServoLog
 from replay.core.arrays import Floats
 from replay.core.channels import Errors, errors_between, motion
 from replay.core.check_inputs import RedundantColumn
+from replay.diagnosis.implied.by_backend import diagnosis_for
 from replay.diagnosis.trials import TrialCache
 
 _ROWS, _MOST_IDLE_ROWS = 40, 30
@@ -36,34 +35,6 @@ class Miss(NamedTuple):
         return float(np.log(self.tool_mm) + _FINGER_WEIGHT * np.log(self.fingers_mm))
 
 
-def _moves_and_speeds(log: Log) -> tuple[Floats, Floats]:
-    """Of the arms' joints, by step. The speeds are NaN unless they are logged."""
-    reset_states, layout = log.reset_states, log.states.layout
-    dofs = layout.dofs_of(layout.arm_joints)
-    moved = np.diff(reset_states.qpos[:, layout.qpos_of(layout.arm_joints)], axis=0)
-    mean = (reset_states.qvel[1:, dofs] + reset_states.qvel[:-1, dofs]) / 2
-    return moved, np.where(reset_states.has_qvel[dofs].all(), mean, np.nan)
-
-
-def periods_by_speeds_s(log: Log) -> Floats:
-    """By step: distance over speed, good to about a tenth. NaN where it is slow, or not logged."""
-    moved, mean = _moves_and_speeds(log)
-    periods_s = np.sum(moved * mean, axis=1) / (np.sum(mean**2, axis=1) + 1e-12)
-    sizes = np.linalg.norm(mean, axis=1)
-    return np.where(sizes >= sizes.max() / 3, periods_s, np.nan)
-
-
-def period_by_speeds_s(log: Log) -> float | None:
-    periods_s = periods_by_speeds_s(log)
-    return float(np.nanmedian(periods_s)) if np.isfinite(periods_s).any() else None
-
-
-def period_by_path_s(log: Log) -> float | None:
-    """For rows that are far apart, where a keyboard's pulses make the fastest move too little."""
-    distance, speed = (np.linalg.norm(own, axis=1).sum() for own in _moves_and_speeds(log))
-    return float(distance / speed) if speed > 0 and np.isfinite(distance) else None
-
-
 def _at(values: Floats, rows: Floats) -> Floats:
     every = np.arange(len(values))
     return np.column_stack([np.interp(rows, every, own) for own in values.T])
@@ -74,7 +45,8 @@ class BetweenRows:
 
     def __init__(self, bench: TrialCache, replayer: Replayer) -> None:
         self._bench, self._replayer, log = bench, replayer, replayer.log
-        self.has_only_targets = isinstance(log, ServoLog) and not log.measured_arms
+        self._states_at_targets = diagnosis_for(replayer.episode.setup).states_at_targets
+        self.has_only_targets = self._states_at_targets is not None and not log.measured_arms
         self._tools = [channel for channel in log.measurements if channel.kind in _MM_PER_UNIT]
         moved_mm = sum(
             (_MM_PER_UNIT[c.kind] * motion(c, log.measurements[c]) for c in self._tools),
@@ -92,9 +64,8 @@ class BetweenRows:
         return float(np.exp(np.log(moving + _TOOL_FLOOR_MM).mean())) if len(moving) else np.nan
 
     def miss(self, actions: Floats, timing: Timing) -> Miss:
-        log = self._replayer.log
-        if isinstance(log, ServoLog) and self.has_only_targets:
-            return self._of_targets(log, actions, timing)
+        if self.has_only_targets:
+            return self._of_targets(actions, timing)
         errors = self.errors(actions, timing)
         fingers_mm = [own[2:] for channel, own in errors.items() if channel.kind == "gripper_mm"]
         return Miss(
@@ -125,11 +96,13 @@ class BetweenRows:
             qpos[row + 1], qvel[row + 1] = run.qpos[-1], run.qvel[-1]
         return Kinematics(simulator.layout, qpos, qvel)
 
-    def _of_targets(self, log: ServoLog, actions: Floats, timing: Timing) -> Miss:
+    def _of_targets(self, actions: Floats, timing: Timing) -> Miss:
         """An action is the target of the recorder's next step, on the way to the next row's."""
+        log = self._replayer.log
+        assert self._states_at_targets is not None and log.commands is not None
         targets = _at(log.commands, np.arange(self._rows) + 1 / timing.stride)
         asked, implied = (
-            log.at_rest_on(np.vstack([own[:1], own[: self._rows]]), slice(None))
+            self._states_at_targets(log, np.vstack([own[:1], own[: self._rows]]))
             for own in (actions, targets)
         )
         errors = errors_between(log.measure(asked), log.measure(implied))

@@ -4,15 +4,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from replay.backends.servo.setup import ServoSetup
 from replay.conventions import rotations
 from replay.conventions.corrections import Reencode
 from replay.core import quaternions
 from replay.core.arrays import Floats
 from replay.core.errors import WrongWidth
-from replay.diagnosis.evidence.search_episode import SearchEpisode
-from replay.diagnosis.evidence.servo_first_row import starts_turned_right
 from replay.diagnosis.explanation import Explanation, Fault, single
+from replay.diagnosis.implied.by_backend import diagnosis_for
+from replay.diagnosis.implied.search_episode import SearchEpisode
 from replay.diagnosis.matching.turns import encoding_words
 
 _MOST_WIDTHS = 12
@@ -28,7 +27,8 @@ def other_widths(specimen: SearchEpisode) -> list[Explanation]:
     if _apart_rad(read[0][0]) < _NEAR_RAD:
         return [read[0][1]]
     fitting = [own for each, own in read if _turns_apart_rad(each) < _NEAR_RAD]
-    if not fitting and isinstance(read[0][0].episode.setup, ServoSetup):
+    if not fitting:
+        starts_turned_right = diagnosis_for(read[0][0].episode.setup).starts_turned_right
         fitting = [own for each, own in read if starts_turned_right(each)]
     return fitting or [read[0][1]]
 
@@ -52,7 +52,7 @@ def _logged_and_implied(specimen: SearchEpisode) -> Iterator[tuple[Floats, Float
     yield from (
         (own.logged, own.implied) for own in log.redundant_columns if own.kind == "rotation"
     )
-    implied = log.measure(getattr(log, "by_joints", log.states))
+    implied = log.measure(diagnosis_for(specimen.episode.setup).states_from_joints(log))
     yield from ((log.measurements[c], implied[c]) for c in implied if c.kind == "eef_rotation_deg")
 
 

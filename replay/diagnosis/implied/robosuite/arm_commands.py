@@ -12,9 +12,9 @@ from replay.conventions.schema import Controller
 from replay.core import quaternions
 from replay.core.arrays import Floats
 from replay.core.poses import Poses
-from replay.diagnosis.evidence.columns import ColumnMatcher
-from replay.diagnosis.evidence.finger_model import FingerModel
-from replay.diagnosis.evidence.osc_probe import OscProbe
+from replay.diagnosis.implied.columns import ColumnMatcher
+from replay.diagnosis.implied.robosuite.command_solver import OscProbe
+from replay.diagnosis.implied.robosuite.finger_model import FingerModel
 from replay.diagnosis.matching.frames import is_a_turn, turn_deg
 from replay.diagnosis.matching.view import GripperRange
 

@@ -8,11 +8,11 @@ import numpy as np
 from replay.conventions.corrections import AnyCorrection, FromTool
 from replay.core import quaternions
 from replay.core.arrays import Floats
-from replay.diagnosis.evidence.columns import ANGLE_UNITS, LENGTH_UNITS, ColumnMatcher
-from replay.diagnosis.evidence.osc_commands import ArmCommands
-from replay.diagnosis.evidence.osc_euler import euler_readings
-from replay.diagnosis.evidence.osc_probe import OscProbe
 from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, best, combined, single
+from replay.diagnosis.implied.columns import ANGLE_UNITS, LENGTH_UNITS, ColumnMatcher
+from replay.diagnosis.implied.robosuite.arm_commands import ArmCommands
+from replay.diagnosis.implied.robosuite.command_solver import OscProbe
+from replay.diagnosis.implied.robosuite.euler_angles import euler_readings
 from replay.diagnosis.matching.lines import median_of
 from replay.diagnosis.matching.numbers import Match, explain
 from replay.diagnosis.matching.orders import Order, usual_orders

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.optimize import least_squares
 
-from replay.backends.robosuite.compiled import CompiledSimulator, OscConfig
+from replay.backends.robosuite.compiled import OscConfig
 from replay.backends.robosuite.setup import DEFAULT_RATE_HZ
 from replay.conventions.corrections import Rescale
 from replay.core.arrays import Floats
-from replay.diagnosis.evidence.between_rows import period_by_speeds_s
-from replay.diagnosis.evidence.osc_probe import EXACT_M, OscProbe
 from replay.diagnosis.explanation import Explanation, Fault, rate_fault
+from replay.diagnosis.implied.periods import period_by_speeds_s
+from replay.diagnosis.implied.robosuite.command_solver import EXACT_M, OscProbe
 from replay.diagnosis.matching.lines import rounded
 
 _STEPS = 8
@@ -28,10 +28,9 @@ class Dynamics:
 
     def __init__(self, probes: Sequence[OscProbe]) -> None:
         probe = self._probe = probes[0]
-        assert isinstance(probe.simulator, CompiledSimulator)
         self._probes, self._episode = probes, probe.specimen.episode
-        self._declared = probe.simulator.gains
-        self._declared_count = self._count = probe.simulator.physics_steps
+        self._declared = probe.compiled.gains
+        self._declared_count = self._count = probe.compiled.physics_steps
         self._factors = np.ones(2)
         self.spans_actions = False  # rows are far apart, and no one action leads to the next
         self._timestep_s = probe.layout.model.opt.timestep
@@ -58,9 +57,8 @@ class Dynamics:
 
     def _set(self, count: int, factors: Floats) -> None:
         for probe in self._probes:
-            assert isinstance(probe.simulator, CompiledSimulator)
-            probe.simulator.physics_steps = count
-            probe.simulator.set_gains(
+            probe.compiled.physics_steps = count
+            probe.compiled.set_gains(
                 *(f * own for f, own in zip(factors, self._declared, strict=True))
             )
 

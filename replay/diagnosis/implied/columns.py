@@ -10,8 +10,8 @@ from replay.conventions.corrections import MoveAlong, Reorder
 from replay.core.arrays import Floats
 from replay.core.episode import Origin, Signal
 from replay.core.quaternions import inverse, rotate
-from replay.diagnosis.evidence.search_episode import SearchEpisode
 from replay.diagnosis.explanation import Explanation, Fault, best, combined, single
+from replay.diagnosis.implied.search_episode import SearchEpisode
 from replay.diagnosis.matching.lines import Linear, median_of
 from replay.diagnosis.matching.numbers import Match, explain
 from replay.diagnosis.matching.turns import RotationView, explain_rotations

@@ -9,8 +9,8 @@ from scipy.optimize import minimize_scalar
 from replay.backends.servo.log import ServoLog
 from replay.backends.servo.setup import ServoSetup
 from replay.backends.servo.simulator import ServoSimulator
-from replay.diagnosis.evidence.search_episode import SearchEpisode
 from replay.diagnosis.explanation import Explanation, Fault, rate_fault
+from replay.diagnosis.implied.search_episode import SearchEpisode
 from replay.diagnosis.matching.lines import rounded
 
 _STEPS = 50

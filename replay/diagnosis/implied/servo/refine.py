@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from replay.backends.servo.commands import action_parts
-from replay.backends.servo.replayer import ServoReplayer
 from replay.backends.servo.setup import ServoSetup
 from replay.checks.contacts import ContactLevel
 from replay.conventions.corrections import Rescale
@@ -29,7 +28,7 @@ def polished(bench: TrialCache, trial: Case, explanation: Explanation) -> Iterat
     if not fitted or trial.assessment is None or (steps := trial.assessment.one_step) is None:
         return
     replayer = trial.assessment.replayer
-    if not isinstance(replayer, ServoReplayer) or not steps.noise.has_same_dynamics:
+    if not replayer.has_dynamics or not steps.noise.has_same_dynamics:
         return
     setup, layout = replayer.episode.setup, replayer.simulator.layout
     parts = [part for part in action_parts(setup.environment) if part[0].kind == "joints"]

@@ -7,8 +7,8 @@ from replay.backends.servo.log import ServoLog
 from replay.backends.servo.simulator import ServoSimulator
 from replay.core.arrays import Floats
 from replay.core.quantity import Quantity
-from replay.diagnosis.evidence.inverse_dynamics import solve_run
-from replay.diagnosis.evidence.search_episode import SearchEpisode
+from replay.diagnosis.implied.inverse_dynamics import solve_run
+from replay.diagnosis.implied.search_episode import SearchEpisode
 
 _SOLVED_SHARE = 0.6
 _UNSURE_STEPS = 3  # at each end of a run

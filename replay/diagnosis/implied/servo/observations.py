@@ -15,7 +15,6 @@ import numpy as np
 from replay.backends.physics.inverse_kinematics import reach
 from replay.backends.physics.kinematics import Kinematics
 from replay.backends.servo.commands import action_parts
-from replay.backends.servo.log import ServoLog
 from replay.backends.servo.simulator import ServoSimulator
 from replay.backends.servo.task_simulation import home_action
 from replay.checks.ranges import openings_out_of_range
@@ -25,15 +24,16 @@ from replay.core.channels import errors_between, pose_channels
 from replay.core.episode import Signal
 from replay.core.poses import Poses
 from replay.core.quantity import MOST_RADIANS, Quantity
-from replay.diagnosis.evidence.columns import ColumnMatcher, Implied
-from replay.diagnosis.evidence.search_episode import SearchEpisode
-from replay.diagnosis.evidence.servo_first_row import (
+from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, best, combined
+from replay.diagnosis.implied.columns import ColumnMatcher, Implied
+from replay.diagnosis.implied.search_episode import SearchEpisode
+from replay.diagnosis.implied.servo.first_row import (
     other_quaternions,
     quaternion_order,
     rough_frame,
 )
-from replay.diagnosis.evidence.servo_forms import accumulated
-from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, best, combined
+from replay.diagnosis.implied.servo.logs import servo_log
+from replay.diagnosis.implied.servo.relative_forms import accumulated
 from replay.diagnosis.matching.numbers import explain
 from replay.diagnosis.matching.view import cells_of, names_of
 
@@ -280,8 +280,7 @@ def _replayed(specimen: SearchEpisode) -> dict[Quantity, Floats]:
 
 def _solved_from_poses(specimen: SearchEpisode) -> dict[Quantity, Floats]:
     """Each row from the one before, so that the logged joints choose no more than the first."""
-    log = specimen.log
-    assert isinstance(log, ServoLog)
+    log = servo_log(specimen.log)
     layout, values = log.states.layout, {}
     home = log.at_rest_on(home_action(specimen.episode.setup.environment)[None], slice(0, 1)).qpos
     for arm in log.posed_arms:
@@ -307,8 +306,7 @@ def _solved_from_poses(specimen: SearchEpisode) -> dict[Quantity, Floats]:
 
 def _poses_are_off(specimens: Sequence[SearchEpisode]) -> bool:
     for specimen in specimens:
-        log, tolerances = specimen.log, specimen.episode.tolerances.by_channel_kind()
-        assert isinstance(log, ServoLog)
+        log, tolerances = servo_log(specimen.log), specimen.episode.tolerances.by_channel_kind()
         errors = errors_between(log.measurements, log.measure(log.by_joints))
         share = 1e-2 if is_exact(specimen) else 0.7
         for channel in (c for arm in log.posed_arms for c in pose_channels("eef", arm)):
@@ -333,15 +331,14 @@ def _dependents(specimens: Sequence[SearchEpisode]) -> list[Explanation]:
 
 
 def _poses(specimens: Sequence[SearchEpisode]) -> list[Explanation]:
-    log = specimens[0].log
-    assert isinstance(log, ServoLog)
+    log = servo_log(specimens[0].log)
     signals = {signal.quantity: signal for signal in reversed(specimens[0].episode.signals)}
     parts: tuple[list[Implied], list[Implied]] = [], []
     for arm, index in product(log.posed_arms, (0, 1)):
         quantity = log.tools[arm].quantities()[index]
         signal = signals[quantity.model_copy(update={"in_frame": None})]
         if signal.origin:
-            values = [own.log.by_joints.value(quantity) for own in specimens]  # type: ignore[attr-defined]
+            values = [servo_log(own.log).by_joints.value(quantity) for own in specimens]
             parts[index].append(Implied(signal, values))
     return (
         ColumnMatcher(specimens, noise_m=noise_m(specimens[0])).poses(*parts, ())

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from replay.backends.servo.log import ServoLog
 from replay.backends.servo.task_simulation import home_action
 from replay.conventions.corrections import AnyCorrection, MoveAlong, Reencode, Rescale, Turn
 from replay.core import quaternions
@@ -15,9 +14,10 @@ from replay.core.arrays import Floats
 from replay.core.channels import pose_channels
 from replay.core.episode import Origin
 from replay.core.poses import Poses
-from replay.diagnosis.evidence.columns import LENGTH_UNITS
-from replay.diagnosis.evidence.search_episode import SearchEpisode
 from replay.diagnosis.explanation import Explanation, Fault, single
+from replay.diagnosis.implied.columns import LENGTH_UNITS
+from replay.diagnosis.implied.search_episode import SearchEpisode
+from replay.diagnosis.implied.servo.logs import servo_log
 from replay.diagnosis.matching.frames import turn_deg
 from replay.diagnosis.matching.view import cells_of, names_of
 
@@ -70,7 +70,7 @@ def rough_frame(specimen: SearchEpisode) -> Explanation:
 
 def _changes(specimen: SearchEpisode, expected: Poses) -> Iterator[tuple[AnyCorrection, ...]]:
     """Other units, and then what one arm suggests and only another can bear out."""
-    log, logged = _log(specimen), _logged(specimen)
+    log, logged = servo_log(specimen.log), _logged(specimen)
     origins = {s.quantity: s.origin for s in reversed(specimen.episode.signals) if s.origin}
     stored = [
         [origins.get(q.model_copy(update={"in_frame": None})) for q in log.tools[arm].quantities()]
@@ -103,18 +103,13 @@ def _names(origin: Origin) -> tuple[str, ...]:
     return names_of(cells_of(origin))
 
 
-def _log(specimen: SearchEpisode) -> ServoLog:
-    assert isinstance(specimen.log, ServoLog)
-    return specimen.log
-
-
 def _first_rows(each: list[Poses]) -> Poses:
     """A row for each arm."""
     return Poses(*(np.array([values[0] for values in own]) for own in zip(*each, strict=True)))
 
 
 def _logged(specimen: SearchEpisode) -> Poses:
-    log = _log(specimen)
+    log = servo_log(specimen.log)
     channels = (pose_channels("eef", arm) for arm in log.posed_arms)
     return _first_rows([Poses(*map(log.measurements.__getitem__, own)) for own in channels])
 
@@ -122,7 +117,7 @@ def _logged(specimen: SearchEpisode) -> Poses:
 def _expected(specimen: SearchEpisode) -> list[Poses]:
     """By the logged joints, and at home."""
     environment = specimen.episode.setup.environment
-    if not environment.has_dynamics or not (log := _log(specimen)).posed_arms:
+    if not environment.has_dynamics or not (log := servo_log(specimen.log)).posed_arms:
         return []
     home = log.at_rest_on(home_action(environment)[None], slice(0, 1))
     return [

@@ -12,9 +12,9 @@ from replay.checks.consistency import is_contradicted
 from replay.conventions.corrections import MoveAlong, Rescale, Shift
 from replay.core.episode import Signal
 from replay.core.quantity import MOST_RADIANS, Quantity
-from replay.diagnosis.evidence.columns import ColumnMatcher, Implied
-from replay.diagnosis.evidence.search_episode import SearchEpisode
 from replay.diagnosis.explanation import Explanation, Fault, best, combined
+from replay.diagnosis.implied.columns import ColumnMatcher, Implied
+from replay.diagnosis.implied.search_episode import SearchEpisode
 from replay.diagnosis.matching.lines import Linear
 from replay.diagnosis.matching.view import cells_of, names_of
 

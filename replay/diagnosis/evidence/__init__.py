@@ -1,1 +1,0 @@
-"""What the rest of the log implies for each stored column."""

@@ -1,0 +1,1 @@
+"""The values that the log implies for each stored column, by backend."""

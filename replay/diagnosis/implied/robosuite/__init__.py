@@ -1,0 +1,1 @@
+"""The observations and the controller commands that a robosuite log implies."""

@@ -1,0 +1,1 @@
+"""The joints, poses and targets that the log of a position-controlled robot implies."""
