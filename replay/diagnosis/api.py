@@ -64,7 +64,7 @@ def _write_convention(loader: Loader, diagnosis: Diagnosis, file: Path) -> None:
     explanation, comments = diagnosis.explanation, dict[int | str, str]()
     index = len(loader.changes.corrections)
     for fault in explanation.faults:
-        keys: list[int | str] = [*[index] * bool(fault.corrections), *fault.settings]
+        keys: list[int | str] = [index, *fault.settings] if fault.corrections else [*fault.settings]
         for key in keys:
             comments[key] = f"{comments.get(key, '')} {claim([fault])}".strip()
         index += len(fault.corrections)

@@ -18,9 +18,9 @@ class ConfirmedExplanation:
     """An explanation, and the episodes that it holds for."""
 
     explanation: Explanation
-    declared: list[Case]
-    corrected: list[Case]  # the same episodes. They pass, unless something was lost or is left.
-    searched: list[Case]
+    declared: list[Case]  # the episodes under the user's convention
+    corrected: list[Case]  # the same episodes. They pass, unless data is lost or a fault remains.
+    searched: list[Case]  # the episodes that the explanation was fitted to
     runner_up: Explanation | None = None
     runner_up_case: Case | None = None
     ties: list[Explanation] = field(default_factory=list)

@@ -12,9 +12,9 @@ from replay.report.assessment import Assessment
 from replay.report.model import Drift
 
 _NUDGE_RAD = 1e-6
-_AS_FAR = 0.3  # of the replay's own distance from the log
+_AS_FAR = 0.3  # of the replay's distance from the log
 _INEXACT_MM = STEP_LIMITS["eef_position_mm"].free
-_PUBLIC_MUJOCO = (3, 3)  # the last whose box contacts are those of the public recordings
+_PUBLIC_MUJOCO = (3, 3)  # the last version whose box contacts match the public recordings
 
 
 def explain_drift(assessment: Assessment) -> Drift:
@@ -31,13 +31,17 @@ def explain_drift(assessment: Assessment) -> Drift:
     if as_far:
         message += "contact amplifies rounding, and no replay would stay with it."
     elif event and event.kind is EventKind.UNLOGGED_OBJECT:
-        message += "that is not chaos. The recording likely met an object that the replay lacks."
+        message += (
+            "chaos does not explain that. The robot likely met an object that the replay lacks."
+        )
     elif assessment.one_step and not assessment.one_step.noise.has_same_dynamics:
-        message += "that is not chaos, but the other engine that made the recording."
+        message += "the cause is not chaos, but that another engine made the recording."
     else:
         is_likely = _contacts_differ(assessment)
         message += (
-            "that is not chaos alone." if is_likely else "so small a nudge does not show why."
+            "chaos alone does not explain that."
+            if is_likely
+            else "so small a nudge does not show the cause."
         )
     installed = version("mujoco")
     is_old = assessment.replayer.is_from_older_mujoco
@@ -50,7 +54,7 @@ def explain_drift(assessment: Assessment) -> Drift:
     elif is_likely:
         message += (
             f" The installed MuJoCo {installed} is a likely reason: single steps agree without "
-            "contact and not with it, so the recorder's release solved contacts otherwise."
+            "contact and not with it, so the recorder's version solved contacts differently."
         )
     return Drift(message=message, nudge_diverges_as_far=as_far, mujoco_is_likely=is_likely)
 

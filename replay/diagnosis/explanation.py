@@ -29,7 +29,7 @@ Kind = Literal[
 ACTIONS = "Actions"
 _CAN_BE_SLIGHT: tuple[Kind, ...] = ("rotation_encoding", "frame", "normalized", "scale")
 _KEPT = 6
-_REPEAT_SHARE = 0.3
+_REPEAT_SHARE = 0.3  # of its penalty, for each further fault of the same kind
 
 
 @dataclass(frozen=True)
@@ -40,25 +40,27 @@ class Fault:
     """
 
     kind: Kind
-    subject: str  # ACTIONS, a column's name, or nothing
+    subject: str  # ACTIONS, quoted column names with ", " between them, or empty
     words: str
     cure: str
     corrections: tuple[AnyCorrection, ...] = ()
-    settings: Mapping[str, Mapping[str, Any]] = field(
-        default_factory=dict
-    )  # tables of a convention
-    price: float = 1.0  # the misfit that it has to remove before it is believed
-    is_certain: bool = True  # else it is dropped if the replay passes without it
-    is_fitted: bool = False  # its numbers are estimates, and no choice from a list
-    loss: str | None = None  # what no convention can bring back
-    also_fits: tuple[Kind, ...] = ()  # other names for the very same change
+    settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # convention tables
+    price: float = 1.0  # the misfit that the fault has to remove to be worth naming
+    is_certain: bool = True  # an uncertain fault is dropped if the replay passes without it
+    is_fitted: bool = False  # its numbers were estimated, and not chosen from a list
+    loss: str | None = None  # what the user should do, if data is lost and no convention can help
+    also_fits: tuple[Kind, ...] = ()  # other kinds that describe the same change
+
+    @property
+    def subjects(self) -> list[str]:
+        return self.subject.split(", ")
 
 
 @dataclass(frozen=True)
 class Explanation:
     faults: tuple[Fault, ...] = ()
-    misfit: float = 0.0  # what is left, in the unit of the prices
-    is_rough: bool = False  # it leaves far more than the noise of its source
+    misfit: float = 0.0  # the error that remains, in the same unit as the penalties
+    is_rough: bool = False  # the remaining error is far above the noise of the source
 
     @property
     def cost(self) -> float:
@@ -87,7 +89,7 @@ class Explanation:
     def slight_kinds(self) -> list[Kind]:
         """Of the actions, that can be too small to tell from the bias of a fit."""
         others = {fault.kind for fault in self.faults if fault.subject != ACTIONS}
-        return [kind for kind in _CAN_BE_SLIGHT if kind in {*self.kinds} - others]
+        return [kind for kind in _CAN_BE_SLIGHT if kind in self.kinds and kind not in others]
 
     def without_fitted_numbers(self) -> "Explanation":
         """Which noise may have led astray: those of the actions, where these have any."""
@@ -133,7 +135,8 @@ class Explanation:
 
 def rate_fault(rate_hz: float, declared_hz: float, clock: Rescale | None = None) -> Fault:
     words = f"The recording runs at {rate_hz:.4g} Hz, and not at {declared_hz:.4g}"
-    words += ", as its states' clock has it" * (clock is not None)
+    if clock is not None:
+        words += " as the timestamps in its states say"
     settings = {"recorder": {"rate_hz": rate_hz}}
     return Fault("control_rate", "", words, "at that rate", (clock,) if clock else (), settings)
 

@@ -46,11 +46,12 @@ def image_causes(diagnosis: Diagnosis, loader: Loader) -> list[Cause]:
             placeholder = unchecked_images_note(episode.cameras)
             result.unchecked = [note for note in result.unchecked if note != placeholder]
             result.unchecked += [f"images: {note}" for note in check.unchecked]
-            for cause in check.causes[:1]:
-                reason = f"The log contradicts itself. {cause.message}"
+            if check.causes:
+                reason = f"The log contradicts itself. {check.causes[0].message}"
                 add_finding(result, Finding(FindingKind.WRONG_IMAGES, None, reason))
             said = [*check.checked, *(f"not checked, {note}" for note in check.unchecked)]
-            diagnosis.notes += [f"Frames of {result.id}: {'; '.join(said)}."] * bool(said)
+            if said:
+                diagnosis.notes.append(f"Frames of {result.id}: {'; '.join(said)}.")
             return [cause.model_copy(update={"episodes": [result.id]}) for cause in check.causes]
     return []
 

@@ -8,14 +8,16 @@ from replay.checks.consistency import is_contradicted
 from replay.diagnosis.confirmed import ConfirmedExplanation, errors_and_motions
 from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, Kind
 from replay.diagnosis.implied.search_episode import SearchEpisode
-from replay.diagnosis.local import Remainder, lossy_faults
+from replay.diagnosis.residuals import Remainder, lossy_faults
 from replay.diagnosis.trials import Case, TrialCache
 
-_FALLS, _OF_MOTION = 20.0, 0.05  # what a partial explanation has to do to the one-step error
-_KIND_FACTOR = 3.0  # by which one more kind has to lower it
-_KIND_MISFIT = 0.15  # what it has to remove beside a loss
+# A partial explanation has to divide the one-step error by this, down to this share of the motion.
+_FALLS, _OF_MOTION = 20.0, 0.05
+_KIND_FACTOR = 3.0  # by which each further kind of fault has to divide the error
+_KIND_MISFIT = 0.15  # what each kind of fault has to remove where data is also lost
 _NO_MISFIT = 0.01
-_SIZES, _AS_LARGE = ("scale", "normalized", "units"), 0.5  # an error, as a share of the motion
+_SIZES = ("scale", "normalized", "units")
+_AS_LARGE = 0.5  # as a share of the motion
 _MOST_KINDS = 2
 
 
@@ -45,9 +47,9 @@ def _nearest(bench: TrialCache, tried: Sequence[Explanation], probe: Case) -> Ex
         assessment = bench.trial(probe.entry, explanation).assessment
         if assessment is None or assessment.one_step is None:
             return np.inf
-        # What verify finds wrong with the actions' values does not show in the steps.
+        # A clear fit is favoured, since values out of range need not show in the steps.
         is_sure = explanation.faults and not explanation.is_rough and not explanation.doubted_kinds
-        kinds = len(explanation.kinds) - 2 * bool(is_sure)
+        kinds = len(explanation.kinds) - (2 if is_sure else 0)
         return Remainder(assessment).misfit + _KIND_MISFIT * kinds
 
     options = [Explanation(), *(own for own in tried if "start_state" not in own.kinds)]
@@ -94,12 +96,13 @@ def partly_right(
         _error_share(bench.trial(probe.entry, own)) * _KIND_FACTOR ** len(own.kinds)
         for own in options
     ]
-    for index in np.argsort(left)[:1]:
-        trials = [bench.trial(case.entry, options[index]) for case in searched]
+    if options:
+        closest = options[np.argsort(left)[0]]
+        trials = [bench.trial(case.entry, closest) for case in searched]
         if all(map(_is_borne_out, searched, trials)):
-            return ConfirmedExplanation(options[index], searched, trials, searched, is_partial=True)
-    for own in tried[:1] if all(map(_contradicts_itself, searched)) else ():
-        observed = Explanation(tuple(f for f in own.faults if f.subject not in (ACTIONS, "")))
+            return ConfirmedExplanation(closest, searched, trials, searched, is_partial=True)
+    if tried and all(map(_contradicts_itself, searched)):
+        observed = Explanation(tuple(f for f in tried[0].faults if f.subject not in (ACTIONS, "")))
         trials = [bench.trial(case.entry, observed) for case in searched]
         if len(observed.kinds) == 1 and not any(map(_contradicts_itself, trials)):
             return ConfirmedExplanation(observed, searched, trials, searched, is_partial=True)
@@ -136,5 +139,5 @@ def _error_share(case: Case) -> float:
         return np.inf
     each = [errors_and_motions([case], kind) for kind in ("eef_position_mm", "eef_rotation_deg")]
     typical = np.array([np.median(own, axis=1) if own.size else (0, 0) for own in each])
-    error, moved = np.array([1.0, 2.0]) @ typical  # a degree moves a gripper by some 2 mm
+    error, moved = np.array([1.0, 2.0]) @ typical  # a degree moves a gripper by about 2 mm
     return float(error / moved) if moved else np.inf

@@ -17,7 +17,7 @@ from replay.pipeline.load import Loader
 from replay.pipeline.results import add_finding
 from replay.report.model import Cause
 
-# In steps of a verification, from the start: when no further search or proof is begun.
+# The work after which no new search, proof or drift test begins, counted in verified steps.
 _SEARCH_UNTIL_STEPS, _PROOF_UNTIL_STEPS, _NUDGE_UNTIL_STEPS = 6000, 3800, 5400
 
 
@@ -49,10 +49,10 @@ def diagnose_entries(loader: Loader, entries: Sequence[Entry], is_whole: bool) -
             add_finding(case.result, Finding(FindingKind.DIAGNOSED_FAULT, None, case.result.reason))
     if mismatched := [case for case in left if case.result.verdict == "mismatched"]:
         diagnosis.causes.append(unexplained(mismatched))
-    elif still := [
-        c for own in verdicts if own.is_partial for c in own.corrected if not c.is_sound
+    elif still_failing := [
+        case for own in verdicts if own.is_partial for case in own.corrected if not case.is_sound
     ]:
-        diagnosis.causes.append(unexplained(still, is_rest=True))
+        diagnosis.causes.append(unexplained(still_failing, is_rest=True))
     drifted = [case for case in cases if case.result.verdict == "drifted"]
     for case in drifted:
         if case.assessment and (case is drifted[0] or bench.steps_spent < _NUDGE_UNTIL_STEPS):
@@ -60,8 +60,8 @@ def diagnose_entries(loader: Loader, entries: Sequence[Entry], is_whole: bool) -
             bench.steps_spent += case.result.steps
     if len(cases) < len(entries):
         diagnosis.notes.append(
-            f"{len(cases)} of the {len(entries)} episodes were looked at. replay verify checks "
-            "all, and replay diagnose --episodes takes those that it finds."
+            f"{len(cases)} of the {len(entries)} episodes were sampled. Run replay verify to check "
+            "them all, and pass any that fail to replay diagnose --episodes."
         )
     return diagnosis
 
@@ -83,7 +83,8 @@ def _prove_further(
             passing.append(trial)
         else:
             cases.append(bench.trial(trial.entry, Explanation()))
-            left += [] if cases[-1].is_sound else [cases[-1]]
+            if not cases[-1].is_sound:
+                left.append(cases[-1])
         if bench.steps_spent > _PROOF_UNTIL_STEPS:
             break
     return passing
@@ -107,8 +108,8 @@ def _scoped(
         return explanation
     if any(fault.settings for fault in explanation.faults):
         diagnosis.notes.append(
-            "A convention has one rate and one controller, and these episodes do not. Split the "
-            "dataset, and diagnose each part."
+            "These episodes differ in their rate or controller, and a convention can state only "
+            "one of each. Split the dataset, and diagnose each part."
         )
         return Explanation()
     if is_covered or others:

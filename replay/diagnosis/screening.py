@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from replay.diagnosis.trials import Case, TrialCache
 from replay.formats.dataset import Entry
 
-# In steps of a verification. Where nothing is wrong, the search's share goes into looking further.
+# The budget, in verified steps. If nothing fails, the search's share is spent on more episodes.
 _STEPS_WITH_FAULT, _STEPS_WITHOUT = 1600, 4400
 _FEWEST_WITH_FAULT = 3  # episodes
 _GOLDEN = 0.6180339887498949

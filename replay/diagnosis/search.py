@@ -13,7 +13,7 @@ from replay.diagnosis.candidates import (
     with_other_joints,
 )
 from replay.diagnosis.confirmed import ConfirmedExplanation
-from replay.diagnosis.explanation import Explanation, single
+from replay.diagnosis.explanation import Explanation, Kind, single
 from replay.diagnosis.incomplete import (
     comes_nearer,
     is_needless,
@@ -21,25 +21,25 @@ from replay.diagnosis.incomplete import (
     partly_right,
     with_gaps,
 )
-from replay.diagnosis.local import Remainder
-from replay.diagnosis.strides import with_stride
+from replay.diagnosis.residuals import Remainder
+from replay.diagnosis.subsampling import with_stride
 from replay.diagnosis.trials import FEWEST_ROWS, Case, TrialCache
 
 _SEARCHED = 3  # episodes at a time
-_TRIED = 4  # explanations of one search
+_TRIED = 4  # candidates of one search that may be replayed
 _ROUNDS, _POLISHES = 3, 2
-_WORTH_A_TRY = 6.0  # in cost, above the cheapest
-_MOST_KINDS = 3  # with more, a fit has found noise
-_TIED = 1.0  # in cost
-_NOISE_FACTOR = 1.2  # in misfit
+_WORTH_A_TRY = 6.0  # how much more than the cheapest a candidate may cost
+_MOST_KINDS = 3  # of fault in one explanation. A fit with more has fitted noise.
+_TIED = 1.0  # a difference in cost or misfit that decides nothing
+_NOISE_FACTOR = 1.2  # a ratio of misfits that noise can account for
 
 
 class ExplanationSearch:
     def __init__(self, bench: TrialCache, most_steps: int) -> None:
         self._bench, self._most_steps = bench, most_steps
         self._tried: list[Explanation] = []
-        self._start = Explanation()  # that every candidate begins with
-        self._search_steps = 0  # of the last search
+        self._start = Explanation()  # what every candidate begins with
+        self._search_steps = 0  # what the last search cost
 
     def run(self, failing: Sequence[Case]) -> tuple[list[ConfirmedExplanation], list[Case]]:
         """And the episodes that nothing explains."""
@@ -78,19 +78,21 @@ class ExplanationSearch:
         self._start = usual_rate(bench, searched[0])
         ranked = candidates(bench, searched, self._start)
         self._search_steps = bench.steps_spent - before
-        # Rows that are far apart leave every fit rough, and make every replay of it dear.
+        # In a subsampled recording every fit is poor and every replay slow, so test that first.
         is_rough = not ranked or ranked[0].is_rough
         verdict = with_stride(bench, ranked, searched, alike) if is_rough else None
         verdict = verdict or self._proven(ranked, searched, alike)
         verdict = verdict or with_gaps(bench, self._tried, searched, alike)
         if not verdict and not is_rough:
             verdict = with_stride(bench, ranked, searched, alike)
+        if verdict:
+            return verdict
         tried = list(self._tried)
-        for other, seen in () if verdict else self._second_looks(ranked, searched):
+        for other, seen in self._second_looks(ranked, searched):
             verdict = self._proven(other, seen, alike)
             if verdict := verdict or with_gaps(bench, self._tried, searched, alike):
                 return verdict
-        return verdict or partly_right(bench, tried, searched)
+        return partly_right(bench, tried, searched)
 
     def _second_looks(
         self, ranked: list[Explanation], searched: list[Case]
@@ -102,7 +104,7 @@ class ExplanationSearch:
         if ranked and not self._is_spent:
             yield with_other_joints(self._bench, searched), searched
         if ranked and ranked[0].faults and not ranked[0].is_rough and self._has_time:
-            # The rows on which it still fails may show what it lacks.
+            # The rows on which the best candidate still fails may show which fault it misses.
             hints = [self._trial(case, ranked[0]) for case in searched]
             yield candidates(self._bench, hints, self._start), searched
         if ranked and len(searched) > 1 and self._has_time:  # each may have a fault of its own
@@ -126,7 +128,8 @@ class ExplanationSearch:
         hints = [self._trial(left[0], verdict.explanation), *searched[1:]]
         ranked = candidates(self._bench, hints, self._start)
         wider = self._proven(ranked, searched, [*verdict.declared, *left])
-        return wider if wider and {*verdict.declared, left[0]} <= {*wider.declared} else None
+        required = [*verdict.declared, left[0]]
+        return wider if wider and all(case in wider.declared for case in required) else None
 
     def _trial(self, case: Case, explanation: Explanation) -> Case:
         return self._bench.trial(case.entry, explanation)
@@ -142,7 +145,7 @@ class ExplanationSearch:
             self._tried.append(winner)
             if self._passes(winner, probes):
                 break
-        else:  # one may hold for some
+        else:  # none passes on all the episodes, but one may pass on some
             pairs = chain(product(ranked[:1], probes), product(self._tried[first:], probes[:1]))
             if (some := next((own for own, c in pairs if self._passes(own, [c])), None)) is None:
                 return None
@@ -176,25 +179,29 @@ class ExplanationSearch:
     ) -> Iterator[Explanation]:
         leader = ranked[0]
         near = [own for own in ranked[1:_TRIED] if _is_worth_a_try(own, leader)]
-        is_plain = len(leader.kinds) <= _MOST_KINDS + (not leader.is_rough)
+        is_plain = len(leader.kinds) <= (_MOST_KINDS if leader.is_rough else _MOST_KINDS + 1)
         # The same fault, undone in another way, is likelier than a second one.
         twins = [
             own for own in near if own.kinds == leader.kinds and own.cost < leader.cost + _TIED
         ]
-        yield from [leader, *twins[:1]] * is_plain
-        starts = [leader] * is_plain
-        for finer in self._polished(leader, probes) if is_plain else ():
-            yield from (starts := [finer])
-        # Rough evidence cannot tell one scale from a line for each value, but a replay can.
-        lines = [own for own in near if _has_lines_for_a_scale(own, leader)]
-        for own in lines[:1] if is_plain and leader.is_rough else ():
-            yield from self._polished(own, probes)
+        starts = []
+        if is_plain:
+            yield from [leader, *twins[:1]]
+            starts = [leader]
+            for finer in self._polished(leader, probes):
+                starts = [finer]
+                yield finer
+            # A poor fit cannot tell a single scale from a normalisation, but a replay can.
+            normalized = [own for own in near if _has_lines_for_a_scale(own, leader)]
+            if normalized and leader.is_rough:
+                yield from self._polished(normalized[0], probes)
         yield from self._from_later_rows([*starts, Explanation()], probes)
-        # Noise can pass for one fault more.
+        # Noise can look like one more fault, so simpler explanations are tried too.
         bare = [own.without_fitted_numbers() for own in ranked[:_TRIED]]
         fewer = [bare[0], *(leader.without(kind) for kind in leader.doubted_kinds)]
         fewer += [own for own in map(Explanation.from_observed_tools, bare) if own not in bare][:1]
-        observed = [own for own in [leader.from_observed_tools()] if own != leader]
+        from_observed = leader.from_observed_tools()
+        observed = [] if from_observed == leader else [from_observed]
         for own in (*[own for own in fewer if 0 < len(own.kinds) < _MOST_KINDS], *observed, *near):
             if not self._is_spent:
                 yield own
@@ -250,7 +257,7 @@ class ExplanationSearch:
         # No fit proposes a later start, and without it any rival fails.
         start = Explanation(tuple(own for own in winner.faults if own.kind == "start_state"))
         whole = (own + start for own in ranked)
-        rivals = [own for own in whole if own.claims - winner.claims and winner.claims - own.claims]
+        rivals = [own for own in whole if _claims_more(own, winner) and _claims_more(winner, own)]
         for rival in rivals[:2]:
             is_near = rival.misfit < winner.misfit + _TIED and len(rival.kinds) <= len(winner.kinds)
             if is_near and self._passes(rival, [probe]):
@@ -260,21 +267,34 @@ class ExplanationSearch:
         return verdict
 
 
+def _claims_more(explanation: Explanation, other: Explanation) -> bool:
+    """Return whether an explanation names a fault that the other does not."""
+    return not explanation.claims.issubset(other.claims)
+
+
+def _adds_kind(explanation: Explanation, other: Explanation, kind: Kind) -> bool:
+    return kind in explanation.kinds and kind not in other.kinds
+
+
 def _is_worth_a_try(own: Explanation, leader: Explanation) -> bool:
-    is_padded = own.claims > leader.claims and own.misfit > leader.misfit - 0.05
-    is_idle = is_padded and "gripper" not in {*own.kinds} - {*leader.kinds}  # which fits hardly see
-    is_near = own.cost < leader.cost + _WORTH_A_TRY * (1 + (leader.is_rough > own.is_rough))
+    only_adds_faults = _claims_more(own, leader) and not _claims_more(leader, own)
+    is_padded = only_adds_faults and own.misfit > leader.misfit - 0.05
+    # A fault of the gripper hardly shows in the misfit, so it may be needed all the same.
+    is_idle = is_padded and not _adds_kind(own, leader, "gripper")
+    margin = 2 * _WORTH_A_TRY if leader.is_rough and not own.is_rough else _WORTH_A_TRY
+    is_near = own.cost < leader.cost + margin
     return is_near and len(own.kinds) <= _MOST_KINDS and not is_idle
 
 
 def _is_plainer(rival: Explanation, winner: Explanation) -> bool:
     """A line for each value fits some of the noise too, so a little less misfit proves nothing."""
-    is_flexible = "normalized" in {*winner.kinds} - {*rival.kinds}
+    is_flexible = _adds_kind(winner, rival, "normalized")
     return is_flexible and rival.misfit < _NOISE_FACTOR * winner.misfit
 
 
 def _has_lines_for_a_scale(own: Explanation, leader: Explanation) -> bool:
-    return {*own.kinds} ^ {*leader.kinds} == {"scale", "normalized"} and "scale" in leader.kinds
+    differing_kinds = {*own.kinds}.symmetric_difference(leader.kinds)
+    return differing_kinds == {"scale", "normalized"} and "scale" in leader.kinds
 
 
 def _layout(case: Case) -> object:

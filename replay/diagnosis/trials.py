@@ -13,9 +13,9 @@ from replay.report.assessment import Assessment
 from replay.report.model import EpisodeResult
 
 LONGEST_ROWS = 800
-FEWEST_ROWS = 10  # in a search. On fewer, some fit passes whatever the actions are.
+FEWEST_ROWS = 10  # for a search. On fewer rows, some fit passes whatever the actions are.
 # What an episode costs before its first step. Hidden state takes long to fit to wrong actions.
-_OVERHEAD_STEPS = {False: 30, True: 130}
+_OVERHEAD_STEPS, _MISMATCHED_OVERHEAD_STEPS = 30, 130
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,7 @@ class Case:
 class TrialCache:
     def __init__(self, loader: Loader) -> None:
         self.loader = loader
-        self.steps_spent = 0  # in steps of a verification
+        self.steps_spent = 0  # all work so far, counted in verified steps
         self._trials: dict[tuple[int, str], Case] = {}
         self._cut: set[int] = set()
         self._loaders: dict[str, Loader] = {"[]": loader}
@@ -45,7 +45,7 @@ class TrialCache:
 
     def hold(self, entry: Entry) -> Entry:
         """In memory, and cut to a length that bounds the work."""
-        with suppress(Unreadable):  # its trial reports that
+        with suppress(Unreadable):  # the trial will report the error
             sheet = CorrectedRecord(entry.source.read(entry.index))
             if sheet.rows > LONGEST_ROWS:
                 sheet.lose(0, sheet.rows - LONGEST_ROWS)
@@ -60,9 +60,10 @@ class TrialCache:
             result, assessment = Job(loader).assess(entry)
             if entry.position in self._cut:
                 result.unchecked.insert(0, f"everything after step {LONGEST_ROWS}")
-            self.steps_spent += _OVERHEAD_STEPS[
-                result.verdict == "mismatched"
-            ] + result.steps * bool(assessment)
+            is_mismatched = result.verdict == "mismatched"
+            self.steps_spent += _MISMATCHED_OVERHEAD_STEPS if is_mismatched else _OVERHEAD_STEPS
+            if assessment:
+                self.steps_spent += result.steps
             self._trials[key] = Case(entry, result, assessment)
         return self._trials[key]
 

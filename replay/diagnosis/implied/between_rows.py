@@ -17,13 +17,13 @@ _ROWS, _MOST_IDLE_ROWS = 40, 30
 _MM_PER_UNIT = {"eef_position_mm": 1.0, "eef_rotation_deg": 2.0}  # a degree moves a gripper 2 mm
 _TOOL_FLOOR_MM, _FINGER_FLOOR_MM = 0.02, 0.3
 _FINGER_WEIGHT = 0.5
-_SHIFT_REMOVES = 0.7  # of a column's miss
+_SHIFT_REMOVES = 0.7  # the share of a column's error that a shift has to remove
 
 
 class Timing(NamedTuple):
     stride: int  # the actions from one row to the next
     late: int = 0  # the recorder's steps by which the stored action is older than its row
-    is_held: bool = False  # else the lost actions lie between the stored ones
+    is_held: bool = False  # whether lost actions repeat the stored one, or are interpolated
 
 
 class Miss(NamedTuple):
@@ -55,7 +55,8 @@ class BetweenRows:
         is_moving = moved_mm > np.quantile(moved_mm, 0.9) / 5
         is_moving[:2] = False
         self._rows = min(min(int(is_moving.argmax()), _MOST_IDLE_ROWS) + _ROWS, log.rows - 1)
-        self._rows = log.rows - 1 if self.has_only_targets else self._rows  # which costs nothing
+        if self.has_only_targets:  # nothing is simulated then, so every row is affordable
+            self._rows = log.rows - 1
         self._is_moving = is_moving[: self._rows + 1]
         self.motion_mm = self._typical(moved_mm[: self._rows + 1])
 
@@ -80,7 +81,8 @@ class BetweenRows:
 
     def _played(self, actions: Floats, timing: Timing) -> Kinematics:
         simulator, reset_states = self._replayer.simulator, self._replayer.log.reset_states
-        shares = (np.arange(timing.stride) * (not timing.is_held) + timing.late) / timing.stride
+        substeps = np.zeros(timing.stride) if timing.is_held else np.arange(timing.stride)
+        shares = (substeps + timing.late) / timing.stride
         between = _at(actions, (np.arange(self._rows)[:, None] + shares).ravel())
         self._replayer.reset()
         self._bench.steps_spent += len(between) // 4
@@ -108,18 +110,18 @@ class BetweenRows:
         errors = errors_between(log.measure(asked), log.measure(implied))
         layout = log.states.layout
         fingers = layout.qpos_of(np.concatenate([arm.fingers for arm in layout.arms]))
+        fingers_mm = 1000 * float(np.abs(asked.qpos - implied.qpos)[:, fingers].sum())
         return Miss(
             self._typical(np.sum([_MM_PER_UNIT[c.kind] * errors[c] for c in self._tools], axis=0)),
-            _FINGER_FLOOR_MM
-            + 1000
-            * float(np.abs(asked.qpos - implied.qpos)[:, fingers].sum())
-            / max(self._rows * len(fingers), 1),
+            _FINGER_FLOOR_MM + fingers_mm / max(self._rows * len(fingers), 1),
         )
 
 
 def late_columns(redundant_columns: list[RedundantColumn], count: int) -> Iterator[tuple[str, int]]:
     """Positions that lie on the path of their second source, some of the recorder's steps back."""
-    for own in (own for own in redundant_columns if own.kind == "position"):
+    for own in redundant_columns:
+        if own.kind != "position":
+            continue
         rows = np.arange(len(own.implied))
         misses_m = {
             late: np.nanmean(np.abs(own.logged - _at(own.implied, rows - late / count)))

@@ -12,10 +12,9 @@ from replay.core.episode import Origin, Signal
 from replay.core.quaternions import inverse, rotate
 from replay.diagnosis.explanation import Explanation, Fault, best, combined, single
 from replay.diagnosis.implied.search_episode import SearchEpisode
-from replay.diagnosis.matching.lines import Linear, median_of
-from replay.diagnosis.matching.numbers import Match, explain
-from replay.diagnosis.matching.turns import RotationView, explain_rotations
-from replay.diagnosis.matching.view import (
+from replay.diagnosis.matching.affine import Linear, median_of
+from replay.diagnosis.matching.orientations import RotationView, explain_rotations
+from replay.diagnosis.matching.problem import (
     ALL_SHIFTS,
     Block,
     Cell,
@@ -27,6 +26,7 @@ from replay.diagnosis.matching.view import (
     joined,
     names_of,
 )
+from replay.diagnosis.matching.vectors import Match, explain
 
 LENGTH_UNITS = {1e-3: "millimetres", 1e-2: "centimetres", 0.0254: "inches", 1e3: "kilometres"}
 ANGLE_UNITS = {np.pi / 180: "degrees", 2 * np.pi: "turns", 180 / np.pi: "radians, converted twice"}
@@ -49,10 +49,10 @@ class Implied(NamedTuple):
 @dataclass(frozen=True)
 class ColumnMatcher:
     specimens: Sequence[SearchEpisode]
-    subject: str | None = None  # by default the columns' names
+    subject: str | None = None  # of the faults. The default is the columns' names.
     # How far the implied values are from the true ones, if they come from another engine.
     noise_m: float = 0.0
-    moved: Mapping[Cell, Cell] = field(default_factory=dict)  # where a reordering will take from
+    moved: Mapping[Cell, Cell] = field(default_factory=dict)  # each cell's source in a reordering
 
     def stored(self, cells: Sequence[Cell]) -> Floats:
         own = [self.moved.get(cell, cell) for cell in cells]
@@ -151,7 +151,9 @@ class ColumnMatcher:
     ) -> list[Explanation]:
         """Of each arm's tool, which may also be swapped, or have the rotation first."""
         options, is_rough = self._poses(positions, turns, shifts)
-        for fault, moved in self._reorderings(positions, turns) if is_rough else ():
+        if not is_rough:
+            return best(options)
+        for fault, moved in self._reorderings(positions, turns):
             own = replace(self, moved=moved)._poses(positions, turns, shifts)[0]
             options += [single(fault) + explanation for explanation in own]
         return best(options)
@@ -164,7 +166,7 @@ class ColumnMatcher:
             replace(self.view(positions), shifts=shifts or self.shifts, may_reorder_blocks=False)
         )
         moves = list(match.explanations)
-        is_rough = moves[0].is_rough or bool({*moves[0].kinds} - {"time_shift", "units"})
+        is_rough = moves[0].is_rough or bool(moves[0].without("time_shift", "units").faults)
         if len(turns) == len(positions):
             pairs = zip(positions, turns, strict=True)
             moves.append(sum((self.along_tool(*pair) for pair in pairs), Explanation()))

@@ -7,11 +7,12 @@ import numpy as np
 from replay.core.arrays import Floats, Ints
 
 NUDGE = 1e-3
-_REFRESHES = (0, 1, 3)  # the iterations that derive anew
+_REFRESHES = (0, 1, 3)  # the iterations that recompute the Jacobians
 _FAR = 1e3
 _RIDGE = 1e-7
 
-Misses = Callable[[Floats, Ints], Floats]  # (arms, steps, numbers), from (arms, steps, places)
+# From actions (arms, steps, dims) and their steps to residuals (arms, steps, numbers).
+Misses = Callable[[Floats, Ints], Floats]
 
 
 def derive(misses: Callable[[Floats], Floats], at: Floats, now: Floats) -> Floats:
@@ -32,7 +33,7 @@ class StepSolver:
 
     def __init__(self, misses: Misses, actions: Floats, numbers: int) -> None:
         self._misses = misses
-        self.actions = actions  # (arms, rows, places)
+        self.actions = actions  # (arms, rows, dims)
         self._jacobians = np.zeros((*actions.shape[:2], numbers, actions.shape[2]))
         self.left = np.full((*actions.shape[:2], numbers), np.inf)
 
@@ -46,7 +47,7 @@ class StepSolver:
             if not len(steps):
                 return
             is_stale = ~self._jacobians[:, steps].any(axis=(0, 2, 3))
-            if iteration == _REFRESHES[-1]:  # a large action is far from where it was derived
+            if iteration == _REFRESHES[-1]:  # a large action has left its first Jacobian behind
                 is_stale |= np.abs(self.left[:, steps]).max(axis=(0, 2)) > _FAR * close_enough
             if len(new := steps[is_stale]):
                 self.derive(new)
@@ -62,7 +63,7 @@ class StepSolver:
                 is_step, _learned(jacobians, change, after - before), jacobians
             )
             is_better = np.linalg.norm(after, axis=2, keepdims=True) < size
-            self.actions[:, steps] += change * is_better
+            self.actions[:, steps] += np.where(is_better, change, 0)
             self.left[:, steps] = np.where(is_better, after, before)
             steps = steps[(np.abs(change).max(axis=2) > 1e-5).any(axis=0)]
 
@@ -101,7 +102,7 @@ def solve_run(ends: Callable[[Floats], Floats], start: Floats, iterations: int) 
         change = np.zeros_like(unknowns)
         for arm, blocks in enumerate(jacobians):
             matrix = (block_diag(blocks) - next_speeds).multiply(is_asked.reshape(-1, 1)).tocsc()
-            misses = now[arm] - np.roll(unknowns[arm], -1, axis=0) * is_speed
+            misses = now[arm] - np.where(is_speed, np.roll(unknowns[arm], -1, axis=0), 0)
             normal = matrix.T @ matrix + _RIDGE * eye(count * width)
             change[arm] = -spsolve(normal.tocsc(), matrix.T @ misses.ravel()).reshape(count, width)
         change = np.clip(np.nan_to_num(change), -1, 1)

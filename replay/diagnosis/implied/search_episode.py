@@ -17,7 +17,7 @@ from replay.core import quaternions
 from replay.core.arrays import Flags, Floats
 from replay.core.episode import Episode
 from replay.diagnosis.explanation import Explanation
-from replay.diagnosis.matching.view import Cell
+from replay.diagnosis.matching.problem import Cell
 from replay.diagnosis.trials import Case, TrialCache
 from replay.formats.base import Record
 from replay.pipeline.load import Loader
@@ -31,7 +31,7 @@ _MOST_OPEN_ROWS = 200
 @dataclass(frozen=True, eq=False)
 class SearchEpisode:
     bench: TrialCache
-    case: Case  # under the best explanation so far, whose errors say where to look
+    case: Case  # under the best explanation so far. Its errors show which rows to look at.
     corrected_by: Explanation
 
     def after(self, explanation: Explanation) -> "SearchEpisode":
@@ -89,10 +89,12 @@ class SearchEpisode:
         misses = {c: own[1:] for c, own in errors.items() if c.kind.startswith("eef")}
         odd = np.abs(actions - np.median(actions, axis=0)).T
         paths = dict(enumerate(self._paths()))
-        signs: dict[object, Floats] = {("miss", key): own for key, own in misses.items()}
+        signs: dict[object, Floats] = {("error", key): own for key, own in misses.items()}
         signs |= {("action", place): own for place, own in enumerate(odd)}
-        signs |= {("jolt", key): np.abs(np.diff(own, prepend=0)) for key, own in paths.items()}
-        signs |= {("miss again", key): own for key, own in misses.items()}
+        signs |= {
+            ("acceleration", key): np.abs(np.diff(own, prepend=0)) for key, own in paths.items()
+        }
+        signs |= {("error again", key): own for key, own in misses.items()}
         signs |= {("speed", key): np.abs(own) for key, own in paths.items()}
         return {key: np.pad(own, (0, self.rows))[: self.rows] for key, own in signs.items()}
 
@@ -126,6 +128,6 @@ def windows(
     ):
         if is_chosen.sum() >= min(count, _OPEN_SHARE * ends[-1]):
             break
-        first = max(int((sign * ~is_chosen).argmax()) - WINDOW_ROWS // 2, 0)
+        first = max(int(np.where(is_chosen, 0, sign).argmax()) - WINDOW_ROWS // 2, 0)
         is_chosen[first : first + WINDOW_ROWS] = True
     return np.split(is_chosen, ends[:-1])

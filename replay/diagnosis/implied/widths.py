@@ -12,7 +12,7 @@ from replay.core.errors import WrongWidth
 from replay.diagnosis.explanation import Explanation, Fault, single
 from replay.diagnosis.implied.by_backend import diagnosis_for
 from replay.diagnosis.implied.search_episode import SearchEpisode
-from replay.diagnosis.matching.turns import encoding_words
+from replay.diagnosis.matching.orientations import encoding_words
 
 _MOST_WIDTHS = 12
 _NEAR_RAD = np.radians(0.5)

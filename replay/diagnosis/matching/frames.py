@@ -9,22 +9,22 @@ from scipy.spatial.transform import Rotation
 
 from replay.core import quaternions
 from replay.core.arrays import Floats
-from replay.diagnosis.matching.lines import Linear, median_of, rounded
-from replay.diagnosis.matching.view import Block, Ruler
+from replay.diagnosis.matching.affine import Linear, median_of, rounded
+from replay.diagnosis.matching.problem import Block, Ruler
 
 _ITERATIONS = 7
 _SMALLEST_DEG = 0.05
 _NOT_SHARED_PRICE = 0.7
-_HALF_TURN_PRICE = 0.2  # where it only negates two values, those are the plainer words
+_HALF_TURN_PRICE = 0.2  # a half turn about an axis is better described as two negated axes
 _QUARTER_TURNS = quaternions.from_xyzw(Rotation.create_group("O").as_quat())
 
 
 def plainer_turns(wxyz: Floats) -> Iterator[tuple[Floats, float]]:
     """The nearest of quarter turns, of turns about one axis, and itself, each with its price."""
     quarter = _QUARTER_TURNS[np.abs(_QUARTER_TURNS @ wxyz).argmax()]
-    yield quarter, _HALF_TURN_PRICE * (np.abs(quarter[1:]).max() > 0.99)
+    yield quarter, _HALF_TURN_PRICE if np.abs(quarter[1:]).max() > 0.99 else 0.0
     vector_deg = turn_deg(wxyz)
-    about_one = vector_deg * (np.abs(vector_deg) == np.abs(vector_deg).max())
+    about_one = np.where(np.abs(vector_deg) == np.abs(vector_deg).max(), vector_deg, 0.0)
     for own_deg, price in ((about_one.round(), 0.3), (about_one, 0.5), (vector_deg, 1.2)):
         yield quaternions.from_rotation_vector(np.radians(own_deg)), price
 
@@ -75,7 +75,7 @@ def _length_ratio(x: Floats, y: Floats, floor: float, block: Block) -> float:
 def _fit_turn(x: Floats, y: Floats, floor: float) -> Floats:
     weights = np.ones(len(x))
     for _ in range(_ITERATIONS):
-        # What the data leaves open stays unturned.
+        # The small diagonal term leaves unrotated whatever the data does not determine.
         moments = (y * weights[:, None]).T @ x
         left, _, right = np.linalg.svd(moments + (1e-9 * np.abs(moments).max() + 1e-30) * np.eye(3))
         matrix = left @ np.diag([1, 1, np.linalg.det(left @ right)]) @ right
@@ -89,7 +89,11 @@ def turnings(
     stored: Floats, ruler: Ruler, blocks: Sequence[Block], is_thorough: bool
 ) -> Iterator[Linear]:
     """One turn for each arm's vectors. If thorough, also for one kind alone, or after a flip."""
-    spatial = [b for b in blocks if b.kind in ("move", "turn", "position") and len(b.places) == 3]
+    spatial = [
+        b
+        for b in blocks
+        if b.kind in ("position_delta", "rotation_delta", "position") and len(b.places) == 3
+    ]
     if not spatial:
         return
     scale = np.ones(stored.shape[1])
@@ -118,8 +122,11 @@ def as_quarter_turn(
     order: Sequence[int], linear: Linear, blocks: Sequence[Block]
 ) -> Iterator[Linear]:
     """Two axes swapped and one negated, as a turn. A fit can miss it where moves are clipped."""
-    vectors = [block.places for block in blocks if block.kind in ("move", "turn")]
-    for places in vectors[:1]:
+    vectors = [
+        block.places for block in blocks if block.kind in ("position_delta", "rotation_delta")
+    ]
+    if vectors:
+        places = vectors[0]
         swaps = np.equal.outer([order[place] for place in places], places)
         matrix = swaps * np.sign(linear.scale[places])[:, None]
         if np.linalg.det(matrix) > 0 and not swaps.diagonal().all() and not linear.offset.any():

@@ -7,10 +7,10 @@ import numpy as np
 
 from replay.checks.ranges import openings_out_of_range
 from replay.core.arrays import Floats
-from replay.diagnosis.matching.lines import fit_lines
-from replay.diagnosis.matching.view import GripperRange, Ruler
+from replay.diagnosis.matching.affine import fit_lines
+from replay.diagnosis.matching.problem import GripperRange, Ruler
 
-# As datasets have them: closed, then open.
+# The values for closed and for open that datasets commonly use.
 _USUAL_RANGES = ((1, -1), (-1, 1), (0, 1), (1, 0), (0, 100), (100, 0), (0, 255), (255, 0))
 _THRESHOLDS = 4  # tried on each side of the middle
 
@@ -19,7 +19,7 @@ class GripperMapping(NamedTuple):
     scale: float
     offset: float
     price: float
-    follows_arms: bool = False  # the arms' fault covers it
+    follows_arms: bool = False  # it is part of the arms' scale fault, and no fault of its own
 
 
 def readings(
@@ -39,7 +39,9 @@ def readings(
         for closed, opened in ranges:
             reading = _between(closed, opened, gripper, 1.0)
             if reading[:2] != (1, 0):
-                yield reading._replace(scale=factor * reading.scale, price=1 + 0.1 * (factor != 1))
+                yield reading._replace(
+                    scale=factor * reading.scale, price=1.0 if factor == 1 else 1.1
+                )
 
     known = np.unique(values[np.isfinite(values)])
     if len(known) == 1 and is_normalized:
@@ -51,7 +53,7 @@ def readings(
     if gripper.judge is None:
         slope, offset = fit_lines(rows[:, None], ruler, with_offset=True)
         fitted.append(GripperMapping(float(slope[0]), float(offset[0]), 0.3))
-    else:  # only the sign acts, and its threshold may lie beside the middle
+    else:  # only the sign has an effect, and the stored value at which it flips may be off centre
         middle = np.searchsorted(known, known[[0, -1]].mean())
         near = known[max(middle - _THRESHOLDS, 0) : middle + _THRESHOLDS]
         thresholds = (near[1:] + near[:-1]) / 2
@@ -79,7 +81,8 @@ def range_misfit(values: Floats, gripper: GripperRange) -> float:
 def excess_misfit(values: Floats, gripper: GripperRange) -> float:
     """An opening far outside its range fails any replay, though no row may imply another."""
     is_opening = gripper.judge is None
-    return 5.0 * (is_opening and any(openings_out_of_range("", values[np.isfinite(values)])))
+    is_outside = is_opening and any(openings_out_of_range("", values[np.isfinite(values)]))
+    return 5.0 if is_outside else 0.0
 
 
 def flattening_misfit(values: Floats, reading: GripperMapping) -> float:

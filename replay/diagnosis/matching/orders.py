@@ -7,29 +7,30 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from replay.core.arrays import Floats
-from replay.diagnosis.matching.lines import median_of
-from replay.diagnosis.matching.view import Block, Ruler
+from replay.diagnosis.matching.affine import median_of
+from replay.diagnosis.matching.problem import Block, Ruler
 
-Order = tuple[int, ...]  # place `i` takes the stored place `order[i]`
+Order = tuple[int, ...]  # dim `i` is taken from the stored dim `order[i]`
 _VALUE_ROWS = 100
-_STAYING = 0.02  # a place that fits anywhere stays where it is
+_STAYING = 0.02  # so that a dim that fits anywhere stays where it is
 
 
 def usual_orders(blocks: Sequence[Block]) -> dict[Order, str]:
     """Whole blocks in another sequence, each with its words."""
     owners = list(dict.fromkeys(block.owner for block in blocks))
     kinds = list(dict.fromkeys(block.kind for block in blocks))
-    names = {"move": "position", "turn": "rotation", "other": "other values"}
+    names = {"position_delta": "position", "rotation_delta": "rotation", "other": "other values"}
     layouts: list[tuple[list[Block], str]] = []
     swapped = sorted(blocks, key=lambda b: (-owners.index(b.owner), kinds.index(b.kind)))
     layouts.append((swapped, "the arms are swapped"))
-    for sequence in permutations(kinds) if len(kinds) <= 3 else ():
+    sequences = list(permutations(kinds)) if len(kinds) <= 3 else []
+    for sequence in sequences:
         listed = ", ".join(names.get(kind, kind) for kind in sequence)
         by_owner = sorted(blocks, key=lambda b: (owners.index(b.owner), sequence.index(b.kind)))
         by_kind = sorted(blocks, key=lambda b: (sequence.index(b.kind), owners.index(b.owner)))
         layouts += [
-            (by_owner, f"they go {listed}"),
-            (by_kind, f"they go {listed}, each for all arms"),
+            (by_owner, f"stored as {listed}"),
+            (by_kind, f"stored as {listed}, each for all arms"),
         ]
     layouts.append((sorted(blocks, key=lambda b: b.kind == "gripper"), "the grippers come last"))
     for kind in kinds:
@@ -57,7 +58,7 @@ def pairing_costs(stored: Floats, ruler: Ruler) -> tuple[Floats, Floats]:
     shared = covariance**2 / (np.abs(variances[0] * variances[1]) + 1e-300)
     by_shape = np.where(
         is_still[0] | is_still[1],
-        -1.0 * (is_still[0] & is_still[1]),
+        np.where(is_still[0] & is_still[1], -1.0, 0.0),
         np.log(1.0001 - np.minimum(shared, 1)),
     )
     every = slice(None, None, len(stored) // _VALUE_ROWS + 1)

@@ -13,20 +13,17 @@ from replay.diagnosis.implied.columns import ANGLE_UNITS, LENGTH_UNITS, ColumnMa
 from replay.diagnosis.implied.robosuite.arm_commands import ArmCommands
 from replay.diagnosis.implied.robosuite.command_solver import OscProbe
 from replay.diagnosis.implied.robosuite.euler_angles import euler_readings
-from replay.diagnosis.matching.lines import median_of
-from replay.diagnosis.matching.numbers import Match, explain
+from replay.diagnosis.matching.affine import median_of
+from replay.diagnosis.matching.faults import order_faults
 from replay.diagnosis.matching.orders import Order, usual_orders
-from replay.diagnosis.matching.turns import (
-    RotationView,
-    explain_rotations,
-)
-from replay.diagnosis.matching.view import Block, Cell, Form, Ruler, View, shifted
-from replay.diagnosis.matching.wording import order_faults
+from replay.diagnosis.matching.orientations import RotationView, explain_rotations
+from replay.diagnosis.matching.problem import Block, Cell, Form, Ruler, View, shifted
+from replay.diagnosis.matching.vectors import Match, explain
 
 _FLOOR = np.repeat([1e-5, 5e-5], 3)  # metres, then radians
 _STOCK_FLOOR = 1e-4
-_ROUGH_FLOOR = 0.5  # of what is only a guess
-_FITTED_FLOORS = 2.4  # where one map was fitted to all steps, whose error no single step shows
+_ROUGH_FLOOR = 0.5  # for values that are only guessed
+_FITTED_FLOORS = 2.4  # a factor for commands that come from one map fitted to all steps
 _NEAR_GOAL_M, _FOLLOWING = 0.06, 0.6
 
 OfArm = Callable[[ArmCommands], Floats]
@@ -43,7 +40,8 @@ class ActionViews:
         self.column = specimen.convention.columns.actions
         self._each, rest = divmod(specimen.episode.actions.shape[1], len(self.arms))
         self._has_gripper = bool(len(self.arms[0].arm.fingers))
-        self.turn_width = -1 if rest else self._each - 3 - self._has_gripper
+        self._gripper_width = 1 if self._has_gripper else 0
+        self.turn_width = -1 if rest else self._each - 3 - self._gripper_width
         self._floor = _FLOOR[: self.arms[0].count] * (_FITTED_FLOORS if is_fitted else 1)
 
     def _implied(self, of_arm: OfArm) -> Floats:
@@ -65,7 +63,7 @@ class ActionViews:
                 grippers[len(cells)] = arm.gripper
                 blocks.append(Block("gripper", arm.arm.name, [len(cells)]))
                 cells.append((self.column, (index + 1) * self._each - 1))
-        floors = np.tile([*floor, *[_ROUGH_FLOOR] * self._has_gripper], len(self.arms))
+        floors = np.tile([*floor, *[_ROUGH_FLOOR] * self._gripper_width], len(self.arms))
         stored, implied = self._table.stored(cells), self._implied(of_arm)
         return View(
             ACTIONS,
@@ -81,7 +79,7 @@ class ActionViews:
     def as_they_are(self) -> list[Explanation]:
         """For a controller that is not compiled."""
         count, simulator = self.arms[0].count, self._probe.simulator
-        if self._each != count + self._has_gripper:
+        if self._each != count + self._gripper_width:
             return []
         view = self._view(
             lambda arm: [Block("joints", arm.arm.name, list(range(count)), ANGLE_UNITS)],
@@ -100,7 +98,7 @@ class ActionViews:
             lambda arm: _delta_blocks(arm)[: count // 3], lambda arm: arm.deltas()[:, :count], floor
         )
         limits = np.pad(
-            first.limits[:, :count], ((0, 0), (0, int(self._has_gripper))), constant_values=np.nan
+            first.limits[:, :count], ((0, 0), (0, self._gripper_width)), constant_values=np.nan
         )
         return replace(view, limits=np.tile(limits, len(self.arms)))
 
@@ -142,7 +140,12 @@ class ActionViews:
         view = self._view(
             _delta_blocks, lambda arm: arm.goals(False)[:, :6], np.full(6, _ROUGH_FLOOR)
         )
-        points = [place for block in view.blocks if block.kind == "move" for place in block.places]
+        points = [
+            place
+            for block in view.blocks
+            if block.kind == "position_delta"
+            for place in block.places
+        ]
         usual, unmoved = usual_orders(view.blocks), tuple(range(len(view.cells)))
 
         def miss_m(order: Order) -> float:
@@ -151,7 +154,7 @@ class ActionViews:
 
         order = min(usual, key=miss_m)
         is_clear = miss_m(order) < _NEAR_GOAL_M < miss_m(unmoved) / 2
-        # Idle deltas and a gripper's 1 are near a tool over the table too, but do not move with it.
+        # Zero deltas and a gripper's 1 can also lie near the tool, but they do not move with it.
         goals_m = view.implied[:, points]
         misses_m, moved_m = (
             median_of(np.abs(own - median_of(own))).sum()
@@ -166,7 +169,9 @@ class ActionViews:
         """Positions and grippers, and then each rotation, from the right: its width may change."""
         match = explain(positions)
         options = [match.explanations]
-        for index, arm in reversed(list(enumerate(self.arms))) if self.turn_width else ():
+        if not self.turn_width:
+            return combined(options)
+        for index, arm in reversed(list(enumerate(self.arms))):
             cells = [(self.column, index * self._each + 3 + own) for own in range(self.turn_width)]
             stored, floor_rad = self._table.stored(cells), float(self._floor[-1])
             view = RotationView(
@@ -225,6 +230,6 @@ def _delta_blocks(arm: ArmCommands) -> list[Block]:
     lengths |= {factor / metres: name for factor, name in (lengths | {1.0: "metres"}).items()}
     angles = {np.pi / 180: "degrees", np.pi / 180 / radians: "degrees", 1 / radians: "radians"}
     return [
-        Block("move", arm.arm.name, [0, 1, 2], lengths),
-        Block("turn", arm.arm.name, [3, 4, 5], angles),
+        Block("position_delta", arm.arm.name, [0, 1, 2], lengths),
+        Block("rotation_delta", arm.arm.name, [3, 4, 5], angles),
     ]

@@ -14,13 +14,13 @@ from replay.diagnosis.implied.robosuite.command_solver import OscProbe
 from replay.diagnosis.implied.robosuite.dynamics import Dynamics
 from replay.diagnosis.implied.search_episode import SearchEpisode, windows
 
-_STEPS = 80  # in all, of which the commands are solved
-_NEAR, _ON = 0.6, 2e-3  # a miss, as a share of the command
-_LARGE = 0.2  # an action
+_STEPS = 80  # whose commands are solved, in all episodes together
+_NEAR, _ON = 0.6, 2e-3  # errors, as a share of the command
+_LARGE = 0.2
 _KEPT, _STARTS = 20, 3
-_FITTED_M = 3e-5  # a typical miss that other gains need not explain
+_FITTED_M = 3e-5  # with a smaller typical residual, other gains are not tried
 
-Table = list[list[Floats]]  # moves in the world, by probe, arm and row
+Table = list[list[Floats]]  # commanded motions in the world frame, by episode, arm and row
 
 
 def action_explanations(specimens: Sequence[SearchEpisode]) -> list[Explanation]:
@@ -31,7 +31,7 @@ def action_explanations(specimens: Sequence[SearchEpisode]) -> list[Explanation]
         return ActionViews(probes).as_they_are()
     fullest = max(probes, key=lambda probe: len(probe.steps))
     dynamics = Dynamics(sorted(probes, key=lambda probe: probe is not fullest))
-    if dynamics.spans_actions:  # each step is dear, and no fit will be exact
+    if dynamics.spans_actions:  # each step is slow to simulate, and no fit will be exact
         _choose(probes, _STEPS // 3)
     views = ActionViews(probes)
     if views.turn_width not in ((3, 4, 6, 9) if views.arms[0].count == 6 else (0,)):
@@ -47,7 +47,9 @@ def action_explanations(specimens: Sequence[SearchEpisode]) -> list[Explanation]
         options = best(_explanations(views, probes), _KEPT)
     found = [dynamics.explanation() + explanation for explanation in options]
     is_plainer = len(first.kinds) <= len(found[0].kinds) and first.claims != found[0].claims
-    return best([*found, *[replace(first, misfit=found[0].misfit + 0.1)] * is_plainer])
+    if is_plainer:
+        found.append(replace(first, misfit=found[0].misfit + 0.1))
+    return best(found)
 
 
 def _choose(probes: Sequence[OscProbe], count: int) -> None:
@@ -129,10 +131,8 @@ def _world_moves(views: ActionViews, probe: OscProbe, explanation: Explanation) 
     specimen, rows = probe.specimen, probe.log.rows
     corrected = specimen.after(explanation)
     actions = corrected.sheet.read([views.column])[specimen.sheet.lost_first :][:rows]
-    actions, stated = (
-        np.pad(actions, ((0, rows - len(actions)), (0, 0))),
-        corrected.convention.controller,
-    )
+    actions = np.pad(actions, ((0, rows - len(actions)), (0, 0)))
+    stated = corrected.convention.controller
     pairs = zip(views.arms, probe.places, strict=True)
     return [arm.world_moves_of(actions[:, places], stated, probe) for arm, places in pairs]
 
@@ -154,7 +154,7 @@ def _miss_share(views: ActionViews, probes: Sequence[OscProbe], explanation: Exp
 
 
 def _mode(actual: str, declared: str, **settings: str) -> Explanation:
-    words, cure = f"{actual}, where {declared} are declared", "played as such"
+    words, cure = f"{actual}, where {declared} are declared", "replayed as such"
     return single(Fault("absolute_vs_delta", ACTIONS, words, cure, (), {"controller": settings}))
 
 
@@ -171,14 +171,21 @@ def _made_deltas(views: ActionViews, probe: OscProbe) -> Explanation:
         corrections += arm.to_declared_axes(names)
     words = "absolute poses, where deltas are declared"
     return single(
-        Fault("absolute_vs_delta", ACTIONS, words, "made deltas", tuple(corrections), price=1.1)
+        Fault(
+            "absolute_vs_delta",
+            ACTIONS,
+            words,
+            "converted to deltas",
+            tuple(corrections),
+            price=1.1,
+        )
     )
 
 
 def _as_output_limits(views: ActionViews, explanation: Explanation) -> Iterator[Explanation]:
     """The same scale in the controller, which clips before it scales."""
     arm = views.arms[0]
-    for fault in [fault for fault in explanation.faults if fault.kind == "scale"][:1]:
+    if fault := next((f for f in explanation.faults if f.kind == "scale"), None):
         correction, scale = fault.corrections[0], np.ones(len(views.arms) * (arm.count + 1))
         assert isinstance(correction, Rescale)
         every = np.arange(len(scale))

@@ -16,10 +16,10 @@ from replay.diagnosis.implied.columns import ColumnMatcher
 from replay.diagnosis.implied.robosuite.command_solver import OscProbe
 from replay.diagnosis.implied.robosuite.finger_model import FingerModel
 from replay.diagnosis.matching.frames import is_a_turn, turn_deg
-from replay.diagnosis.matching.view import GripperRange
+from replay.diagnosis.matching.problem import GripperRange
 
 _SAME_GOAL_RAD = 4e-5
-_SAME_GOAL_SHARE = 0.05  # of the way to it; a tool covers a quarter in a step
+_SAME_GOAL_SHARE = 0.05  # of the rotation to the goal, of which a step covers a quarter
 _SURELY_NEW_RAD = 3e-3
 _OFTEN = 0.2
 _NO_TURN = np.array([1.0, 0, 0, 0])
@@ -112,9 +112,8 @@ class ArmCommands:
                 moves[:, 3:], axis=1
             )
             moves[stays, 3:] = 0
-            if (
-                stays.sum() > _OFTEN * np.isfinite(changes_rad).sum()
-            ):  # then so may any but a clear turn
+            # If the goal is often kept, a small change of it may be noise, and so is unknown.
+            if stays.sum() > _OFTEN * np.isfinite(changes_rad).sum():
                 moves[~stays & ~(changes_rad > _SURELY_NEW_RAD), 3:] = np.nan
         return moves
 
@@ -128,7 +127,9 @@ class ArmCommands:
     def to_declared_axes(self, names: tuple[str, ...]) -> list[Turn]:
         """From the world's."""
         back = quaternions.inverse(self.frame_wxyz)
-        return [Turn(columns=names, by_deg=tuple(turn_deg(back).tolist()))] * is_a_turn(back)
+        if not is_a_turn(back):
+            return []
+        return [Turn(columns=names, by_deg=tuple(turn_deg(back).tolist()))]
 
     def world_moves_of(self, actions: Floats, stated: Controller, probe: OscProbe) -> Floats:
         """Of one episode's actions, under a convention's controller, and not yet clipped."""
@@ -137,7 +138,7 @@ class ArmCommands:
         if stated.input_type == "delta" or (self.declared["is_delta"] and not stated.input_type):
             return _each_vector(axes, actions * self.unit)
         tool, goals = probe.tool(self._index), _each_vector(axes, actions)
-        origin_m = self.declared["frame_position_m"] * (not is_in_world)
+        origin_m = np.zeros(3) if is_in_world else self.declared["frame_position_m"]
         goals[:, :3] += origin_m - tool.position_m
         if self.count == 6:
             goal = quaternions.multiply(axes, quaternions.from_rotation_vector(actions[:, 3:]))

@@ -24,7 +24,7 @@ from replay.diagnosis.implied.search_episode import SearchEpisode
 _METRES_PER_RAD = 0.1
 _SPEED_WEIGHT_S = 0.01
 _CLOSE_ENOUGH_M = 2e-9
-EXACT_M = 2e-6  # what a solved step may still miss by
+EXACT_M = 2e-6  # the residual below which a step counts as solved
 _UNIT = np.repeat([0.05, 0.5], 3)  # the metres and radians of a large action
 _NOT_ZERO = 1e-12  # a rotation of exactly zero would keep the goal of another step
 _TIMES_TYPICAL = 30.0
@@ -48,7 +48,7 @@ class OscProbe:
         self.width = len(simulator.action_low)
         each = self.width // len(layout.arms)
         self.places = [
-            list(range(index * each, (index + 1) * each - bool(len(arm.fingers))))
+            list(range(index * each, (index + 1) * each - (1 if len(arm.fingers) else 0)))
             for index, arm in enumerate(layout.arms)
         ]
         self.closures = [self._closure(index) for index in range(len(layout.arms))]
@@ -58,7 +58,7 @@ class OscProbe:
         self._hidden, self._is_restarted = self._guesses()[0], False
         self._unit = self._largest_command()
         start = np.full((len(layout.arms), log.rows, len(self.places[0])), _NOT_ZERO)
-        numbers = self._weights[0].shape[1] * (1 + self.has_speeds)
+        numbers = self._weights[0].shape[1] * (2 if self.has_speeds else 1)
         self._solver = StepSolver(self._misses, start, numbers)
         self._closing = [self.closing(index) for index in range(len(layout.arms))]
 
@@ -96,7 +96,7 @@ class OscProbe:
         change = np.diff(closure, append=closure[-1])
         signs = np.where(np.abs(change) > 0.02, np.sign(change), 0)
         signs[0] = signs[0] or (1 if closure[0] > 0.1 else -1)
-        return signs[np.maximum.accumulate(np.arange(len(signs)) * (signs != 0))]
+        return signs[np.maximum.accumulate(np.where(signs != 0, np.arange(len(signs)), 0))]
 
     @cached_property
     def is_free(self) -> Flags:
@@ -121,10 +121,8 @@ class OscProbe:
         return np.concatenate(both, axis=2).transpose(0, 2, 1)
 
     def _guesses(self) -> list[HiddenState]:
-        release, start = (
-            self.specimen.episode.setup.action_releases[0],
-            self.log.reset_states.qpos[0],
-        )
+        release = self.specimen.episode.setup.action_releases[0]
+        start = self.log.reset_states.qpos[0]
         open_grippers = (-1.0,) * len(self.layout.arms)
         nominal = HiddenState(
             release,
@@ -142,7 +140,8 @@ class OscProbe:
             self.layout.arms, self.places, commands, self._closing, strict=True
         ):
             actions[:, places] = own * self._unit + _NOT_ZERO
-            actions[:, places[-1] + 1 :][:, : bool(len(arm.fingers))] = closing[steps, None]
+            if len(arm.fingers):
+                actions[:, places[-1] + 1] = closing[steps]
         reset_states, states = self.log.reset_states, self.log.states
         # Where the arms' speeds are not logged, an estimate has to do.
         has_qvel = reset_states.has_qvel.copy()
@@ -185,7 +184,9 @@ class OscProbe:
         """
 
         def tune(logs: Floats) -> None:
-            for probe in probes if gains else ():
+            if not gains:
+                return
+            for probe in probes:
                 probe.compiled.set_gains(
                     *(f * own for f, own in zip(np.exp(logs), gains, strict=True))
                 )
@@ -194,9 +195,8 @@ class OscProbe:
         for probe, own in zip(probes, commands, strict=True):
             actions = np.nan_to_num(np.array(own) / probe._unit)
             is_known = np.ones(actions.shape, bool)
-            if not probe.specimen.episode.setup.action_releases[
-                0
-            ].composite:  # zero keeps some goal
+            # Up to robosuite 1.4, a zero rotation keeps the previous goal, which is unknown.
+            if not probe.specimen.episode.setup.action_releases[0].composite:
                 is_known[:, :, 3:] = actions[:, :, 3:].any(axis=2, keepdims=True)
             probe._solver.actions = np.where(is_known, actions, probe._solver.actions)
             probe._is_restarted = True
@@ -218,7 +218,8 @@ class OscProbe:
     def fast_steps(self, count: int) -> Ints:
         joints_rad = self.log.reset_states.qpos[:, self.layout.qpos_of(self.layout.arm_joints)]
         steps = self.steps[self.steps > 0]
-        speeds = np.abs(joints_rad[steps + 1] - joints_rad[steps]).sum(axis=1) * self.is_free[steps]
+        speeds = np.abs(joints_rad[steps + 1] - joints_rad[steps]).sum(axis=1)
+        speeds[~self.is_free[steps]] = 0
         if period_s := period_by_speeds_s(self.log):  # a step over a lost row only looks fast
             speeds[periods_by_speeds_s(self.log)[steps] > _GAP_PERIODS * period_s] = 0
         return np.sort(steps[np.argsort(-speeds)[: 2 * count : 2]])

@@ -12,10 +12,11 @@ from replay.core.arrays import Floats
 from replay.diagnosis.explanation import Explanation, Fault, rate_fault
 from replay.diagnosis.implied.periods import period_by_speeds_s
 from replay.diagnosis.implied.robosuite.command_solver import EXACT_M, OscProbe
-from replay.diagnosis.matching.lines import rounded
+from replay.diagnosis.matching.affine import rounded
 
 _STEPS = 8
-_BETTER_RATE, _BETTER_GAINS, _USUAL = 3.0, 20.0, 10.0  # times
+# The factors by which another rate, fitted gains and the default gains have to divide the misfit.
+_BETTER_RATE, _BETTER_GAINS, _USUAL = 3.0, 20.0, 10.0
 _SAME_GAIN, _ROUND_GAIN = 0.004, 2e-3
 _SLIGHT = 0.025
 _SPARSE = 1.4  # times the usual period
@@ -32,7 +33,7 @@ class Dynamics:
         self._declared = probe.compiled.gains
         self._declared_count = self._count = probe.compiled.physics_steps
         self._factors = np.ones(2)
-        self.spans_actions = False  # rows are far apart, and no one action leads to the next
+        self.spans_actions = False  # whether several actions lie between two rows
         self._timestep_s = probe.layout.model.opt.timestep
         states = self._episode.states
         self._clock_s = 0.0 if states is None else float(np.median(np.diff(states[:, 0])))
@@ -51,7 +52,7 @@ class Dynamics:
     def adjust(self, factors: Floats) -> None:
         """By what a later fit has found."""
         total = self._factors * factors
-        is_slight = np.abs(total - 1) < _SLIGHT  # that fit cannot tell this from its noise
+        is_slight = np.abs(total - 1) < _SLIGHT  # within the noise of that fit
         self._factors = round_factors(np.where(is_slight, 1, total), self._declared)
         self._set(self._count, self._factors)
 
@@ -77,9 +78,8 @@ class Dynamics:
             # Distance over speed is good to about a tenth.
             if misfits[self._count] > 1 and abs(np.log(count / by_motion)) < 0.25:
                 self._probe.forget(self._steps)
-                misfits[count] = self._misfit(count, self._factors) * (
-                    1 if count != by_motion else 2
-                )
+                misfit = self._misfit(count, self._factors)
+                misfits[count] = 2 * misfit if count == by_motion else misfit
         count = min(misfits, key=misfits.__getitem__)
         is_far = abs(np.log(self._count / by_motion)) > 0.25
         if is_far or _BETTER_RATE * misfits[count] < misfits[self._count]:
@@ -122,7 +122,7 @@ class Dynamics:
         return count
 
     def _fit_gains(self) -> Floats:
-        # From 1, since the optimiser takes its first step and its differences in proportion.
+        # The unknowns start at 1, as the optimiser's first step is in proportion to their size.
         fitted = least_squares(
             lambda logs: self._misses(self._count, np.exp(logs - 1)).ravel(),
             np.ones(2),
@@ -176,4 +176,4 @@ def gain_faults(factors: Floats, declared: Sequence[Floats]) -> list[Fault]:
             settings[name] = values[0] if len(set(values)) == 1 else values
     words = f"The controller's {', and its '.join(said)}"
     fault = Fault("controller_gains", "", words, "with those gains", (), {"controller": settings})
-    return [fault] * bool(said)
+    return [fault] if said else []

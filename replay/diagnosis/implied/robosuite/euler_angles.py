@@ -11,8 +11,8 @@ from replay.conventions.corrections import Reencode, Rescale
 from replay.core import quaternions
 from replay.core.arrays import Floats
 from replay.diagnosis.explanation import ACTIONS, Fault
-from replay.diagnosis.matching.turns import encoding_price, encoding_words
-from replay.diagnosis.matching.view import Form, View
+from replay.diagnosis.matching.orientations import encoding_price, encoding_words
+from replay.diagnosis.matching.problem import Form, View
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,14 +26,17 @@ class EulerReading:
     @property
     def fault(self) -> Fault:
         before, after = self.rad_per_stored, 1 / self.rad_per_action
-        corrections: tuple[Rescale | Reencode, ...] = (
-            *[Rescale(columns=self.names, scale=before)] * (before != 1),
-            Reencode(columns=self.names, stored_as=self.encoding, to="axis_angle"),
-            *[Rescale(columns=self.names, scale=after)] * (after != 1),
-        )
+        corrections: list[Rescale | Reencode] = []
+        if before != 1:
+            corrections.append(Rescale(columns=self.names, scale=before))
+        corrections.append(Reencode(columns=self.names, stored_as=self.encoding, to="axis_angle"))
+        if after != 1:
+            corrections.append(Rescale(columns=self.names, scale=after))
         words = f"{encoding_words(self.encoding)} in their rotation, and not axis-angle vectors"
         price = encoding_price(self.encoding)
-        return Fault("rotation_encoding", ACTIONS, words, "converted", corrections, price=price)
+        return Fault(
+            "rotation_encoding", ACTIONS, words, "converted", tuple(corrections), price=price
+        )
 
     def as_form(self, deltas: Floats) -> Form:
         def encoded(own: Floats) -> Floats:
@@ -61,11 +64,11 @@ class EulerReading:
 
 
 def euler_readings(view: View, rad_per_action: float) -> Iterator[EulerReading]:
-    if not (turns := [block.places for block in view.blocks if block.kind == "turn"]):
+    if not (turns := [block.places for block in view.blocks if block.kind == "rotation_delta"]):
         return
     names = tuple(view.names(places)[0] for places in turns)
     eulers = [name for name in rotations.ENCODINGS if name.startswith("euler")]
-    # Converted as radians and scaled back, as they stand, or left in radians.
+    # A converter may have scaled to radians and back, not scaled at all, or left radians.
     units = (rad_per_action, rad_per_action), (1, 1), (1, rad_per_action)
     for encoding, own in product(eulers, units):
         yield EulerReading(names, turns, encoding, *own)

@@ -6,10 +6,10 @@ from itertools import accumulate
 import numpy as np
 
 from replay.core.arrays import Flags, Floats
-from replay.diagnosis.matching.view import EXACT_ROWS, MOST_SHIFT
+from replay.diagnosis.matching.problem import EXACT_ROWS, MOST_SHIFT
 
 _CATCHING_UP = 0.6  # the share of the way to its command that a finger covers in an action
-_FLOOR = 0.15  # of a travel of 2
+_FLOOR = 0.15  # the model's noise, where the fingers' whole travel is 2
 _RESTING, _FULLY_OPEN = 0.02, -0.9
 
 

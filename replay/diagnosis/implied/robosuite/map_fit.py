@@ -17,10 +17,10 @@ from replay.diagnosis.implied.inverse_dynamics import NUDGE, StepSolver
 _ITERATIONS = 9
 _LARGEST_CHANGE = 0.4
 _FLOOR_M = 5e-7
-_UNKNOWN_PRICE = 0.012  # in the mean logarithm of the misses
+_UNKNOWN_PRICE = 0.012  # in the mean logarithm of the residuals
 _PROGRESS = 0.05
 
-Family = Floats  # (unknowns, arms, places + 1, places + 1): how a map can change
+Family = Floats  # (unknowns, arms, dims + 1, dims + 1): the generators of a family of maps
 
 
 class Fitted(NamedTuple):

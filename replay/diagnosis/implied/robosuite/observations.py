@@ -15,14 +15,14 @@ from replay.core.quantity import MOST_RADIANS, Quantity
 from replay.diagnosis.explanation import Explanation, Fault, best, combined
 from replay.diagnosis.implied.columns import ColumnMatcher, Implied
 from replay.diagnosis.implied.search_episode import SearchEpisode
-from replay.diagnosis.matching.lines import Linear
-from replay.diagnosis.matching.view import cells_of, names_of
+from replay.diagnosis.matching.affine import Linear
+from replay.diagnosis.matching.problem import cells_of, names_of
 
 
 def observation_explanations(specimens: Sequence[SearchEpisode]) -> list[Explanation]:
     if specimens[0].episode.states is not None:
         return _explain_off(specimens, lambda signal: True)
-    # The joints vouch for the robot's poses. Nothing vouches for an object but its copies.
+    # The robot's poses can be checked against its joints, but an object only against its copies.
     degrees = _joints_in_degrees(specimens[0])
     specimens = [specimen.after(degrees) for specimen in specimens]
     robots = _explain_off(specimens, _is_of_robot)[0]
@@ -81,13 +81,15 @@ def _with_true_lag(specimens: Sequence[SearchEpisode]) -> list[tuple[Implied, bo
         return sum(not is_off and _is_tool(part.signal) for part, is_off in parts)
 
     options = [own for own in options if agreeing(own) == max(map(agreeing, options))]
+    if len(options) == 1:
+        return options[0]
     costs = []
-    for parts in options if len(options) > 1 else ():
+    for parts in options:
         tool = next((part for part, is_off in parts if is_off and _is_tool(part.signal)), None)
         costs.append(_explain_one(ColumnMatcher(specimens), tool)[0].misfit if tool else 0.0)
         if costs[-1] < 1:
             break
-    return options[int(np.argmin(costs or [0]))]
+    return options[int(np.argmin(costs))]
 
 
 def _is_tool(signal: Signal) -> bool:
@@ -104,13 +106,14 @@ def _explain_off(
 ) -> list[Explanation]:
     columns, parts = ColumnMatcher(specimens), _with_true_lag(specimens)
     off = [part for part, is_off in parts if is_off and is_wanted(part.signal)]
-    # What moves most shows a change best, and what rests may then have had the same.
+    # Start with what moves most, which shows a fault best. What rests may have the same fault.
     off.sort(key=lambda part: -np.nanstd(part.values[0], axis=0).min())
     turns = [columns.rotations([part]) for part in off if part.signal.quantity.kind == "rotation"]
     others, known = [], list[Linear]()
     for part in (part for part in off if part.signal.quantity.kind != "rotation"):
         match = columns.numbers([part], known)
-        known += [match.linear] if match.linear else []
+        if match.linear:
+            known.append(match.linear)
         others.append(match.explanations)
         if part.signal.quantity.kind == "position":
             turn = part.signal.quantity.model_copy(update={"kind": "rotation"})

@@ -23,7 +23,7 @@ from replay.diagnosis.implied.search_episode import SearchEpisode
 from replay.diagnosis.trials import Case, TrialCache
 
 _STEPS, _FEWEST_STEPS = 100, 6
-_NEAR_SHARE = 0.2  # of a step's motion. A larger miss is another fault.
+_NEAR_SHARE = 0.2  # of a step's motion. A larger error is another fault.
 _NUDGE, _LARGEST_CHANGE = 1e-3, 0.2
 _METRES_PER_RAD = 0.1
 _ARM_WIDTH = 7
@@ -90,7 +90,7 @@ def polished(bench: TrialCache, trial: Case, explanation: Explanation) -> Iterat
             misses.append(_METRES_PER_RAD * turn_rad)
         return np.nan_to_num(misses).ravel()
 
-    change = _fitted(misses_m, sum(knob.size for knob in knobs) + 2 * bool(declared))
+    change = _fitted(misses_m, sum(knob.size for knob in knobs) + (2 if declared else 0))
     *parts, logs = np.split(change, ends)
     faults: list[Fault] = []
     if declared:
@@ -134,7 +134,7 @@ def _knobs(explanation: Explanation, column: str, actions: Floats, arms: int) ->
     def lines(kind: str, change: Floats) -> tuple[Floats, Floats]:
         if kind == "scale":
             return 1 + np.tile(change.repeat(3), arms), np.zeros(len(places))
-        return 1 + change[: len(places)], may_lift * change[len(places) :]
+        return 1 + change[: len(places)], np.where(may_lift, change[len(places) :], 0.0)
 
     def line_knob(fault: Fault) -> Knob:
         def corrections(change: Floats) -> tuple[AnyCorrection, ...]:

@@ -15,10 +15,10 @@ from replay.diagnosis.implied.search_episode import SearchEpisode
 from replay.diagnosis.implied.servo.observations import first_values, is_exact, measured
 from replay.diagnosis.implied.servo.relative_forms import relative_forms
 from replay.diagnosis.implied.servo.target_solver import solved_targets
-from replay.diagnosis.matching.numbers import explain
-from replay.diagnosis.matching.view import GripperRange, View, cells_of, names_of
+from replay.diagnosis.matching.problem import GripperRange, View, cells_of, names_of
+from replay.diagnosis.matching.vectors import explain
 
-_SOLVED_STEPS = 120  # in all
+_SOLVED_STEPS = 120  # in all episodes together
 _SAME = 1e-5
 _SOLVED_FLOOR_RAD = 6e-5
 _FINGER_FLOOR = 2e-3
@@ -80,7 +80,7 @@ def _joint_view(columns: ColumnMatcher, parts: Sequence[Implied], is_solved: boo
     specimen = columns.specimens[0]
     view = columns.view(parts, is_masked=not is_solved)
     environment, grippers = specimen.episode.setup.environment, {}
-    arms, floor = environment.arms, np.maximum(view.floor, _SOLVED_FLOOR_RAD * is_solved)
+    arms, floor = environment.arms, np.maximum(view.floor, _SOLVED_FLOOR_RAD if is_solved else 0.0)
     for block in (block for block in view.blocks if block.kind == "gripper"):
         fingers = arms[block.owner].fingers if block.owner in arms else {}
         travel_m = next(iter(fingers.values()), None)
@@ -110,22 +110,16 @@ def _pose_deltas(columns: ColumnMatcher, parts: Sequence[Implied]) -> list[Expla
     for part, state in zip(parts, _states(columns.specimens[0], parts), strict=True):
         if state.origin is None or state.origin.encoding != part.origin.encoding:
             return []
-        cells, encoding, implied = (
-            cells_of(part.origin),
-            part.origin.encoding,
-            columns.implied(part),
-        )
+        cells, encoding = cells_of(part.origin), part.origin.encoding
+        implied = columns.implied(part)
         rows = np.isfinite(implied + columns.stored(cells)[:, :1]).all(axis=1)
         stored, start = columns.stored(cells)[rows], columns.stored(cells_of(state.origin))[rows]
-        sign, names = (
-            -1 if part.signal.was_delta else 1,
-            (names_of(cells), names_of(cells_of(state.origin))),
-        )
+        was_delta = part.signal.was_delta
         if encoding is None:
-            misses = np.abs((stored if sign < 0 else stored + start) - implied[rows])
+            misses = np.abs((stored if was_delta else stored + start) - implied[rows])
         else:
             turn = decode(stored, encoding)
-            goal = turn if sign < 0 else quaternions.multiply(turn, decode(start, encoding))
+            goal = turn if was_delta else quaternions.multiply(turn, decode(start, encoding))
             misses = quaternions.angle_between_rad(goal, implied[rows])
         if np.median(misses) > 0.02:
             if encoding is None:
@@ -133,9 +127,9 @@ def _pose_deltas(columns: ColumnMatcher, parts: Sequence[Implied]) -> list[Expla
             continue
         corrections.append(
             AddState(
-                do="subtract_state" if sign < 0 else "add_state",
-                columns=names[0],
-                state=names[1],
+                do="subtract_state" if was_delta else "add_state",
+                columns=names_of(cells),
+                state=names_of(cells_of(state.origin)),
                 encoding=encoding,
             )
         )
@@ -145,7 +139,7 @@ def _pose_deltas(columns: ColumnMatcher, parts: Sequence[Implied]) -> list[Expla
         if is_declared
         else "deltas from the state, where targets are declared"
     )
-    cure = "made deltas" if is_declared else "added to the state"
+    cure = "converted to deltas" if is_declared else "added to the state"
     return [Explanation((Fault("absolute_vs_delta", ACTIONS, words, cure, tuple(corrections)),))]
 
 

@@ -11,7 +11,7 @@ from replay.backends.servo.setup import ServoSetup
 from replay.backends.servo.simulator import ServoSimulator
 from replay.diagnosis.explanation import Explanation, Fault, rate_fault
 from replay.diagnosis.implied.search_episode import SearchEpisode
-from replay.diagnosis.matching.lines import rounded
+from replay.diagnosis.matching.affine import rounded
 
 _STEPS = 50
 _CLEARLY_BETTER = 4.0

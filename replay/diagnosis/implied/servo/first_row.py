@@ -19,7 +19,7 @@ from replay.diagnosis.implied.columns import LENGTH_UNITS
 from replay.diagnosis.implied.search_episode import SearchEpisode
 from replay.diagnosis.implied.servo.logs import servo_log
 from replay.diagnosis.matching.frames import turn_deg
-from replay.diagnosis.matching.view import cells_of, names_of
+from replay.diagnosis.matching.problem import cells_of, names_of
 
 _NEAR_M, _NEAR_RAD, _FAR_RAD = 3e-3, np.radians(1), np.radians(20)
 
@@ -27,7 +27,8 @@ _NEAR_M, _NEAR_RAD, _FAR_RAD = 3e-3, np.radians(1), np.radians(20)
 def other_quaternions(specimen: SearchEpisode, with_commands: bool = True) -> Iterator[Explanation]:
     faults = []
     episode = specimen.episode
-    for signal in (*episode.signals, *[*episode.setup.commands.values()] * with_commands):
+    commands = episode.setup.commands.values() if with_commands else ()
+    for signal in (*episode.signals, *commands):
         if signal.origin and (declared := signal.origin.encoding) in ("wxyz", "xyzw"):
             other = "xyzw" if declared == "wxyz" else "wxyz"
             words = (

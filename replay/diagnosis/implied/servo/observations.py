@@ -34,14 +34,14 @@ from replay.diagnosis.implied.servo.first_row import (
 )
 from replay.diagnosis.implied.servo.logs import servo_log
 from replay.diagnosis.implied.servo.relative_forms import accumulated
-from replay.diagnosis.matching.numbers import explain
-from replay.diagnosis.matching.view import cells_of, names_of
+from replay.diagnosis.matching.problem import cells_of, names_of
+from replay.diagnosis.matching.vectors import explain
 
 _MEASURED = {"joint_targets": "joints", "gripper_target": "gripper"}
 _OTHER_ENGINE_M = 1.5e-3
 _SAME = 1e-4
 _FURTHEST_M = 10.0
-_HELD_STEPS = 150  # before which few episodes have touched anything
+_HELD_STEPS = 150  # few episodes touch anything this early
 _PLAIN_KINDS = {"units", "axis_sign", "column_order"}
 
 
@@ -96,8 +96,8 @@ def observation_explanations(specimens: Sequence[SearchEpisode]) -> list[Explana
 def by_replay(specimens: Sequence[SearchEpisode]) -> list[Explanation]:
     """Corrections of the measured joints, by where the actions lead."""
     roots = []
-    for family in logged_parts(specimens[0])[:1]:
-        parts = _parts(family, [_replayed(specimen) for specimen in specimens])
+    if families := logged_parts(specimens[0]):
+        parts = _parts(families[0], [_replayed(specimen) for specimen in specimens])
         view = ColumnMatcher(specimens).view(parts, is_masked=False)
         roots = explain(replace(view, shifts=[0])).explanations[:1]
     return _with_dependents(specimens, [root for root in roots if root.faults])
@@ -141,7 +141,7 @@ def _named_as(root: Explanation, rest: Explanation, copies: set[str]) -> Explana
     sized = next((own for own in root.faults if own.kind in ("scale", "normalized")), None)
 
     def renamed(fault: Fault) -> Fault:
-        is_copy = {*fault.subject.split(", ")} <= copies
+        is_copy = all(column in copies for column in fault.subjects)
         if sized is None or not is_copy or fault.kind != "gripper" or "gripper" in root.kinds:
             return fault
         return replace(sized, subject=fault.subject, corrections=fault.corrections)
@@ -174,10 +174,10 @@ def _implausible(specimen: SearchEpisode) -> Explanation:
                 )
                 correction = Rescale(columns=names, scale=scale)
                 faults.append(Fault("units", named, f"in {unit}", "converted", (correction,)))
-    # A model tells the units of the actions, and those of all else that is as large.
+    # With a model, the actions' units are found later by matching them with the solved targets.
     is_modelled = setup.environment.has_dynamics
     faults = [fault for fault in faults if fault.subject != ACTIONS or not is_modelled]
-    if is_modelled and _starts_near_home(specimen.after(Explanation(tuple(faults)))) is False:
+    if is_modelled and not _starts_near_home(specimen.after(Explanation(tuple(faults)))):
         return Explanation()
     return Explanation(tuple(faults))
 
@@ -206,11 +206,14 @@ def _roots(specimens: Sequence[SearchEpisode]) -> Iterator[Explanation]:
     for source in sources:
         view, columns = columns.view(_parts(families[0], source)), ColumnMatcher(specimens)
         leader = explain(replace(view, forms=[accumulated(view, None)])).explanations[0]
-        yield from [leader] * (not leader.is_rough)
+        if not leader.is_rough:
+            yield leader
     if is_exact(first):
         home = _parts(families[0], [_home(specimen) for specimen in specimens])
         options = explain(replace(columns.view(home, is_masked=False), shifts=[0])).explanations
-        yield from [own for own in options if own.misfit < 1 and {*own.kinds} <= _PLAIN_KINDS][:1]
+        yield from [
+            own for own in options if own.misfit < 1 and _PLAIN_KINDS.issuperset(own.kinds)
+        ][:1]
 
 
 def _is_beyond_its_range(specimen: SearchEpisode) -> bool:
@@ -272,7 +275,8 @@ def _replayed(specimen: SearchEpisode) -> dict[Quantity, Floats]:
     for arm, spec in zip(layout.arms, episode.setup.environment.arms.values(), strict=True):
         joints_of_arm = Quantity(kind="joints", of=arm.name)
         values[joints_of_arm] = states.value(joints_of_arm)
-        for closed, opened in list(spec.fingers.values())[:1]:
+        if spec.fingers:
+            closed, opened = next(iter(spec.fingers.values()))
             finger = run.qpos[:, layout.qpos_of(arm.fingers[:1])]
             values[Quantity(kind="gripper", of=arm.name)] = (finger - closed) / (opened - closed)
     return values

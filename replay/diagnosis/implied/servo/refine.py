@@ -13,11 +13,11 @@ from replay.core.arrays import Floats
 from replay.core.channels import Channel
 from replay.core.quantity import Quantity
 from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, single
-from replay.diagnosis.matching.view import cells_of, names_of
+from replay.diagnosis.matching.problem import cells_of, names_of
 from replay.diagnosis.trials import Case, TrialCache
 
 _STEPS, _FEWEST_STEPS = 120, 20
-_NEAR_RAD = 0.02  # a larger miss is another fault
+_NEAR_RAD = 0.02  # a larger error is another fault
 _NUDGE_RAD = 1e-4
 _GRIPPER_ROUNDS = 3  # a finger's motor saturates, so one linear step falls short
 

@@ -3,23 +3,24 @@
 import numpy as np
 
 from replay.conventions.corrections import Accumulate, AddState
-from replay.core.arrays import Floats
+from replay.core.arrays import Floats, Ints
 from replay.diagnosis.explanation import Fault
-from replay.diagnosis.matching.view import Form, View, shifted
+from replay.diagnosis.matching.problem import Form, View, shifted
+
+
+def _last_gaps(joined: Floats) -> Ints:
+    """Return, for each row, the last row of NaN padding at or before it."""
+    return np.maximum.accumulate(np.where(np.isnan(joined[:, 0]), np.arange(len(joined)), 0))
 
 
 def _summed(joined: Floats) -> Floats:
     """Each episode from its own start."""
-    sums, is_gap = np.cumsum(np.nan_to_num(joined), axis=0), np.isnan(joined[:, 0])
-    last_gap = np.maximum.accumulate(np.arange(len(joined)) * is_gap)
-    return np.where(np.isnan(joined), np.nan, sums - sums[last_gap])
+    sums = np.cumsum(np.nan_to_num(joined), axis=0)
+    return np.where(np.isnan(joined), np.nan, sums - sums[_last_gaps(joined)])
 
 
 def _first_rows(joined: Floats) -> Floats:
-    is_gap = np.isnan(joined[:, 0])
-    return joined[
-        np.minimum(np.maximum.accumulate(np.arange(len(joined)) * is_gap) + 1, len(joined) - 1)
-    ]
+    return joined[np.minimum(_last_gaps(joined) + 1, len(joined) - 1)]
 
 
 def _fault(view: View, words: str, cure: str, *corrections: Accumulate | AddState) -> tuple[Fault]:
@@ -55,7 +56,7 @@ def relative_forms(view: View, state: View, was_delta: bool) -> list[Form]:
             return _fault(view, words, cure, AddState.model_validate(stated))
 
         return Form(
-            lambda shift: view.implied - shifted(start, shift * is_shifted_last),
+            lambda shift: view.implied - shifted(start, shift if is_shifted_last else 0),
             faults,
             is_shifted_last=is_shifted_last,
             is_an_offset=bool((np.nanmax(start, axis=0) == np.nanmin(start, axis=0)).all()),
@@ -65,7 +66,10 @@ def relative_forms(view: View, state: View, was_delta: bool) -> list[Form]:
     if was_delta:
         return [
             form(
-                "subtract_state", "targets, where deltas are declared", "made deltas", -state.stored
+                "subtract_state",
+                "targets, where deltas are declared",
+                "converted to deltas",
+                -state.stored,
             )
         ]
     deltas = "deltas from the state, where targets are declared", "added to the state"
@@ -73,10 +77,10 @@ def relative_forms(view: View, state: View, was_delta: bool) -> list[Form]:
     first = _first_rows(state.stored)
     joints = [place for block in view.blocks if block.kind != "gripper" for place in block.places]
     is_away_from_zero = bool(np.nanmax(np.abs(first[:, joints]), initial=0) > view.floor.min())
-    return [
+    forms = [
         form("add_state", *deltas, state.stored),
         form("add_state", *deltas, state.stored, is_shifted_last=True),
-        *[form("add_first_state", *from_start, first)] * is_away_from_zero,
-        accumulated(view, state),
-        accumulated(view, None),
     ]
+    if is_away_from_zero:
+        forms.append(form("add_first_state", *from_start, first))
+    return [*forms, accumulated(view, state), accumulated(view, None)]

@@ -37,7 +37,7 @@ def solved_targets(
     first = int(np.clip(has_moved.argmax() - 5, 0, len(guess) - count))
     steps, after = slice(first, first + count), slice(first + 1, first + count + 1)
 
-    # By arm: the places in an action, and for each the joints that it drives and their travel.
+    # By arm: each dimension of the action, with the joints that it drives and their travel.
     drives = []
     for arm, spec, own in zip(
         layout.arms, environment.arms.values(), environment.action_slices().values(), strict=True

@@ -8,11 +8,11 @@ from replay.conventions.corrections import Reorder, Rescale, Turn
 from replay.core.arrays import Floats
 from replay.diagnosis.explanation import Fault, Kind
 from replay.diagnosis.matching import frames
-from replay.diagnosis.matching.lines import Linear, rounded
+from replay.diagnosis.matching.affine import Linear, rounded
 from replay.diagnosis.matching.orders import Order
-from replay.diagnosis.matching.view import Block, View
+from replay.diagnosis.matching.problem import Block, View
 
-_BLOCK_NAMES = {"move": "position", "turn": "rotation"}
+_BLOCK_NAMES = {"position_delta": "position", "rotation_delta": "rotation"}
 _MOST_LISTED = 7
 
 
@@ -28,10 +28,11 @@ def _place_names(view: View, places: Sequence[int]) -> str:
     names = []
     for block in view.blocks:
         own = [block.places.index(place) for place in places if place in block.places]
-        kind, owner = _BLOCK_NAMES.get(block.kind, block.kind), f"{block.owner} " * is_many
+        kind = _BLOCK_NAMES.get(block.kind, block.kind)
+        owner = f"{block.owner} " if is_many else ""
         if len(own) == len(block.places):
             names.append(owner + kind)
-        elif block.kind in ("move", "turn", "position"):
+        elif block.kind in ("position_delta", "rotation_delta", "position"):
             names += [f"{owner}{kind} {'xyz'[index]}" for index in own]
         else:
             what = "joint" if block.kind == "joints" else "value"
@@ -51,9 +52,8 @@ def order_faults(view: View, order: Order, usual: dict[Order, str]) -> tuple[Fau
     moved = [place for place, source in enumerate(order) if place != source]
     if not moved:
         return ()
-    words = usual.get(order) or f"the {_place_names(view, moved)} come from places " + _listed(
-        [str(view.cells[order[place]][1]) for place in moved]
-    )
+    sources = _listed([str(view.cells[order[place]][1]) for place in moved])
+    words = usual.get(order) or f"the {_place_names(view, moved)} are stored at indices {sources}"
     correction = Reorder(
         columns=view.names(moved), order=tuple(moved.index(order[p]) for p in moved)
     )
@@ -71,10 +71,11 @@ def linear_faults(view: View, linear: Linear, blocks: Sequence[Block]) -> tuple[
     if is_point and is_even and not linear.turns:  # another origin, and no normalisation
         offset, move = np.zeros(len(size)), offset
     signs = np.sign(linear.scale)
+    # The first of these faults that exists carries the map's penalty.
     return (
         *_size_faults(view, size, offset * signs, blocks, linear.price),
-        *_sign_faults(view, signs, 1 + linear.price * (size == 1).all()),
-        *_frame_faults(view, linear, move, 1 + linear.price * (linear.scale == 1).all()),
+        *_sign_faults(view, signs, 1 + linear.price if (size == 1).all() else 1),
+        *_frame_faults(view, linear, move, 1 + linear.price if (linear.scale == 1).all() else 1),
     )
 
 
@@ -108,9 +109,10 @@ def _size_faults(
         words = f"normalised{part}: each value has a scale of its own"
     else:
         kind, cure = "scale", "rescaled"
+        is_uniform = len(by_factor) == 1 and is_whole
         factors = [
             f"{1 / factor:.4g} times what they should be"
-            + f" in their {_place_names(view, own)}" * (len(by_factor) > 1 or not is_whole)
+            + ("" if is_uniform else f" in their {_place_names(view, own)}")
             for factor, own in by_factor.items()
         ]
         words = _listed(factors)
@@ -141,7 +143,7 @@ def _frame_faults(view: View, linear: Linear, move: Floats, price: float) -> Ite
     for places, wxyz in linear.turns.items():
         by_deg = tuple(frames.turn_deg(wxyz).tolist())
         corrections.append(Turn(columns=view.names(places), by_deg=by_deg))
-        said.append(f"turned by {frames.in_words(wxyz)}")
+        said.append(f"rotated by {frames.in_words(wxyz)}")
     if move.any():
         points = [
             place for block in view.blocks if block.kind == "position" for place in block.places

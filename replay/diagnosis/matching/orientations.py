@@ -12,9 +12,16 @@ from replay.core import quaternions
 from replay.core.arrays import Floats
 from replay.diagnosis.explanation import Explanation, Fault, best
 from replay.diagnosis.matching import frames
-from replay.diagnosis.matching.view import ALL_SHIFTS, Cell, Ruler, names_of, shift_faults, shifted
+from replay.diagnosis.matching.problem import (
+    ALL_SHIFTS,
+    Cell,
+    Ruler,
+    names_of,
+    shift_faults,
+    shifted,
+)
 
-_AXES = 3  # an angle stands for as many numbers
+_AXES = 3  # an angle's misfit counts as that of this many dims
 _ITERATIONS = 6
 _FINALISTS = 5
 _QUATERNIONS = ("wxyz", "xyzw")
@@ -23,14 +30,14 @@ _QUATERNIONS = ("wxyz", "xyzw")
 @dataclass(frozen=True)
 class RotationView:
     subject: str
-    parts: list[list[Cell]]  # whose rows are stacked, and that all have the same fault
+    parts: list[list[Cell]]  # rotations that share one fault, with their rows stacked in `stored`
     encoding: str  # as declared
     stored: Floats
     implied_wxyz: Floats
     floor_rad: float
     shifts: Sequence[int] = ALL_SHIFTS
     rad_per_unit: float = 1.0  # of a declared rotation vector
-    is_pose: bool = True  # and no change of one
+    is_pose: bool = True  # whether they are orientations, and not changes of orientation
 
     @property
     def converted(self) -> tuple[str, ...]:
@@ -51,7 +58,8 @@ def encoding_words(encoding: str) -> str:
 
 
 def encoding_price(encoding: str) -> float:
-    return 1.0 + 0.2 * (encoding.startswith("euler") and encoding != "euler_angles_rpy")
+    is_rare = encoding.startswith("euler") and encoding != "euler_angles_rpy"
+    return 1.2 if is_rare else 1.0
 
 
 def _decodings(view: RotationView) -> Iterator[tuple[Floats, tuple[Fault, ...]]]:
@@ -74,14 +82,15 @@ def _decodings(view: RotationView) -> Iterator[tuple[Floats, tuple[Fault, ...]]]
         )
         if view.rad_per_unit != 1:
             corrections += (Rescale(columns=view.converted, scale=1 / view.rad_per_unit),)
-        said = encoding_words(encoding) + " of the inverse rotation" * invert
+        said = encoding_words(encoding) + (" of the inverse rotation" if invert else "")
         words = f"{said}, where {encoding_words(view.encoding)} are declared"
-        if {encoding, view.encoding} == {*_QUATERNIONS} and not invert:
+        are_quaternions = encoding in _QUATERNIONS and view.encoding in _QUATERNIONS
+        if are_quaternions and encoding != view.encoding and not invert:
             faults.append(
                 Fault("quaternion_order", view.subject, words, "reordered", corrections, price=0.8)
             )
         elif encoding != view.encoding or invert:
-            price = encoding_price(encoding) + 0.3 * invert
+            price = encoding_price(encoding) + (0.3 if invert else 0)
             faults.append(
                 Fault(
                     "rotation_encoding", view.subject, words, "converted", corrections, price=price
@@ -120,8 +129,10 @@ def explain_rotations(view: RotationView) -> list[Explanation]:
             continue
         faults = (*shift_faults(view.subject, chain(*view.parts), shift), *faults)
         options.append((wxyz, faults, None, ""))
+        if not view.is_pose:
+            continue
         back = quaternions.inverse(wxyz[is_known])
-        for about in ("world", "own") if view.is_pose else ():
+        for about in ("world", "own"):
             turns = _turned(back, implied[is_known], about)
             options.append((wxyz, faults, _typical(turns, view.floor_rad), about))
     if not options:
@@ -131,7 +142,7 @@ def explain_rotations(view: RotationView) -> list[Explanation]:
     left = [misses(w if turn is None else _turned(w, turn, about)) for w, _, turn, about in options]
     ruler = ruler.for_noise(min(float(np.nanquantile(own, 0.75)) for own in left) / view.floor_rad)
     costs = [
-        Explanation(faults, _AXES * ruler.total(own)).cost + 1.5 * (turn is not None)
+        Explanation(faults, _AXES * ruler.total(own)).cost + (0 if turn is None else 1.5)
         for own, (_, faults, turn, _) in zip(left, options, strict=True)
     ]
     explanations = []
@@ -160,7 +171,7 @@ def _frame(view: RotationView, turn: Floats, about: str, price: float) -> Fault:
         }
     )
     whose = "in another frame," if about == "world" else "those of other axes on the same body,"
-    words = f"{whose} turned by {frames.in_words(turn)}"
+    words = f"{whose} rotated by {frames.in_words(turn)}"
     cure = "brought into the declared frame"
     return Fault(
         "frame", view.subject, words, cure, (correction,), price=1.1 + price, is_fitted=True

@@ -18,9 +18,9 @@ _IN_WORDS = ["no", "one", "two", "three", "four", "five", "six", "seven", "eight
 EXACT_ROWS, NOISY_ROWS = 3.0, 15.0
 _NOISY_FLOORS, _LASTING_FLOORS = 2.0, 30.0
 _AT_LIMIT = 0.003  # of the range
-_EXACT_FLOOR = 5e-4  # in any unit: a higher one is that of a noisy source
+_EXACT_FLOOR = 5e-4  # in any unit. A higher noise floor means a noisy source.
 
-Cell = tuple[str, int]  # a column, and a place in it
+Cell = tuple[str, int]  # a column's name, and an index into one of its rows
 
 
 def cells_of(origin: Origin) -> list[Cell]:
@@ -50,9 +50,8 @@ def shifted(values: Floats, steps: int) -> Floats:
 
 
 def shift_words(steps: int) -> str:
-    return (
-        f"{_IN_WORDS[abs(steps)]} step{'s' * (abs(steps) > 1)} {'late' if steps > 0 else 'early'}"
-    )
+    noun = "steps" if abs(steps) > 1 else "step"
+    return f"{_IN_WORDS[abs(steps)]} {noun} {'late' if steps > 0 else 'early'}"
 
 
 def shift_faults(subject: str, cells: Iterable[Cell], steps: int) -> tuple[Fault, ...]:
@@ -63,24 +62,24 @@ def shift_faults(subject: str, cells: Iterable[Cell], steps: int) -> tuple[Fault
         row = f"t{1 - steps:+d}".removesuffix("+0")
         words += f": action[t] produced observation[{row}]"
     correction = Shift(columns=names_of(cells), steps=steps)
-    price = 1 + 0.05 * abs(steps) + 0.2 * (subject != ACTIONS)
+    price = 1 + 0.05 * abs(steps) + (0 if subject == ACTIONS else 0.2)
     return (Fault("time_shift", subject, words, "shifted", (correction,), price=price),)
 
 
 class Block(NamedTuple):
     """Places of a vector that belong together."""
 
-    # A move or a turn is a free vector, and a position a point.
-    kind: Literal["move", "turn", "position", "joints", "gripper", "other"]
+    # The deltas are free vectors, and a position is a point.
+    kind: Literal["position_delta", "rotation_delta", "position", "joints", "gripper", "other"]
     owner: str
     places: list[int]
-    units: Mapping[float, str] = {}  # by the factor that undoes each
+    units: Mapping[float, str] = {}  # names of units, by the factor that converts from each
 
 
 class GripperRange(NamedTuple):
     closed: float
     open: float
-    # The misfit of whole joined values, where the implied ones are too rough to be compared.
+    # Gives the misfit of a whole column, where the implied values are too rough to compare with.
     judge: Callable[[Floats], float] | None = None
     travel_m: tuple[float, float] | None = None  # of a finger, closed and open
     other_closed: tuple[float, ...] = ()  # implied values that some recorders call closed
@@ -90,15 +89,15 @@ class GripperRange(NamedTuple):
 class Form:
     """Another thing that the stored numbers may be: deltas, say, or Euler angles."""
 
-    implied: Callable[[int], Floats]  # what they would then hold, under a given shift
-    faults: Callable[[list[int]], tuple[Fault, ...]]  # that make those places what is declared
-    prepare: Callable[[Floats], Floats] = np.asarray  # the stored numbers, before any fit
-    is_shifted_last: bool = False
+    implied: Callable[[int], Floats]  # the implied values in this form, for a given time shift
+    faults: Callable[[list[int]], tuple[Fault, ...]]  # convert the given dims to the declared form
+    prepare: Callable[[Floats], Floats] = np.asarray  # is applied to the stored values before a fit
+    is_shifted_last: bool = False  # the time shift is undone after the conversion
     is_slight: bool = False  # close to the declared form, so that both show the same shift
-    absorbs_offset: bool = False
-    is_an_offset: bool = False  # the same on every row, so a fitted one needs no help from it
+    absorbs_offset: bool = False  # a fitted offset belongs to the form, and is no second fault
+    is_an_offset: bool = False  # it only adds a constant, so it is not combined with a fitted one
     covers_grippers: bool = False
-    size: Floats | float = 1.0  # by place, against the declared numbers: it scales the noise too
+    size: Floats | float = 1.0  # by dim, relative to the declared form. It scales the noise too.
 
     @classmethod
     def fixed(cls, implied: Floats, fault: Fault) -> "Form":
@@ -114,8 +113,8 @@ class View:
     blocks: list[Block]
     stored: Floats
     implied: Floats
-    floor: Floats  # by place: differences below this mean nothing
-    limits: Floats | None = None  # (2, places): beyond these, all values act alike
+    floor: Floats  # the noise floor of each dim: smaller differences mean nothing
+    limits: Floats | None = None  # (2, dims): values beyond these are clipped
     grippers: Mapping[int, GripperRange] = field(default_factory=dict)
     forms: Sequence[Form] = ()
     shifts: Sequence[int] = ALL_SHIFTS
@@ -133,12 +132,12 @@ class View:
 class Ruler:
     """Measures how far values are from the implied ones, so that a few wild rows decide nothing."""
 
-    implied: Floats  # (rows, places)
+    implied: Floats  # (rows, dims)
     floor: Floats
     limits: Floats | None
-    counts: Floats  # by place: the rows that it stands for, however many a shift or a form loses
+    counts: Floats  # of known rows by dim. They stay fixed when a shift or a form loses rows.
     is_noisy: bool = False
-    roughness: float = 1.0  # by which more noise than its source's has raised the floor
+    roughness: float = 1.0  # the factor by which the measured noise has raised the floor
 
     @classmethod
     def on(cls, implied: Floats, floor: Floats) -> "Ruler":
@@ -173,8 +172,8 @@ class Ruler:
 
     def of(self, places: Sequence[int]) -> "Ruler":
         limits = None if self.limits is None else self.limits[:, places]
-        own = {"implied": self.implied[:, places], "floor": self.floor[places]}
-        return replace(self, **own, limits=limits, counts=self.counts[places])  # type: ignore[arg-type]
+        implied, floor, counts = self.implied[:, places], self.floor[places], self.counts[places]
+        return replace(self, implied=implied, floor=floor, limits=limits, counts=counts)
 
     def noise(self, values: Floats) -> float:
         """The typical miss, in floors, of what is not at rest."""

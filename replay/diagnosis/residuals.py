@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import ceil
 
 import numpy as np
 
@@ -27,9 +28,8 @@ _FLOORS = {"eef_position_mm": 0.01, "eef_rotation_deg": 0.002, "gripper_mm": 0.0
 _DUPLICATE_FLOOR_SI = 1e-3
 _BETTER = 0.6
 _MOSTLY = 0.6
-_AT_END_MISSING = 0.4  # the share of the steps at a limit that miss, if it is one
+_AT_END_MISSING = 0.4  # of the steps at an extreme value that must fail for it to be a limit
 _MOST_OFF_SHARE = 0.65
-_KEEP = "Leave those episodes out: `replay verify` lists the others in keep.txt"
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class Remainder:
         shares = [
             distance(own.kind, own.logged, own.implied) / _DUPLICATE_FLOOR_SI
             for own in replayer.log.redundant_columns
-            if own.name not in ahead  # which a gap contradicts too
+            if own.name not in ahead  # a gap would contradict these columns too
         ]
         errors = steps.errors if steps else {}
         shares += [own / _FLOORS[c.kind] for c, own in errors.items() if c.kind in _FLOORS]
@@ -148,7 +148,7 @@ class Remainder:
         leads = self.is_off & ~np.roll(self.is_off, 1) if self.mostly_agrees else self.is_off
         rows = np.flatnonzero(leads)
         rows = np.sort(rows[np.argsort(-self._motion_mm[rows])[: 2 * _TRIED_ROWS]])
-        rows = rows[:: -(-len(rows) // _TRIED_ROWS) or 1]
+        rows = rows[:: max(ceil(len(rows) / _TRIED_ROWS), 1)]
         return rows, np.array([self._spans(row) for row in rows]).reshape(-1, _MOST_SPANNED + 1)
 
     @cached_property
@@ -199,7 +199,7 @@ class Remainder:
             for is_end in (values == values.min(), values == values.max()):
                 is_rare = is_end.sum() < 0.45 * len(values) and len(np.unique(values)) > 8
                 at_end |= is_end & is_rare & (misses[is_end].mean() > _AT_END_MISSING)
-        # Speeds that are not logged carry a miss into the next steps.
+        # Where speeds are not logged, an error carries over into the next steps.
         carries = 0 if self.assessment.replayer.log.reset_states.has_qvel.any() else 3
         near_end = np.convolve(at_end, np.ones(carries + 1))[: len(at_end)] > 0
         rest = self._is_telling[1:] & ~near_end
@@ -226,7 +226,7 @@ class Remainder:
 
 def _start_fault(rows: int) -> Fault:
     which = "Row 0 is" if rows == 1 else f"Rows 0 to {rows - 1} are"
-    words = f"The start state is wrong. {which} not where the rest of the episode comes from"
+    words = f"The start state is wrong. {which} inconsistent with the rest of the episode"
     cure = f"when the episode starts at row {rows}"
     return Fault("start_state", "", words, cure, (SkipStart(rows=rows),))
 
@@ -244,16 +244,20 @@ def lossy_faults(remainders: Sequence[Remainder], first_row: int = 0) -> Iterato
     """`first_row` is the stored row with which their episodes start."""
     is_clear = any(own.is_clipped() for own in remainders)
     if is_clear and sum(own.is_clipped(slack=3) for own in remainders) > len(remainders) / 2:
-        words = "clipped: only steps on which a value stands at its limit miss the log"
+        words = "clipped: only the steps on which a value is at its limit differ from the log"
         loss = "Convert the source again without clipping. The clipped values are lost."
         yield Fault("normalized", ACTIONS, words, "", loss=loss)
     gaps = [(own, rows) for own in remainders if len(rows := own.gap_rows())]
     if gaps and len(gaps) >= len(remainders) / 2:
         own, rows = gaps[0]
-        listed = ", ".join(map(str, first_row + rows[:5])) + ", ..." * (len(rows) > 5)
+        listed = ", ".join(map(str, first_row + rows[:5])) + (", ..." if len(rows) > 5 else "")
+        noun = "rows" if len(rows) > 1 else "row"
         words = (
-            f"Rows are missing or repeated, as before row{'s' * (len(rows) > 1)} {listed} of "
-            f"{own.assessment.result.id}. The steps between agree with the log"
+            f"Rows are missing or repeated, for example before {noun} {listed} of "
+            f"{own.assessment.result.id}. The other steps agree with the log"
         )
-        loss = f"Convert the source again. Or else: {_KEEP}."
+        loss = (
+            "Convert the source again, or leave those episodes out: `replay verify` lists the "
+            "others in keep.txt."
+        )
         yield Fault("dropped_steps", "", words, "", loss=loss)

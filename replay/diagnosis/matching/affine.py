@@ -8,7 +8,7 @@ import numpy as np
 
 from replay.core import quaternions
 from replay.core.arrays import Floats
-from replay.diagnosis.matching.view import Block, Ruler
+from replay.diagnosis.matching.problem import Block, Ruler
 
 _ITERATIONS = 9
 _FLAT_FLOORS, _FLAT_PRICE = 10.0, 20.0
@@ -23,9 +23,9 @@ class Linear:
 
     scale: Floats
     offset: Floats
-    turns: Mapping[tuple[int, ...], Floats] = field(default_factory=dict)  # wxyz, by places
+    turns: Mapping[tuple[int, ...], Floats] = field(default_factory=dict)  # wxyz, by dims
     move: Floats | float = 0.0
-    price: float = 0.0  # of its numbers
+    price: float = 0.0  # for the fitted numbers in it
 
     @classmethod
     def identity(cls, width: int) -> "Linear":
@@ -68,11 +68,10 @@ def fit_lines(
         typical = np.sqrt((weights * misses**2).sum(axis=0) / total)
         spread = np.maximum(np.minimum(spread, 2 * typical), ruler.floor)
         is_beyond = (misses == 0) & (np.abs(slope * x + offset - y) > ruler.floor)
-        weights = (
-            known * np.where(is_beyond, _BOUND_WEIGHT, 1.0) / (1 + (misses / spread) ** 2) ** 2
-        )
-    # A line that flattens what is stored explains nothing of it.
-    reach = np.abs(slope * known * (x - centre_x)).max(axis=0, initial=0)
+        weights = np.where(is_beyond, _BOUND_WEIGHT, 1.0) / (1 + (misses / spread) ** 2) ** 2
+        weights = np.where(known, weights, 0.0)
+    # A slope that flattens the stored values to nothing does not explain them.
+    reach = np.abs(np.where(known, slope * (x - centre_x), 0)).max(axis=0, initial=0)
     is_flat = reach < _FLAT_FLOORS * ruler.floor
     return np.where(is_flat, 1.0, slope), np.where(is_flat, centre_y - centre_x, offset)
 
@@ -119,9 +118,9 @@ def scalings(stored: Floats, ruler: Ruler, blocks: Sequence[Block]) -> Iterator[
     for groups in groupings:
         choices.append(np.zeros(width, int))
         for places in groups:
-            flattening = _FLAT_PRICE * is_flat[:, places].all(axis=1) * (values != 1)
+            flattening = np.where(is_flat[:, places].all(axis=1) & (values != 1), _FLAT_PRICE, 0.0)
             choices[-1][places] = (misfits[:, places].sum(axis=1) + price_of + flattening).argmin()
-    # Where most places are about one unit apart, what is left between them is noise.
+    # If most dims have nearly the factor of a known unit, their differences are noise.
     for unit in np.flatnonzero(price_of == _UNIT_PRICE):
         for chosen in choices:
             is_near = np.abs(values[chosen] / values[unit] - 1) < _SAME_UNIT
@@ -169,7 +168,8 @@ def _keeping_zeros(linear: Linear, every_row: Floats, floor: Floats) -> Linear:
     offset = linear.offset.copy()
     for place in np.flatnonzero(offset):
         values, counts = np.unique(every_row[:, place], return_counts=True)
-        counts = counts * (np.abs(linear.scale[place] * values + offset[place]) < 3 * floor[place])
+        is_near_zero = np.abs(linear.scale[place] * values + offset[place]) < 3 * floor[place]
+        counts = np.where(is_near_zero, counts, 0)
         if counts.max(initial=0) > 1:
             offset[place] = -linear.scale[place] * values[counts.argmax()]
     return replace(linear, offset=offset)

@@ -9,14 +9,14 @@ import numpy as np
 from replay.core.arrays import Floats
 from replay.diagnosis.explanation import Explanation, Fault, best, combined
 from replay.diagnosis.matching import grippers
+from replay.diagnosis.matching.affine import Linear, fit_lines, median_of, offsets, scalings
+from replay.diagnosis.matching.faults import linear_faults, order_faults, rescale
 from replay.diagnosis.matching.frames import as_quarter_turn, turnings
-from replay.diagnosis.matching.lines import Linear, fit_lines, median_of, offsets, scalings
 from replay.diagnosis.matching.orders import Order, likely_orders, likeness, usual_orders
-from replay.diagnosis.matching.view import Form, Ruler, View, shift_faults, shifted
-from replay.diagnosis.matching.wording import linear_faults, order_faults, rescale
+from replay.diagnosis.matching.problem import Form, Ruler, View, shift_faults, shifted
 
-_FINALISTS = 3  # in the stored order, and as many in others
-_LINES_PRICE, _TURN_PRICE = 1.0, 2.0  # for each place, and for all
+_FINALISTS = 3  # in the stored order, and as many in other orders
+_LINES_PRICE, _TURN_PRICE = 1.0, 2.0  # for each dim, and for all together
 _TRIFLE = 0.003  # of the values' range
 _EXPLAINED_SHARE = 0.85
 _ROUGH_FLOORS = 10.0
@@ -28,7 +28,7 @@ class Outline(NamedTuple):
     """The choices that no fit makes."""
 
     shift: int
-    form: int
+    form: int  # an index into the forms, where 0 is the declared one
     order: Order
 
 
@@ -36,14 +36,14 @@ class Option(NamedTuple):
     explanation: Explanation
     shift: int
     linear: Linear
-    misses: Floats  # of the arms' places
+    misses: Floats  # of the arms' dims
 
 
 @dataclass(frozen=True)
 class Match:
     explanations: list[Explanation]
-    shift: int  # of the best
-    linear: Linear | None  # of the best: other columns may have gone through it too
+    shift: int  # of the best explanation
+    linear: Linear | None  # of the best explanation. Other columns may have the same map.
 
 
 def explain(view: View, known: Sequence[Linear] = ()) -> Match:
@@ -67,9 +67,10 @@ class _Matcher:
         self._noise = self._least_noise()
         options: list[Option] = []
         for outline in self._finalists():
-            options += (own := list(self._options(outline, known)))
-            for option in own[:1]:
-                for turn in as_quarter_turn(outline.order, option.linear, self._blocks):
+            own = list(self._options(outline, known))
+            options += own
+            if own:
+                for turn in as_quarter_turn(outline.order, own[0].linear, self._blocks):
                     options += self._options(outline._replace(order=self._unmoved), [turn])
         if not options:
             misfit = self._plain.total(self._view.stored[self._rows])
@@ -116,7 +117,8 @@ class _Matcher:
                 turned = ruler.misfit(linear(stored))[self._arms].sum() + _TURN_PRICE
                 turned += np.delete(costs.min(axis=0), self._arms).sum()
                 cost, values = (turned, linear(stored)) if turned < cost else (cost, values)
-        price = bool(outline.shift) + bool(outline.form) + (outline.order != self._unmoved)
+        changes = [outline.shift != 0, outline.form != 0, outline.order != self._unmoved]
+        price = changes.count(True)
         return cost + price, ruler.noise(values)
 
     def _least_noise(self) -> float:
@@ -144,7 +146,7 @@ class _Matcher:
         for index in (index for index, form in enumerate(self._forms) if not form.is_slight):
             for shift in sorted(self._likely_shifts(index)):
                 add(self._outlines(shift, index))
-        for _ in range(2):  # downhill
+        for _ in range(2):  # descend to neighbouring shifts
             leader = min(ranked, key=ranked.__getitem__)
             near = {leader.shift - 1, leader.shift + 1} & {*self._view.shifts}
             add(
@@ -232,7 +234,7 @@ class _Matcher:
                 yield Option(explanation, outline.shift, linear, misses)
 
     def _grippers(self, outline: Outline, arms: Explanation, linear: Linear) -> list[Explanation]:
-        forms = {0, outline.form * self._forms[outline.form].covers_grippers}
+        forms = {0, outline.form} if self._forms[outline.form].covers_grippers else {0}
         return combined(
             best(
                 (
@@ -280,10 +282,9 @@ class _Matcher:
             spread = 0 if outline.form else 3 * grippers.range_misfit(read, gripper)
             misfit += grippers.flattening_misfit(values, reading)
             misfit += 0 if outline.form else grippers.excess_misfit(read, gripper)
-            yield Explanation(
-                faults,
-                float(misfit) + spread * bool(gripper.judge or reading.follows_arms or scaled),
-            )
+            if gripper.judge or reading.follows_arms or scaled:
+                misfit += spread
+            yield Explanation(faults, float(misfit))
 
 
 def _carries_the_motion(values: Floats, ruler: Ruler, places: list[int]) -> bool:
@@ -303,7 +304,7 @@ def _plainest(options: list[Option], trifle: float) -> list[Option]:
 
     def fitted(option: Option) -> int:
         kinds = option.explanation.kinds
-        return 2 * ("normalized" in kinds) + ("scale" in kinds)
+        return (2 if "normalized" in kinds else 0) + (1 if "scale" in kinds else 0)
 
     def is_needless(option: Option) -> bool:
         plainer = (other for other in options if fitted(other) < fitted(option))

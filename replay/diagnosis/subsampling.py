@@ -21,20 +21,22 @@ from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, single
 from replay.diagnosis.implied.between_rows import BetweenRows, Miss, Timing, late_columns
 from replay.diagnosis.implied.periods import period_by_path_s
 from replay.diagnosis.implied.search_episode import SearchEpisode
-from replay.diagnosis.local import first_jump
-from replay.diagnosis.matching.view import shift_words
+from replay.diagnosis.matching.problem import shift_words
+from replay.diagnosis.residuals import first_jump
 from replay.diagnosis.trials import Case, TrialCache
 
 _STRIDES = (2, 3, 4, 5)
 _MOST_LATE = 3
 _SPARSE = 1.4  # times the usual period
 _MOST_OPTIONS = 6
-_KIND_COST, _KEYED_KIND_COST, _PRICE_COST = 0.25, 1.5, 0.03  # in the logarithm of the miss
-_KEYED = 0.25  # distinct actions, as a share of all
-# What a row may miss by, without logged speeds and with them, which tell the stride.
-_BETTER = 0.6, 0.85  # of its miss under one action
-_OF_MOTION, _HOPELESS = (0.5, 0.65), 2.0
-_JUMPING = 0.95  # of its miss under the stored action, held
+_KIND_COST, _KEYED_KIND_COST, _PRICE_COST = 0.25, 1.5, 0.03  # in log(error)
+_KEYED = 0.25  # with a smaller share of distinct actions, they come from a keyboard
+# The largest error of a row that supports a stride. Logged speeds show the stride by themselves,
+# so the limits are looser with them.
+_OF_UNSTRIDED, _OF_UNSTRIDED_WITH_SPEEDS = 0.6, 0.85  # of the error with one action a row
+_OF_MOTION, _OF_MOTION_WITH_SPEEDS = 0.5, 0.65  # of the row's motion
+_HOPELESS = 2.0  # times the motion. With a larger error, no other timing is tried.
+_JUMPING = 0.95  # of the error when the stored action is held
 _HELD_BETTER = 0.7
 _RESTING_M = 0.02
 _LOSS = "Convert the source again at its own rate. The actions between the rows are lost."
@@ -53,7 +55,7 @@ class Guess(NamedTuple):
     @property
     def cost(self) -> float:
         own = replace(self.explanation, misfit=0)
-        kinds = len(own.kinds) + bool(self.timing.late)
+        kinds = len(own.kinds) + (1 if self.timing.late else 0)
         return self.miss.cost + self.kind_cost * kinds + _PRICE_COST * own.cost
 
 
@@ -68,22 +70,21 @@ def with_stride(
             return None
         rows = [BetweenRows(bench, replayer) for replayer in replayers.values()]
         options = _action_options([SearchEpisode(bench, case, base) for case in replayers], ranked)
-        if not np.array_equal(options[0][1][0], first.episode.actions):  # joints solved from poses
+        if not np.array_equal(options[0][1][0], first.episode.actions):  # solved from poses
             options = [(Explanation(), [own.episode.actions for own in replayers.values()])]
         guess = _best_guess(rows, options, strides)
         if (evidence := _evidence(rows, guess, has_speeds=strides != _STRIDES)) is None:
             continue
         start = base + guess.explanation
-        # A script may leap from home at once, which no neighbouring action shows.
-        is_home = first.starts_at_home
-        is_home &= not rows[0].has_only_targets
+        # A scripted policy may jump from the home pose at once, which no stored action shows.
+        is_home = first.starts_at_home and not rows[0].has_only_targets
         is_unknown = is_home or guess.timing.late  # a shift loses the first actions
         errors = {} if is_unknown else rows[0].errors(guess.actions[0], guess.timing)
         # A lost delta can be any motion, but a lost joint target lies between its neighbours.
         slack_mm = rows[0].motion_mm if first.log.commands is None else 0
         faults = [
             *first_jump(errors, slack_mm),
-            *(own for own in start.faults if own.words),
+            *(own for own in start.faults if own.kind != "control_rate"),  # restated below
             *_shifts(first, guess.timing),
             _stride_fault(first, guess.timing.stride, evidence),
         ]
@@ -114,7 +115,8 @@ def _rests(logged: tuple[Channel, Floats]) -> bool:
 
 def _bases(bench: TrialCache, probe: Case, ranked: Sequence[Explanation]) -> list[Explanation]:
     """What has to be right before actions can be compared: observations, widths and the mode."""
-    specimen, leader = SearchEpisode(bench, probe, Explanation()), [*ranked, Explanation()][0]
+    specimen = SearchEpisode(bench, probe, Explanation())
+    leader = ranked[0] if ranked else Explanation()
     is_read = probe.assessment is not None
     faults = [
         fault
@@ -129,11 +131,15 @@ def _bases(bench: TrialCache, probe: Case, ranked: Sequence[Explanation]) -> lis
         base = Explanation(tuple(fault for fault in faults if fault.subject not in ahead))
         setup, rate = episode.setup, Explanation()
         usual_hz = setup.usual_rate_hz
-        if setup.rate_hz < usual_hz / _SPARSE:  # that of the rows, and not of the recorder
+        if setup.rate_hz < usual_hz / _SPARSE:  # the stated rate is that of the kept rows
             settings = {"recorder": {"rate_hz": usual_hz}}
             rate = single(Fault("control_rate", "", "", "", (), settings))
         observed = Explanation(tuple(fault for fault in base.faults if fault.subject != ACTIONS))
-        bases = [base, *[observed] * (observed != base), *[Explanation()] * bool(observed.faults)]
+        bases = [base]
+        if observed != base:
+            bases.append(observed)
+        if observed.faults:
+            bases.append(Explanation())
         return [own + rate for own in bases]
     return []
 
@@ -197,7 +203,7 @@ def _best_guess(
     key = best_of(every, [Timing(strides[0])])
     if guesses[key].miss.tool_mm < _HOPELESS * rows[0].motion_mm:
         key = best_of([0, key[0]], map(Timing, strides))
-        if not rows[0].has_only_targets:  # where a shift and another stride are the same thing
+        if not rows[0].has_only_targets:  # with only targets, a shift looks like another stride
             lates = range(-_MOST_LATE, _MOST_LATE + 1)
             key = best_of([0], starmap(Timing, product(strides[:2], lates)))
         key = best_of(every, [key[1]._replace(late=0)])
@@ -213,12 +219,14 @@ def _evidence(rows: Sequence[BetweenRows], guess: Guess, has_speeds: bool) -> st
     if held_mm < _HELD_BETTER * miss_mm and not (has_speeds and _is_keyed(guess.actions[0])):
         return None  # the recorder ran more slowly, and no action was lost
     plain_mm = _miss(rows, guess.actions, Timing(1)).tool_mm
-    if share < _OF_MOTION[has_speeds] and miss_mm < _BETTER[has_speeds] * plain_mm:
+    of_motion = _OF_MOTION_WITH_SPEEDS if has_speeds else _OF_MOTION
+    of_unstrided = _OF_UNSTRIDED_WITH_SPEEDS if has_speeds else _OF_UNSTRIDED
+    if share < of_motion and miss_mm < of_unstrided * plain_mm:
         return (
             f"A row's error falls from {plain_mm:.2g} mm to {miss_mm:.2g} mm when it is taken to "
             f"span {stride} actions"
         )
-    # A policy's actions jump, so that its neighbours say little of one that is lost.
+    # A policy's actions jump, so interpolation is a poor guess at a lost one.
     is_alone = not guess.explanation.faults and not guess.timing.late
     if has_speeds and is_alone and miss_mm < _JUMPING * held_mm:
         return f"At the logged speeds, a row's motion takes {stride} actions"
