@@ -1,1 +1,1 @@
-"""Finding the convention under which the actions do explain the log. See docs/diagnose.md."""
+"""The search for a convention under which the actions explain the log. See docs/diagnose.md."""

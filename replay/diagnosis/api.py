@@ -1,10 +1,10 @@
-"""`replay.diagnose`."""
+"""The entry point of a diagnosis, `replay.diagnose`."""
 
 from pathlib import Path
 
 from replay.conventions.writing import CONVENTION_FILE, write_pinned_convention
 from replay.core.files import check_writable
-from replay.diagnosis.causes import claim
+from replay.diagnosis.causes import describe_faults
 from replay.diagnosis.image_checks import draw_videos, image_causes
 from replay.diagnosis.run import Diagnosis, diagnose_entries
 from replay.formats.dataset import Dataset
@@ -42,6 +42,7 @@ def diagnose_into(
     videos: Videos,
     video_dir: Path,
 ) -> Report:
+    """Diagnose a dataset, and write the report and the convention into `out` if it is given."""
     check_videos(videos)
     dataset = Dataset(Path(path))
     entries = dataset.select(episodes)
@@ -52,7 +53,7 @@ def diagnose_into(
     if videos != "none":
         diagnosis.notes += draw_videos(diagnosis, videos, video_dir)
     notes = [note for source in dataset.sources for note in source.notes] + diagnosis.notes
-    report = build_report(path, loader, [case.result for case in diagnosis.cases], notes)
+    report = build_report(path, loader, [trial.result for trial in diagnosis.trials], notes)
     report.causes = diagnosis.causes
     if out is not None:
         _write_convention(loader, diagnosis, out / CONVENTION_FILE)
@@ -61,13 +62,14 @@ def diagnose_into(
 
 
 def _write_convention(loader: Loader, diagnosis: Diagnosis, file: Path) -> None:
+    """Write the convention that undoes the faults, with a comment that describes each."""
     explanation, comments = diagnosis.explanation, dict[int | str, str]()
     index = len(loader.changes.corrections)
     for fault in explanation.faults:
         keys: list[int | str] = [index, *fault.settings] if fault.corrections else [*fault.settings]
         for key in keys:
-            comments[key] = f"{comments.get(key, '')} {claim([fault])}".strip()
+            comments[key] = f"{comments.get(key, '')} {describe_faults([fault])}".strip()
         index += len(fault.corrections)
-    uncured = [cause.message for cause in diagnosis.causes if cause.remedy]
+    uncorrectable = [cause.message for cause in diagnosis.causes if cause.remedy]
     convention = explanation.applied_to(loader.changes)
-    write_pinned_convention(convention, file, comments, uncured)
+    write_pinned_convention(convention, file, comments, uncorrectable)

@@ -10,41 +10,41 @@ from replay.diagnosis.explanation import Explanation, best
 from replay.diagnosis.implied.by_backend import diagnosis_for
 from replay.diagnosis.implied.search_episode import SearchEpisode
 from replay.diagnosis.implied.widths import other_widths
-from replay.diagnosis.trials import Case, TrialCache
+from replay.diagnosis.trials import Trial, TrialCache
 
 _MATCHING_STEPS = 600  # what the fits cost, counted in verified steps
 
 
-def usual_rate(bench: TrialCache, case: Case) -> Explanation:
+def usual_rate(cache: TrialCache, trial: Trial) -> Explanation:
     """Return a change to the robot's usual rate, if the backend wants that tried first."""
-    specimen = SearchEpisode(bench, case, Explanation())
+    episode = SearchEpisode(cache, trial, Explanation())
     with suppress(Unreadable, Unverifiable):
-        return diagnosis_for(specimen.episode.setup).usual_rate(specimen)
+        return diagnosis_for(episode.decoded.setup).usual_rate(episode)
     return Explanation()
 
 
-def candidates(bench: TrialCache, cases: Sequence[Case], start: Explanation) -> list[Explanation]:
+def candidates(cache: TrialCache, trials: Sequence[Trial], start: Explanation) -> list[Explanation]:
     """Return explanations that extend `start`, cheapest first, or none if nothing can be read."""
-    specimens = [SearchEpisode(bench, case, start) for case in cases]
-    bench.steps_spent += _MATCHING_STEPS
+    episodes = [SearchEpisode(cache, trial, start) for trial in trials]
+    cache.steps_spent += _MATCHING_STEPS
     with suppress(Unreadable, Unverifiable):
-        widths = _likeliest_widths(bench, specimens[0])
-        specimens = [specimen.after(widths) for specimen in specimens]
-        explanations = diagnosis_for(specimens[0].episode.setup).explain(specimens)
+        widths = _likeliest_widths(cache, episodes[0])
+        episodes = [episode.after(widths) for episode in episodes]
+        explanations = diagnosis_for(episodes[0].decoded.setup).explain(episodes)
         return [start + widths + explanation for explanation in explanations]
     return []
 
 
-def with_other_joints(bench: TrialCache, cases: Sequence[Case]) -> list[Explanation]:
+def with_other_joints(cache: TrialCache, trials: Sequence[Trial]) -> list[Explanation]:
     """Return explanations in which the actions are right and the measured joints are wrong."""
-    specimens = [SearchEpisode(bench, case, Explanation()) for case in cases]
+    episodes = [SearchEpisode(cache, trial, Explanation()) for trial in trials]
     with suppress(Unreadable, Unverifiable):
-        return diagnosis_for(specimens[0].episode.setup).explain_measured_joints(specimens)
+        return diagnosis_for(episodes[0].decoded.setup).explain_measured_joints(episodes)
     return []
 
 
 def with_other_dynamics(
-    bench: TrialCache, case: Case, tried: Sequence[Explanation]
+    cache: TrialCache, trial: Trial, tried: Sequence[Explanation]
 ) -> Iterator[Explanation]:
     """Yield explanations with another rate or other gains.
 
@@ -55,28 +55,28 @@ def with_other_dynamics(
     if tried:
         starts += [tried[0].without("time_shift", "scale", "normalized"), tried[0]]
     for start in best(starts):
-        specimen = SearchEpisode(bench, case, start)
+        episode = SearchEpisode(cache, trial, start)
         with suppress(Unreadable, Unverifiable):
-            for dynamics in diagnosis_for(specimen.episode.setup).explain_dynamics(specimen):
+            for dynamics in diagnosis_for(episode.decoded.setup).explain_dynamics(episode):
                 yield replace(start, misfit=0) + dynamics
 
 
-def refinement(bench: TrialCache, failed: Case, explanation: Explanation) -> Explanation | None:
+def refinement(cache: TrialCache, failed: Trial, explanation: Explanation) -> Explanation | None:
     """Return the explanation with more exact numbers, from the replay that failed under it."""
     if failed.assessment is None:
         return None
     refine = diagnosis_for(failed.assessment.replayer.episode.setup).refine
-    return next(iter(refine(bench, failed, explanation)), None)
+    return next(iter(refine(cache, failed, explanation)), None)
 
 
-def _likeliest_widths(bench: TrialCache, specimen: SearchEpisode) -> Explanation:
+def _likeliest_widths(cache: TrialCache, episode: SearchEpisode) -> Explanation:
     """Return the rotation encoding under which the observations are cheapest to explain."""
 
     def cost(widths: Explanation) -> float:
-        bench.steps_spent += _MATCHING_STEPS // 2
-        corrected = specimen.after(widths)
-        explanations = diagnosis_for(corrected.episode.setup).explain_observations([corrected])
+        cache.steps_spent += _MATCHING_STEPS // 2
+        corrected = episode.after(widths)
+        explanations = diagnosis_for(corrected.decoded.setup).explain_observations([corrected])
         return min((explanation.cost for explanation in explanations), default=inf)
 
-    options = other_widths(specimen)
+    options = other_widths(episode)
     return min(options, key=cost) if len(options) > 1 else options[0]

@@ -1,4 +1,4 @@
-"""Why a sound episode leaves its log in open loop."""
+"""The reason why a sound episode drifts from its log in open loop."""
 
 from importlib.metadata import version
 
@@ -18,6 +18,7 @@ _PUBLIC_MUJOCO = (3, 3)  # the last version whose box contacts match the public 
 
 
 def explain_drift(assessment: Assessment) -> Drift:
+    """Test whether the drift is chaos, by comparing it with that of a slightly moved start."""
     row, channel = assessment.open_loop.departures()[0]
     drift = float(np.nanmax(assessment.open_loop.errors[channel]))
     nudged = _nudged(assessment, channel, _AS_FAR * drift)
@@ -60,6 +61,7 @@ def explain_drift(assessment: Assessment) -> Drift:
 
 
 def _nudged(assessment: Assessment, channel: Channel, far_enough: float) -> float:
+    """Return how far a nudge of the starting joints moves a channel, in the channel's unit."""
     replayer, farthest = assessment.replayer, 0.0
     simulator, layout = replayer.simulator, replayer.simulator.layout
     for sign in (1, -1):
@@ -74,9 +76,10 @@ def _nudged(assessment: Assessment, channel: Channel, far_enough: float) -> floa
 
 
 def _contacts_differ(assessment: Assessment) -> bool:
+    """Return whether any step with contact is less exact than a free step has to be."""
     steps = assessment.one_step
     return steps is not None and any(
-        (steps.errors[channel][touch != ContactLevel.FREE] > _INEXACT_MM).any()
-        for channel, touch in steps.contact_levels.items()
+        (steps.errors[channel][levels != ContactLevel.FREE] > _INEXACT_MM).any()
+        for channel, levels in steps.contact_levels.items()
         if channel.unit == "mm"
     )

@@ -1,38 +1,44 @@
-"""Which episodes a diagnosis looks at: a sample whose cost does not grow with the dataset."""
+"""The choice of episodes to diagnose: a sample whose cost does not grow with the dataset."""
 
 from collections.abc import Iterator, Sequence
 
-from replay.diagnosis.trials import Case, TrialCache
+from replay.diagnosis.trials import Trial, TrialCache
 from replay.formats.dataset import Entry
 
 # The budget, in verified steps. If nothing fails, the search's share is spent on more episodes.
 _STEPS_WITH_FAULT, _STEPS_WITHOUT = 1600, 4400
 _FEWEST_WITH_FAULT = 3  # episodes
-_GOLDEN = 0.6180339887498949
+_GOLDEN_RATIO = 0.6180339887498949
 
 
 def spread(entries: Sequence[Entry]) -> Iterator[Entry]:
-    """Each once, in an order whose every start covers the whole, and keeps step with no period."""
+    """Yield each entry once, so that the first few always cover the dataset evenly.
+
+    Steps of the golden ratio cannot fall into step with a periodic pattern in the dataset.
+    """
     count, seen = len(entries), set[int]()
-    for turn in range(count):
-        index = int(turn * _GOLDEN % 1 * count)
+    for draw in range(count):
+        index = int(draw * _GOLDEN_RATIO % 1 * count)
         while index in seen:
             index = (index + 1) % count
         seen.add(index)
         yield entries[index]
 
 
-def is_suspect(case: Case) -> bool:
-    """A wrong convention can also make an episode unreadable, or unlike its robot."""
-    return not case.is_sound
+def is_suspect(trial: Trial) -> bool:
+    """Return whether an episode needs an explanation.
+
+    An unreadable or unverifiable one does too, since a wrong convention can cause either.
+    """
+    return not trial.is_sound
 
 
-def screen(bench: TrialCache, entries: Iterator[Entry]) -> list[Case]:
-    """It leaves the rest of `entries` for the proof."""
-    cases: list[Case] = []
+def screen(cache: TrialCache, entries: Iterator[Entry]) -> list[Trial]:
+    """Replay entries as declared until the budget is spent. The others stay in the iterator."""
+    trials: list[Trial] = []
     for entry in entries:
-        cases.append(bench.open(entry))
-        has_fault = any(map(is_suspect, cases)) and len(cases) >= _FEWEST_WITH_FAULT
-        if bench.steps_spent > (_STEPS_WITH_FAULT if has_fault else _STEPS_WITHOUT):
+        trials.append(cache.open(entry))
+        has_fault = any(map(is_suspect, trials)) and len(trials) >= _FEWEST_WITH_FAULT
+        if cache.steps_spent > (_STEPS_WITH_FAULT if has_fault else _STEPS_WITHOUT):
             break
-    return cases
+    return trials

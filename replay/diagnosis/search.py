@@ -1,4 +1,4 @@
-"""From mismatched episodes to explanations that a replay bears out."""
+"""The search for explanations of mismatched episodes, each confirmed by a replay."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -15,256 +15,310 @@ from replay.diagnosis.candidates import (
 from replay.diagnosis.confirmed import ConfirmedExplanation
 from replay.diagnosis.explanation import Explanation, Kind, single
 from replay.diagnosis.incomplete import (
-    comes_nearer,
+    is_clearly_closer,
     is_needless,
     only_shrinks_the_log,
-    partly_right,
+    partial_explanation,
     with_gaps,
 )
-from replay.diagnosis.residuals import Remainder
+from replay.diagnosis.residuals import StepResiduals
 from replay.diagnosis.subsampling import with_stride
-from replay.diagnosis.trials import FEWEST_ROWS, Case, TrialCache
+from replay.diagnosis.trials import FEWEST_ROWS, Trial, TrialCache
 
-_SEARCHED = 3  # episodes at a time
-_TRIED = 4  # candidates of one search that may be replayed
-_ROUNDS, _POLISHES = 3, 2
-_WORTH_A_TRY = 6.0  # how much more than the cheapest a candidate may cost
+_SEARCHED_EPISODES = 3  # episodes at a time
+_TRIED_CANDIDATES = 4  # candidates of one search that may be replayed
+_ROUNDS, _REFINEMENTS = 3, 2
+_COST_MARGIN = 6.0  # how much more than the cheapest a candidate may cost
 _MOST_KINDS = 3  # of fault in one explanation. A fit with more has fitted noise.
 _TIED = 1.0  # a difference in cost or misfit that decides nothing
 _NOISE_FACTOR = 1.2  # a ratio of misfits that noise can account for
 
 
 class ExplanationSearch:
-    def __init__(self, bench: TrialCache, most_steps: int) -> None:
-        self._bench, self._most_steps = bench, most_steps
+    """Proposes explanations for failing episodes, and keeps those under which they replay."""
+
+    def __init__(self, cache: TrialCache, most_steps: int) -> None:
+        self._cache, self._most_steps = cache, most_steps
         self._tried: list[Explanation] = []
         self._start = Explanation()  # what every candidate begins with
         self._search_steps = 0  # what the last search cost
 
-    def run(self, failing: Sequence[Case]) -> tuple[list[ConfirmedExplanation], list[Case]]:
-        """And the episodes that nothing explains."""
-        verdicts: list[ConfirmedExplanation] = []
-        left, hopeless = list(failing), list[Case]()
+    def run(self, failing: Sequence[Trial]) -> tuple[list[ConfirmedExplanation], list[Trial]]:
+        """Return the confirmed explanations and the unexplained episodes."""
+        confirmations: list[ConfirmedExplanation] = []
+        remaining, unexplained = list(failing), list[Trial]()
         for _ in range(_ROUNDS):
-            if not left or (self._is_spent and (verdicts or hopeless)):
+            if not remaining or (self._is_over_budget and (confirmations or unexplained)):
                 break
-            alike = [case for case in left if _layout(case) == _layout(left[0])]
-            if verdicts and (verdict := self._widened(verdicts[-1], alike)):
-                verdicts[-1] = verdict
-            elif verdict := self._anew(alike):
-                verdicts.append(verdict)
+            alike = [
+                trial for trial in remaining if _column_names(trial) == _column_names(remaining[0])
+            ]
+            if confirmations and (confirmed := self._extended(confirmations[-1], alike)):
+                confirmations[-1] = confirmed
+            elif confirmed := self._search(alike):
+                confirmations.append(confirmed)
             else:
-                hopeless += alike
-            left = [case for case in left if case not in (verdict.declared if verdict else alike)]
-        return verdicts, hopeless + left
+                unexplained += alike
+            remaining = [
+                trial
+                for trial in remaining
+                if trial not in (confirmed.declared if confirmed else alike)
+            ]
+        return confirmations, unexplained + remaining
 
     @property
-    def _is_spent(self) -> bool:
-        return self._bench.steps_spent > self._most_steps
+    def _is_over_budget(self) -> bool:
+        return self._cache.steps_spent > self._most_steps
 
     @property
-    def _has_time(self) -> bool:
-        """For one more search."""
-        return self._bench.steps_spent + self._search_steps / 2 < self._most_steps
+    def _can_search_again(self) -> bool:
+        """Return whether the budget allows one more search."""
+        return self._cache.steps_spent + self._search_steps / 2 < self._most_steps
 
-    def _anew(self, alike: list[Case]) -> ConfirmedExplanation | None:
-        bench, searched, self._tried = self._bench, alike[:_SEARCHED], []
+    def _search(self, alike: list[Trial]) -> ConfirmedExplanation | None:
+        """Search for an explanation of episodes that have the same columns."""
+        cache, searched, self._tried = self._cache, alike[:_SEARCHED_EPISODES], []
         if (
             sum(CorrectedRecord(c.entry.source.read(c.entry.index)).rows for c in searched)
             < FEWEST_ROWS
         ):
             return None
-        before = bench.steps_spent
-        self._start = usual_rate(bench, searched[0])
-        ranked = candidates(bench, searched, self._start)
-        self._search_steps = bench.steps_spent - before
+        before = cache.steps_spent
+        self._start = usual_rate(cache, searched[0])
+        ranked = candidates(cache, searched, self._start)
+        self._search_steps = cache.steps_spent - before
         # In a subsampled recording every fit is poor and every replay slow, so test that first.
-        is_rough = not ranked or ranked[0].is_rough
-        verdict = with_stride(bench, ranked, searched, alike) if is_rough else None
-        verdict = verdict or self._proven(ranked, searched, alike)
-        verdict = verdict or with_gaps(bench, self._tried, searched, alike)
-        if not verdict and not is_rough:
-            verdict = with_stride(bench, ranked, searched, alike)
-        if verdict:
-            return verdict
+        is_poor_fit = not ranked or ranked[0].is_poor_fit
+        confirmed = with_stride(cache, ranked, searched, alike) if is_poor_fit else None
+        confirmed = confirmed or self._confirm(ranked, searched, alike)
+        confirmed = confirmed or with_gaps(cache, self._tried, searched, alike)
+        if not confirmed and not is_poor_fit:
+            confirmed = with_stride(cache, ranked, searched, alike)
+        if confirmed:
+            return confirmed
         tried = list(self._tried)
-        for other, seen in self._second_looks(ranked, searched):
-            verdict = self._proven(other, seen, alike)
-            if verdict := verdict or with_gaps(bench, self._tried, searched, alike):
-                return verdict
-        return partly_right(bench, tried, searched)
+        for other, seen in self._fallbacks(ranked, searched):
+            confirmed = self._confirm(other, seen, alike)
+            if confirmed := confirmed or with_gaps(cache, self._tried, searched, alike):
+                return confirmed
+        return partial_explanation(cache, tried, searched)
 
-    def _second_looks(
-        self, ranked: list[Explanation], searched: list[Case]
-    ) -> Iterator[tuple[list[Explanation], list[Case]]]:
-        """Other candidates, with the episodes that they come from, while there is time."""
+    def _fallbacks(
+        self, ranked: list[Explanation], searched: list[Trial]
+    ) -> Iterator[tuple[list[Explanation], list[Trial]]]:
+        """Yield other candidates and the episodes that they were fitted to, within the budget."""
         if self._start.faults:
             self._start = Explanation()
-            yield (ranked := candidates(self._bench, searched, self._start)), searched
-        if ranked and not self._is_spent:
-            yield with_other_joints(self._bench, searched), searched
-        if ranked and ranked[0].faults and not ranked[0].is_rough and self._has_time:
+            yield (ranked := candidates(self._cache, searched, self._start)), searched
+        if ranked and not self._is_over_budget:
+            yield with_other_joints(self._cache, searched), searched
+        if ranked and ranked[0].faults and not ranked[0].is_poor_fit and self._can_search_again:
             # The rows on which the best candidate still fails may show which fault it misses.
-            hints = [self._trial(case, ranked[0]) for case in searched]
-            yield candidates(self._bench, hints, self._start), searched
-        if ranked and len(searched) > 1 and self._has_time:  # each may have a fault of its own
-            yield candidates(self._bench, searched[:1], self._start), searched[:1]
+            corrected = [self._trial(trial, ranked[0]) for trial in searched]
+            yield candidates(self._cache, corrected, self._start), searched
+        if (
+            ranked and len(searched) > 1 and self._can_search_again
+        ):  # each may have a fault of its own
+            yield candidates(self._cache, searched[:1], self._start), searched[:1]
 
-    def _widened(
-        self, verdict: ConfirmedExplanation, left: Sequence[Case]
+    def _extended(
+        self, confirmed: ConfirmedExplanation, remaining: Sequence[Trial]
     ) -> ConfirmedExplanation | None:
-        """The same fault may show more of itself in an episode that it nearly explains."""
-        if not all(case.is_sound for case in verdict.corrected):
+        """Return the explanation, adjusted to cover the remaining episodes too, or None.
+
+        An episode that it nearly explains may show the same fault more clearly.
+        """
+        if not all(trial.is_sound for trial in confirmed.corrected):
             return None
-        gapped = with_gaps(self._bench, [verdict.explanation], list(left[:_SEARCHED]), left)
-        if gapped and verdict.explanation.faults == gapped.explanation.without_losses().faults:
+        with_losses = with_gaps(
+            self._cache, [confirmed.explanation], list(remaining[:_SEARCHED_EPISODES]), remaining
+        )
+        if (
+            with_losses
+            and confirmed.explanation.faults == with_losses.explanation.without_losses().faults
+        ):
             return replace(
-                verdict,
-                explanation=gapped.explanation,
-                declared=verdict.declared + gapped.declared,
-                corrected=verdict.corrected + gapped.corrected,
+                confirmed,
+                explanation=with_losses.explanation,
+                declared=confirmed.declared + with_losses.declared,
+                corrected=confirmed.corrected + with_losses.corrected,
             )
-        searched = [left[0], *verdict.searched[: _SEARCHED - 1]]
-        hints = [self._trial(left[0], verdict.explanation), *searched[1:]]
-        ranked = candidates(self._bench, hints, self._start)
-        wider = self._proven(ranked, searched, [*verdict.declared, *left])
-        required = [*verdict.declared, left[0]]
-        return wider if wider and all(case in wider.declared for case in required) else None
+        searched = [remaining[0], *confirmed.searched[: _SEARCHED_EPISODES - 1]]
+        fitted_to = [self._trial(remaining[0], confirmed.explanation), *searched[1:]]
+        ranked = candidates(self._cache, fitted_to, self._start)
+        wider = self._confirm(ranked, searched, [*confirmed.declared, *remaining])
+        required = [*confirmed.declared, remaining[0]]
+        return wider if wider and all(trial in wider.declared for trial in required) else None
 
-    def _trial(self, case: Case, explanation: Explanation) -> Case:
-        return self._bench.trial(case.entry, explanation)
+    def _trial(self, trial: Trial, explanation: Explanation) -> Trial:
+        return self._cache.trial(trial.entry, explanation)
 
-    def _proven(
-        self, ranked: Sequence[Explanation], searched: list[Case], cases: Sequence[Case]
+    def _confirm(
+        self, ranked: Sequence[Explanation], searched: list[Trial], trials: Sequence[Trial]
     ) -> ConfirmedExplanation | None:
+        """Replay the candidates in turn, and return the first that passes, with its rivals."""
         if not ranked:
             return None
-        probes = sorted(searched, key=lambda case: case.result.steps)
+        tests = sorted(searched, key=lambda trial: trial.result.steps)
         first = len(self._tried)
-        for winner in self._tries(ranked, probes):
+        for winner in self._attempts(ranked, tests):
             self._tried.append(winner)
-            if self._passes(winner, probes):
+            if self._passes(winner, tests):
                 break
         else:  # none passes on all the episodes, but one may pass on some
-            pairs = chain(product(ranked[:1], probes), product(self._tried[first:], probes[:1]))
-            if (some := next((own for own, c in pairs if self._passes(own, [c])), None)) is None:
+            pairs = chain(product(ranked[:1], tests), product(self._tried[first:], tests[:1]))
+            if (
+                partly_passing := next(
+                    (option for option, trial in pairs if self._passes(option, [trial])), None
+                )
+            ) is None:
                 return None
-            winner = some
-        winner = self._pruned(winner, [case for case in probes if self._passes(winner, [case])])
-        explained = [case for case in cases if self._passes(winner, [case])]
-        verdict = ConfirmedExplanation(
-            winner, explained, [self._trial(c, winner) for c in explained], searched
+            winner = partly_passing
+        winner = self._pruned(winner, [trial for trial in tests if self._passes(winner, [trial])])
+        explained = [trial for trial in trials if self._passes(winner, [trial])]
+        confirmed = ConfirmedExplanation(
+            winner, explained, [self._trial(trial, winner) for trial in explained], searched
         )
-        return self._nearest_passing(self._with_rivals(verdict, ranked))
+        return self._closest_passing(self._with_rivals(confirmed, ranked))
 
-    def _nearest_passing(self, verdict: ConfirmedExplanation) -> ConfirmedExplanation:
-        """Two can pass, and yet the steps tell them apart."""
-        winner, cases = verdict.explanation, verdict.declared
-        probe = min(cases, key=lambda case: case.result.steps)
-        for rival in filter(None, (*verdict.ties, verdict.runner_up)):
-            held, other = (self._trial(probe, own) for own in (winner, rival))
-            is_nearer = comes_nearer(held, other)
-            is_plainer = _is_plainer(rival, winner) and not comes_nearer(other, held)
-            is_better = len(rival.kinds) <= len(winner.kinds) and (is_nearer or is_plainer)
-            if is_better and self._passes(rival, cases):
-                corrected = [self._trial(case, rival) for case in cases]
-                better = ConfirmedExplanation(rival, cases, corrected, verdict.searched)
+    def _closest_passing(self, confirmed: ConfirmedExplanation) -> ConfirmedExplanation:
+        """Replace the winner by a rival that also passes, and is simpler or fits more closely."""
+        winner, trials = confirmed.explanation, confirmed.declared
+        shortest = min(trials, key=lambda trial: trial.result.steps)
+        for rival in filter(None, (*confirmed.ties, confirmed.runner_up)):
+            with_winner, with_rival = (self._trial(shortest, option) for option in (winner, rival))
+            is_nearer = is_clearly_closer(with_winner, with_rival)
+            is_simpler = _is_simpler(rival, winner) and not is_clearly_closer(
+                with_rival, with_winner
+            )
+            is_better = len(rival.kinds) <= len(winner.kinds) and (is_nearer or is_simpler)
+            if is_better and self._passes(rival, trials):
+                corrected = [self._trial(trial, rival) for trial in trials]
+                better = ConfirmedExplanation(rival, trials, corrected, confirmed.searched)
                 if is_nearer:
-                    return replace(better, runner_up=winner, runner_up_case=held)
+                    return replace(better, runner_up=winner, runner_up_case=with_winner)
                 return replace(better, ties=[winner])
-        return verdict
+        return confirmed
 
-    def _tries(
-        self, ranked: Sequence[Explanation], probes: Sequence[Case]
+    def _attempts(
+        self, ranked: Sequence[Explanation], tests: Sequence[Trial]
     ) -> Iterator[Explanation]:
+        """Yield the explanations to replay, the likeliest first."""
         leader = ranked[0]
-        near = [own for own in ranked[1:_TRIED] if _is_worth_a_try(own, leader)]
-        is_plain = len(leader.kinds) <= (_MOST_KINDS if leader.is_rough else _MOST_KINDS + 1)
+        near = [option for option in ranked[1:_TRIED_CANDIDATES] if _is_worth_a_try(option, leader)]
+        is_plausible = len(leader.kinds) <= (_MOST_KINDS if leader.is_poor_fit else _MOST_KINDS + 1)
         # The same fault, undone in another way, is likelier than a second one.
-        twins = [
-            own for own in near if own.kinds == leader.kinds and own.cost < leader.cost + _TIED
+        same_kinds = [
+            option
+            for option in near
+            if option.kinds == leader.kinds and option.cost < leader.cost + _TIED
         ]
         starts = []
-        if is_plain:
-            yield from [leader, *twins[:1]]
+        if is_plausible:
+            yield from [leader, *same_kinds[:1]]
             starts = [leader]
-            for finer in self._polished(leader, probes):
-                starts = [finer]
-                yield finer
+            for refined in self._refinements(leader, tests):
+                starts = [refined]
+                yield refined
             # A poor fit cannot tell a single scale from a normalisation, but a replay can.
-            normalized = [own for own in near if _has_lines_for_a_scale(own, leader)]
-            if normalized and leader.is_rough:
-                yield from self._polished(normalized[0], probes)
-        yield from self._from_later_rows([*starts, Explanation()], probes)
+            normalized = [
+                option for option in near if _normalizes_instead_of_scaling(option, leader)
+            ]
+            if normalized and leader.is_poor_fit:
+                yield from self._refinements(normalized[0], tests)
+        yield from self._with_later_starts([*starts, Explanation()], tests)
         # Noise can look like one more fault, so simpler explanations are tried too.
-        bare = [own.without_fitted_numbers() for own in ranked[:_TRIED]]
-        fewer = [bare[0], *(leader.without(kind) for kind in leader.doubted_kinds)]
-        fewer += [own for own in map(Explanation.from_observed_tools, bare) if own not in bare][:1]
+        bare = [option.without_fitted_numbers() for option in ranked[:_TRIED_CANDIDATES]]
+        simpler = [bare[0], *(leader.without(kind) for kind in leader.uncertain_kinds)]
+        simpler += [
+            option for option in map(Explanation.from_observed_tools, bare) if option not in bare
+        ][:1]
         from_observed = leader.from_observed_tools()
         observed = [] if from_observed == leader else [from_observed]
-        for own in (*[own for own in fewer if 0 < len(own.kinds) < _MOST_KINDS], *observed, *near):
-            if not self._is_spent:
-                yield own
-                yield from self._from_later_rows([own], probes)
-                trials = (self._trial(probes[0], each) for each in (leader, own))
-                if own in observed or (own in near and comes_nearer(*trials)):
-                    yield from self._polished(own, probes)
-        yield from with_other_dynamics(self._bench, probes[0], ranked)
+        for option in (
+            *[option for option in simpler if 0 < len(option.kinds) < _MOST_KINDS],
+            *observed,
+            *near,
+        ):
+            if not self._is_over_budget:
+                yield option
+                yield from self._with_later_starts([option], tests)
+                trials = (self._trial(tests[0], each) for each in (leader, option))
+                if option in observed or (option in near and is_clearly_closer(*trials)):
+                    yield from self._refinements(option, tests)
+        yield from with_other_dynamics(self._cache, tests[0], ranked)
 
-    def _polished(self, start: Explanation, probes: Sequence[Case]) -> Iterator[Explanation]:
-        """Again while it helps, since hidden state is fitted anew each time."""
-        for _ in range(_POLISHES):
-            trial = self._failing(start, probes)
-            if (finer := refinement(self._bench, trial, start)) is None:
+    def _refinements(self, start: Explanation, tests: Sequence[Trial]) -> Iterator[Explanation]:
+        """Yield ever more exact versions of an explanation, for as long as that helps.
+
+        One round may not be enough, since each replay fits the hidden state anew.
+        """
+        for _ in range(_REFINEMENTS):
+            failed = self._first_failure(start, tests)
+            if (refined := refinement(self._cache, failed, start)) is None:
                 return
-            yield (start := finer)
-            if not comes_nearer(trial, self._trial(trial, finer)):
+            yield (start := refined)
+            if not is_clearly_closer(failed, self._trial(failed, refined)):
                 return
 
-    def _from_later_rows(
-        self, explanations: Sequence[Explanation], probes: Sequence[Case]
+    def _with_later_starts(
+        self, explanations: Sequence[Explanation], tests: Sequence[Trial]
     ) -> Iterator[Explanation]:
-        for own in explanations:
-            if assessment := self._failing(own, probes).assessment:
-                yield from (own + single(fault) for fault in Remainder(assessment).start_faults())
+        """Yield the explanations with the first rows skipped, where only those rows fail."""
+        for explanation in explanations:
+            if assessment := self._first_failure(explanation, tests).assessment:
+                yield from (
+                    explanation + single(fault)
+                    for fault in StepResiduals(assessment).start_faults()
+                )
 
-    def _failing(self, explanation: Explanation, probes: Sequence[Case]) -> Case:
-        trials = (self._trial(case, explanation) for case in probes)
-        return next((trial for trial in trials if not trial.is_sound), probes[0])
+    def _first_failure(self, explanation: Explanation, tests: Sequence[Trial]) -> Trial:
+        """Return the first trial that fails under the explanation, or else the first given one."""
+        results = (self._trial(trial, explanation) for trial in tests)
+        return next((result for result in results if not result.is_sound), tests[0])
 
-    def _passes(self, explanation: Explanation, probes: Sequence[Case]) -> bool:
-        trials = (self._trial(case, explanation) for case in probes)
+    def _passes(self, explanation: Explanation, tests: Sequence[Trial]) -> bool:
+        """Return whether the explanation names a fault, and makes all the episodes pass."""
+        results = (self._trial(trial, explanation) for trial in tests)
         return bool(explanation.faults) and all(
-            own.is_sound and not only_shrinks_the_log(explanation, own) for own in trials
+            result.is_sound and not only_shrinks_the_log(explanation, result) for result in results
         )
 
-    def _pruned(self, winner: Explanation, probes: Sequence[Case]) -> Explanation:
-        """No fault is named that rests on noisy evidence, or that brings the replay no nearer."""
-        for kind in sorted(winner.doubted_kinds, key=lambda kind: kind != "time_shift"):
-            if self._passes(winner.without(kind), probes):
+    def _pruned(self, winner: Explanation, tests: Sequence[Trial]) -> Explanation:
+        """Drop the uncertain or subtle faults that the replay does not need."""
+        for kind in sorted(winner.uncertain_kinds, key=lambda kind: kind != "time_shift"):
+            if self._passes(winner.without(kind), tests):
                 winner = winner.without(kind)
-        for kind in winner.slight_kinds:
-            is_idle = len(winner.kinds) > 1 and is_needless(self._bench, winner, kind, probes[0])
-            if is_idle and self._passes(winner.without(kind), probes):
+        for kind in winner.subtle_kinds:
+            is_unneeded = len(winner.kinds) > 1 and is_needless(self._cache, winner, kind, tests[0])
+            if is_unneeded and self._passes(winner.without(kind), tests):
                 winner = winner.without(kind)
         return winner
 
     def _with_rivals(
-        self, verdict: ConfirmedExplanation, ranked: Sequence[Explanation]
+        self, confirmed: ConfirmedExplanation, ranked: Sequence[Explanation]
     ) -> ConfirmedExplanation:
-        winner = verdict.explanation
-        probe = min(verdict.declared, key=lambda case: case.result.steps)
+        """Record the explanations that tie with the winner, and the runner-up."""
+        winner = confirmed.explanation
+        shortest = min(confirmed.declared, key=lambda trial: trial.result.steps)
         # No fit proposes a later start, and without it any rival fails.
-        start = Explanation(tuple(own for own in winner.faults if own.kind == "start_state"))
-        whole = (own + start for own in ranked)
-        rivals = [own for own in whole if _claims_more(own, winner) and _claims_more(winner, own)]
+        start = Explanation(tuple(fault for fault in winner.faults if fault.kind == "start_state"))
+        whole = (option + start for option in ranked)
+        rivals = [
+            option
+            for option in whole
+            if _claims_more(option, winner) and _claims_more(winner, option)
+        ]
         for rival in rivals[:2]:
             is_near = rival.misfit < winner.misfit + _TIED and len(rival.kinds) <= len(winner.kinds)
-            if is_near and self._passes(rival, [probe]):
-                verdict.ties.append(rival)
-        if runner_up := next((own for own in rivals if own not in verdict.ties), None):
-            verdict.runner_up, verdict.runner_up_case = runner_up, self._trial(probe, runner_up)
-        return verdict
+            if is_near and self._passes(rival, [shortest]):
+                confirmed.ties.append(rival)
+        if runner_up := next((option for option in rivals if option not in confirmed.ties), None):
+            confirmed.runner_up, confirmed.runner_up_case = (
+                runner_up,
+                self._trial(shortest, runner_up),
+            )
+        return confirmed
 
 
 def _claims_more(explanation: Explanation, other: Explanation) -> bool:
@@ -276,27 +330,31 @@ def _adds_kind(explanation: Explanation, other: Explanation, kind: Kind) -> bool
     return kind in explanation.kinds and kind not in other.kinds
 
 
-def _is_worth_a_try(own: Explanation, leader: Explanation) -> bool:
-    only_adds_faults = _claims_more(own, leader) and not _claims_more(leader, own)
-    is_padded = only_adds_faults and own.misfit > leader.misfit - 0.05
+def _is_worth_a_try(option: Explanation, leader: Explanation) -> bool:
+    only_adds_faults = _claims_more(option, leader) and not _claims_more(leader, option)
+    is_padded = only_adds_faults and option.misfit > leader.misfit - 0.05
     # A fault of the gripper hardly shows in the misfit, so it may be needed all the same.
-    is_idle = is_padded and not _adds_kind(own, leader, "gripper")
-    margin = 2 * _WORTH_A_TRY if leader.is_rough and not own.is_rough else _WORTH_A_TRY
-    is_near = own.cost < leader.cost + margin
-    return is_near and len(own.kinds) <= _MOST_KINDS and not is_idle
+    is_unneeded = is_padded and not _adds_kind(option, leader, "gripper")
+    margin = 2 * _COST_MARGIN if leader.is_poor_fit and not option.is_poor_fit else _COST_MARGIN
+    is_near = option.cost < leader.cost + margin
+    return is_near and len(option.kinds) <= _MOST_KINDS and not is_unneeded
 
 
-def _is_plainer(rival: Explanation, winner: Explanation) -> bool:
-    """A line for each value fits some of the noise too, so a little less misfit proves nothing."""
+def _is_simpler(rival: Explanation, winner: Explanation) -> bool:
+    """Return whether the winner needs a normalisation, and the rival fits nearly as well without.
+
+    A scale and an offset for each dimension also fit some noise, so a slightly lower misfit proves
+    nothing.
+    """
     is_flexible = _adds_kind(winner, rival, "normalized")
     return is_flexible and rival.misfit < _NOISE_FACTOR * winner.misfit
 
 
-def _has_lines_for_a_scale(own: Explanation, leader: Explanation) -> bool:
-    differing_kinds = {*own.kinds}.symmetric_difference(leader.kinds)
+def _normalizes_instead_of_scaling(option: Explanation, leader: Explanation) -> bool:
+    differing_kinds = {*option.kinds}.symmetric_difference(leader.kinds)
     return differing_kinds == {"scale", "normalized"} and "scale" in leader.kinds
 
 
-def _layout(case: Case) -> object:
-    entry = case.entry
+def _column_names(trial: Trial) -> object:
+    entry = trial.entry
     return sorted(entry.source.read(entry.index).columns)

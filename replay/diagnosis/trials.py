@@ -1,4 +1,4 @@
-"""Replaying the sampled episodes under an explanation."""
+"""Replays of the sampled episodes under an explanation, each run only once."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -19,8 +19,8 @@ _OVERHEAD_STEPS, _MISMATCHED_OVERHEAD_STEPS = 30, 130
 
 
 @dataclass(frozen=True, eq=False)
-class Case:
-    """An episode, and how it fared under some convention."""
+class Trial:
+    """An episode, and the result of replaying it under one convention."""
 
     entry: Entry
     result: EpisodeResult
@@ -32,28 +32,31 @@ class Case:
 
 
 class TrialCache:
+    """Runs trials, remembers their results, and counts the work that the diagnosis has done."""
+
     def __init__(self, loader: Loader) -> None:
         self.loader = loader
         self.steps_spent = 0  # all work so far, counted in verified steps
-        self._trials: dict[tuple[int, str], Case] = {}
+        self._trials: dict[tuple[int, str], Trial] = {}
         self._cut: set[int] = set()
         self._loaders: dict[str, Loader] = {"[]": loader}
 
-    def open(self, entry: Entry) -> Case:
-        """As declared."""
+    def open(self, entry: Entry) -> Trial:
+        """Load an episode, and replay it under the user's convention."""
         return self.trial(self.hold(entry), Explanation())
 
     def hold(self, entry: Entry) -> Entry:
-        """In memory, and cut to a length that bounds the work."""
+        """Return the entry with its record in memory, cut to a length that bounds the work."""
         with suppress(Unreadable):  # the trial will report the error
-            sheet = CorrectedRecord(entry.source.read(entry.index))
-            if sheet.rows > LONGEST_ROWS:
-                sheet.lose(0, sheet.rows - LONGEST_ROWS)
+            record = CorrectedRecord(entry.source.read(entry.index))
+            if record.rows > LONGEST_ROWS:
+                record.lose(0, record.rows - LONGEST_ROWS)
                 self._cut.add(entry.position)
-            return entry.holding(sheet.record())
+            return entry.holding(record.record())
         return entry
 
-    def trial(self, entry: Entry, explanation: Explanation) -> Case:
+    def trial(self, entry: Entry, explanation: Explanation) -> Trial:
+        """Replay an episode with the explanation's corrections, or return the earlier result."""
         loader = self.loader_for(explanation)
         key = entry.position, repr(loader.changes)
         if key not in self._trials:
@@ -64,11 +67,15 @@ class TrialCache:
             self.steps_spent += _MISMATCHED_OVERHEAD_STEPS if is_mismatched else _OVERHEAD_STEPS
             if assessment:
                 self.steps_spent += result.steps
-            self._trials[key] = Case(entry, result, assessment)
+            self._trials[key] = Trial(entry, result, assessment)
         return self._trials[key]
 
     def loader_for(self, explanation: Explanation) -> Loader:
-        """What was decided for a whole dataset, a fitted robot above all, holds for any actions."""
+        """Return a loader that applies the explanation.
+
+        Explanations that differ only in the actions share what was resolved for the dataset, so
+        that a robot's model is not fitted again for each.
+        """
         changes = explanation.applied_to(self.loader.changes)
         deciding = repr([f for f in explanation.faults if f.subject != ACTIONS or f.settings])
         first = self._loaders.setdefault(deciding, self.loader.with_changes(changes))

@@ -17,7 +17,7 @@ from replay.diagnosis.implied.servo import first_row as servo_first_row
 from replay.diagnosis.implied.servo import logs as servo_logs
 from replay.diagnosis.implied.servo import observations as servo_observations
 from replay.diagnosis.implied.servo import refine as servo_refine
-from replay.diagnosis.trials import Case, TrialCache
+from replay.diagnosis.trials import Trial, TrialCache
 
 Propose = Callable[[Sequence[SearchEpisode]], list[Explanation]]
 
@@ -35,9 +35,9 @@ class BackendDiagnosis:
     # A change to the robot's usual rate, if the search should try that before anything else.
     usual_rate: Callable[[SearchEpisode], Explanation] = lambda _: Explanation()
     # More exact numbers for an explanation under which the replay has just failed.
-    refine: Callable[[TrialCache, Case, Explanation], Iterable[Explanation]] = lambda *_: ()
+    refine: Callable[[TrialCache, Trial, Explanation], Iterable[Explanation]] = lambda *_: ()
     # Whether the tools' first logged rotations are known to be right.
-    starts_turned_right: Callable[[SearchEpisode], bool] = lambda _: False
+    has_right_first_rotations: Callable[[SearchEpisode], bool] = lambda _: False
     # The states that the logged joints alone give.
     states_from_joints: Callable[[Log], Kinematics] = lambda log: log.states
     # The states of a robot at rest on the given actions, if those are joint targets.
@@ -50,8 +50,8 @@ _SERVO = BackendDiagnosis(
     explain_measured_joints=servo_candidates.explain_measured_joints,
     explain_dynamics=servo_candidates.explain_dynamics,
     usual_rate=servo_candidates.usual_rate,
-    refine=servo_refine.polished,
-    starts_turned_right=servo_first_row.starts_turned_right,
+    refine=servo_refine.refined,
+    has_right_first_rotations=servo_first_row.has_right_first_rotations,
     states_from_joints=servo_logs.states_from_joints,
     states_at_targets=servo_logs.states_at_targets,
 )
@@ -59,7 +59,7 @@ BY_BACKEND = {
     "robosuite": BackendDiagnosis(
         explain=robosuite_candidates.explain,
         explain_observations=robosuite_observations.observation_explanations,
-        refine=robosuite_refine.polished,
+        refine=robosuite_refine.refined,
     ),
     "servo": _SERVO,
     "fitted": _SERVO,

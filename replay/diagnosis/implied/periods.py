@@ -7,7 +7,7 @@ from replay.core.arrays import Floats
 
 
 def _moves_and_speeds(log: Log) -> tuple[Floats, Floats]:
-    """Of the arms' joints, by step. The speeds are NaN unless they are logged."""
+    """Return the arm joints' change and mean velocity by step. Unlogged velocities are NaN."""
     reset_states, layout = log.reset_states, log.states.layout
     dofs = layout.dofs_of(layout.arm_joints)
     moved = np.diff(reset_states.qpos[:, layout.qpos_of(layout.arm_joints)], axis=0)
@@ -16,7 +16,10 @@ def _moves_and_speeds(log: Log) -> tuple[Floats, Floats]:
 
 
 def periods_by_speeds_s(log: Log) -> Floats:
-    """By step: distance over speed, good to about a tenth. NaN where it is slow, or not logged."""
+    """Return each step's duration as distance over speed, which is good to about a tenth.
+
+    It is NaN where the arm is slow, or its speed is not logged.
+    """
     moved, mean = _moves_and_speeds(log)
     periods_s = np.sum(moved * mean, axis=1) / (np.sum(mean**2, axis=1) + 1e-12)
     sizes = np.linalg.norm(mean, axis=1)
@@ -24,11 +27,16 @@ def periods_by_speeds_s(log: Log) -> Floats:
 
 
 def period_by_speeds_s(log: Log) -> float | None:
+    """Return the median duration of the steps, or None without logged speeds."""
     periods_s = periods_by_speeds_s(log)
     return float(np.nanmedian(periods_s)) if np.isfinite(periods_s).any() else None
 
 
 def period_by_path_s(log: Log) -> float | None:
-    """For rows that are far apart, where a keyboard's pulses make the fastest move too little."""
-    distance, speed = (np.linalg.norm(own, axis=1).sum() for own in _moves_and_speeds(log))
+    """Return the period as the whole path's length over the sum of its speeds.
+
+    This suits rows that are far apart. There, a keyboard's pulses make the fastest steps seem too
+    short.
+    """
+    distance, speed = (np.linalg.norm(values, axis=1).sum() for values in _moves_and_speeds(log))
     return float(distance / speed) if speed > 0 and np.isfinite(distance) else None

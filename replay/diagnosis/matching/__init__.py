@@ -1,1 +1,1 @@
-"""How stored numbers relate to those that the rest of the log implies. Arrays only."""
+"""Fits from stored values to the values that the rest of the log implies, on arrays alone."""

@@ -1,4 +1,4 @@
-"""Orders of the stored places that are worth a fit."""
+"""The orders of the stored dims that are worth a fit."""
 
 from collections.abc import Iterator, Sequence
 from itertools import permutations
@@ -8,15 +8,15 @@ from scipy.optimize import linear_sum_assignment
 
 from replay.core.arrays import Floats
 from replay.diagnosis.matching.affine import median_of
-from replay.diagnosis.matching.problem import Block, Ruler
+from replay.diagnosis.matching.problem import Block, MisfitMetric
 
 Order = tuple[int, ...]  # dim `i` is taken from the stored dim `order[i]`
 _VALUE_ROWS = 100
-_STAYING = 0.02  # so that a dim that fits anywhere stays where it is
+_STAYING_BONUS = 0.02  # so that a dim that fits anywhere stays where it is
 
 
 def usual_orders(blocks: Sequence[Block]) -> dict[Order, str]:
-    """Whole blocks in another sequence, each with its words."""
+    """Return the orders that rearrange whole blocks, each with its description."""
     owners = list(dict.fromkeys(block.owner for block in blocks))
     kinds = list(dict.fromkeys(block.kind for block in blocks))
     names = {"position_delta": "position", "rotation_delta": "rotation", "other": "other values"}
@@ -34,26 +34,26 @@ def usual_orders(blocks: Sequence[Block]) -> dict[Order, str]:
         ]
     layouts.append((sorted(blocks, key=lambda b: b.kind == "gripper"), "the grippers come last"))
     for kind in kinds:
-        own = [block for block in blocks if block.kind == kind]
-        layout = [own.pop() if block.kind == kind else block for block in blocks]
+        of_kind = [block for block in blocks if block.kind == kind]
+        layout = [of_kind.pop() if block.kind == kind else block for block in blocks]
         plural = names.get(kind, kind).removesuffix("s") + "s"
         layouts.append((layout, f"the arms' {plural} are swapped"))
     orders: dict[Order, str] = {}
-    for layout, words in layouts:
-        stored_as = [place for block in layout for place in block.places]
-        orders.setdefault(tuple(map(int, np.argsort(stored_as))), words)
+    for layout, description in layouts:
+        stored_as = [dim for block in layout for dim in block.dims]
+        orders.setdefault(tuple(map(int, np.argsort(stored_as))), description)
     return orders
 
 
-def pairing_costs(stored: Floats, ruler: Ruler) -> tuple[Floats, Floats]:
-    """By stored place and implied place: how unlike they rise and fall, and how unlike they are."""
-    has_x, has_y = (np.isfinite(own).astype(float) for own in (stored, ruler.implied))
-    x, y = (np.nan_to_num(own - median_of(own)) for own in (stored, ruler.implied))
+def pairing_costs(stored: Floats, metric: MisfitMetric) -> tuple[Floats, Floats]:
+    """Return two costs of pairing each stored dim with each implied one: by shape and by value."""
+    has_x, has_y = (np.isfinite(values).astype(float) for values in (stored, metric.implied))
+    x, y = (np.nan_to_num(values - median_of(values)) for values in (stored, metric.implied))
     # Sums over the rows that both of a pair have.
     count = np.maximum(has_x.T @ has_y, 1)
     sum_x, sum_y = x.T @ has_y, has_x.T @ y
     variances = (x**2).T @ has_y - sum_x**2 / count, has_x.T @ y**2 - sum_y**2 / count
-    is_still = variances[0] < 1e-18, variances[1] < count * (3 * ruler.floor) ** 2
+    is_still = variances[0] < 1e-18, variances[1] < count * (3 * metric.floor) ** 2
     covariance = x.T @ y - sum_x * sum_y / count
     shared = covariance**2 / (np.abs(variances[0] * variances[1]) + 1e-300)
     by_shape = np.where(
@@ -62,30 +62,33 @@ def pairing_costs(stored: Floats, ruler: Ruler) -> tuple[Floats, Floats]:
         np.log(1.0001 - np.minimum(shared, 1)),
     )
     every = slice(None, None, len(stored) // _VALUE_ROWS + 1)
-    misses = (np.abs(stored[every, :, None]) - np.abs(ruler.implied[every, None])) / ruler.floor
-    by_value = np.nansum(np.log1p(np.abs(misses)), axis=0) / np.maximum(
+    residuals = (
+        np.abs(stored[every, :, None]) - np.abs(metric.implied[every, None])
+    ) / metric.floor
+    by_value = np.nansum(np.log1p(np.abs(residuals)), axis=0) / np.maximum(
         has_x[every].T @ has_y[every], 1
     )
     return by_shape, by_value
 
 
-def likely_orders(stored: Floats, ruler: Ruler, usual: Sequence[Order]) -> Iterator[Order]:
-    places = np.arange(stored.shape[1])
-    for costs in pairing_costs(stored, ruler):
-        costs = costs - _STAYING * np.eye(len(places))
+def likely_orders(stored: Floats, metric: MisfitMetric, usual: Sequence[Order]) -> Iterator[Order]:
+    """Yield the best assignment under each pairing cost, and the best of the usual orders."""
+    dims = np.arange(stored.shape[1])
+    for costs in pairing_costs(stored, metric):
+        costs = costs - _STAYING_BONUS * np.eye(len(dims))
         yield tuple(map(int, linear_sum_assignment(costs.T)[1]))
         if usual:
-            yield min(usual, key=lambda order: costs[list(order), places].sum())
+            yield min(usual, key=lambda order: costs[list(order), dims].sum())
 
 
-def likeness(stored: Floats, ruler: Ruler) -> tuple[float, float, float]:
-    """Three quick measures, low for the right shift: by shape, by value, and by any linear map."""
-    by_shape, by_value = (float(costs.min(axis=0).sum()) for costs in pairing_costs(stored, ruler))
+def likeness(stored: Floats, metric: MisfitMetric) -> tuple[float, float, float]:
+    """Return three quick costs that are low at the right shift: by shape, value and affine map."""
+    by_shape, by_value = (float(costs.min(axis=0).sum()) for costs in pairing_costs(stored, metric))
     by_map = 0.0
-    is_known = np.isfinite(ruler.implied) & np.isfinite(stored).all(axis=1, keepdims=True)
-    for rows in {own.tobytes(): own for own in is_known.T if own.any()}.values():
-        places = (is_known == rows[:, None]).all(axis=0)  # most are known on the same rows
-        design, implied = np.c_[stored[rows], np.ones(rows.sum())], ruler.implied[rows][:, places]
-        misses = design @ np.linalg.lstsq(design, implied, rcond=None)[0] - implied
-        by_map += np.log(np.abs(misses).mean(axis=0) + ruler.floor[places]).sum()
+    is_known = np.isfinite(metric.implied) & np.isfinite(stored).all(axis=1, keepdims=True)
+    for rows in {column.tobytes(): column for column in is_known.T if column.any()}.values():
+        dims = (is_known == rows[:, None]).all(axis=0)  # most are known on the same rows
+        design, implied = np.c_[stored[rows], np.ones(rows.sum())], metric.implied[rows][:, dims]
+        residuals = design @ np.linalg.lstsq(design, implied, rcond=None)[0] - implied
+        by_map += np.log(np.abs(residuals).mean(axis=0) + metric.floor[dims]).sum()
     return by_shape, by_value, by_map

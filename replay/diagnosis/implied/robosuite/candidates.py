@@ -8,16 +8,16 @@ from replay.diagnosis.implied.robosuite.observations import observation_explanat
 from replay.diagnosis.implied.search_episode import SearchEpisode
 
 
-def explain(specimens: Sequence[SearchEpisode]) -> list[Explanation]:
+def explain(episodes: Sequence[SearchEpisode]) -> list[Explanation]:
     """Return explanations of the observations and the actions together, cheapest first."""
-    of_observations = observation_explanations(specimens)
-    if specimens[0].episode.states is not None:  # then the actions are solved from the states
-        of_actions = action_explanations(specimens) or [Explanation()]
+    of_observations = observation_explanations(episodes)
+    if episodes[0].decoded.states is not None:  # then the actions are solved from the states
+        of_actions = action_explanations(episodes) or [Explanation()]
         return best(action + observed for observed in of_observations for action in of_actions)
     if not of_observations:
         return []
     cheapest, *others = of_observations
-    of_actions = action_explanations([specimen.after(cheapest) for specimen in specimens])
+    of_actions = action_explanations([episode.after(cheapest) for episode in episodes])
     options = [cheapest + explanation for explanation in of_actions]
     if of_actions:
         options += [other + of_actions[0] for other in others]

@@ -11,14 +11,16 @@ from replay.conventions.corrections import Reencode, Rescale
 from replay.core import quaternions
 from replay.core.arrays import Floats
 from replay.diagnosis.explanation import ACTIONS, Fault
-from replay.diagnosis.matching.orientations import encoding_price, encoding_words
-from replay.diagnosis.matching.problem import Form, View
+from replay.diagnosis.matching.orientations import describe_encoding, encoding_penalty
+from replay.diagnosis.matching.problem import MatchProblem, StoredForm
 
 
 @dataclass(frozen=True, eq=False)
-class EulerReading:
+class EulerEncoding:
+    """One way in which the rotation deltas may be Euler angles: an encoding and its units."""
+
     names: tuple[str, ...]
-    places: list[list[int]]  # by arm
+    dims: list[list[int]]  # by arm
     encoding: str
     rad_per_stored: float
     rad_per_action: float
@@ -32,43 +34,57 @@ class EulerReading:
         corrections.append(Reencode(columns=self.names, stored_as=self.encoding, to="axis_angle"))
         if after != 1:
             corrections.append(Rescale(columns=self.names, scale=after))
-        words = f"{encoding_words(self.encoding)} in their rotation, and not axis-angle vectors"
-        price = encoding_price(self.encoding)
+        description = (
+            f"{describe_encoding(self.encoding)} in their rotation, and not axis-angle vectors"
+        )
+        penalty = encoding_penalty(self.encoding)
         return Fault(
-            "rotation_encoding", ACTIONS, words, "converted", tuple(corrections), price=price
+            "rotation_encoding",
+            ACTIONS,
+            description,
+            "converted",
+            tuple(corrections),
+            penalty=penalty,
         )
 
-    def as_form(self, deltas: Floats) -> Form:
-        def encoded(own: Floats) -> Floats:
-            wxyz = quaternions.from_rotation_vector(self.rad_per_action * own)
+    def as_form(self, deltas: Floats) -> StoredForm:
+        """Return the form that holds the implied deltas as such angles."""
+
+        def encoded(vectors: Floats) -> Floats:
+            wxyz = quaternions.from_rotation_vector(self.rad_per_action * vectors)
             return rotations.encode(wxyz, self.encoding) / self.rad_per_stored
 
         size = np.ones(deltas.shape[1])
-        size[self.places] = self.rad_per_action / self.rad_per_stored
-        form = Form.fixed(self._changed(deltas, encoded), self.fault)
-        return replace(form, is_slight=True, size=size)
+        size[self.dims] = self.rad_per_action / self.rad_per_stored
+        form = StoredForm.fixed(self._changed(deltas, encoded), self.fault)
+        return replace(form, is_near_declared=True, size=size)
 
     def decoded(self, stored: Floats) -> Floats:
-        def vectors(own: Floats) -> Floats:
-            wxyz = rotations.decode(self.rad_per_stored * own, self.encoding)
+        """Return the stored actions with their angles converted to axis-angle deltas."""
+
+        def vectors(angles: Floats) -> Floats:
+            wxyz = rotations.decode(self.rad_per_stored * angles, self.encoding)
             return rotations.encode(wxyz, "axis_angle") / self.rad_per_action
 
         return self._changed(stored, vectors)
 
     def _changed(self, table: Floats, change: Callable[[Floats], Floats]) -> Floats:
         table = table.copy()
-        for places in self.places:
-            cells = np.ix_(np.isfinite(table[:, places]).all(axis=1), places)
+        for dims in self.dims:
+            cells = np.ix_(np.isfinite(table[:, dims]).all(axis=1), dims)
             table[cells] = change(table[cells])
         return table
 
 
-def euler_readings(view: View, rad_per_action: float) -> Iterator[EulerReading]:
-    if not (turns := [block.places for block in view.blocks if block.kind == "rotation_delta"]):
+def euler_encodings(problem: MatchProblem, rad_per_action: float) -> Iterator[EulerEncoding]:
+    """Yield each Euler encoding in each likely unit."""
+    if not (
+        rotation_dims := [block.dims for block in problem.blocks if block.kind == "rotation_delta"]
+    ):
         return
-    names = tuple(view.names(places)[0] for places in turns)
+    names = tuple(problem.names(dims)[0] for dims in rotation_dims)
     eulers = [name for name in rotations.ENCODINGS if name.startswith("euler")]
     # A converter may have scaled to radians and back, not scaled at all, or left radians.
     units = (rad_per_action, rad_per_action), (1, 1), (1, rad_per_action)
-    for encoding, own in product(eulers, units):
-        yield EulerReading(names, turns, encoding, *own)
+    for encoding, unit_pair in product(eulers, units):
+        yield EulerEncoding(names, rotation_dims, encoding, *unit_pair)

@@ -1,4 +1,4 @@
-"""Faults in robosuite's observations, which the states or the joints give a second time."""
+"""Faults in robosuite's observations, found by comparing them with the states or the joints."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,25 +13,28 @@ from replay.conventions.corrections import MoveAlong, Rescale, Shift
 from replay.core.episode import Signal
 from replay.core.quantity import MOST_RADIANS, Quantity
 from replay.diagnosis.explanation import Explanation, Fault, best, combined
-from replay.diagnosis.implied.columns import ColumnMatcher, Implied
+from replay.diagnosis.implied.columns import ColumnMatcher, ImpliedSignal
 from replay.diagnosis.implied.search_episode import SearchEpisode
-from replay.diagnosis.matching.affine import Linear
+from replay.diagnosis.matching.affine import AffineMap
 from replay.diagnosis.matching.problem import cells_of, names_of
 
 
-def observation_explanations(specimens: Sequence[SearchEpisode]) -> list[Explanation]:
-    if specimens[0].episode.states is not None:
-        return _explain_off(specimens, lambda signal: True)
+def observation_explanations(episodes: Sequence[SearchEpisode]) -> list[Explanation]:
+    """Return explanations of the observations that contradict their second source."""
+    if episodes[0].decoded.states is not None:
+        return _explain_contradicted(episodes, lambda signal: True)
     # The robot's poses can be checked against its joints, but an object only against its copies.
-    degrees = _joints_in_degrees(specimens[0])
-    specimens = [specimen.after(degrees) for specimen in specimens]
-    robots = _explain_off(specimens, _is_of_robot)[0]
-    specimens = [specimen.after(robots) for specimen in specimens]
+    degrees = _joints_in_degrees(episodes[0])
+    episodes = [episode.after(degrees) for episode in episodes]
+    robots = _explain_contradicted(episodes, _is_of_robot)[0]
+    episodes = [episode.after(robots) for episode in episodes]
     options: list[Explanation] = []
-    for objects in (Explanation(), _for_objects(robots, specimens[0]), _by_copies(specimens)):
+    for objects in (Explanation(), _for_objects(robots, episodes[0]), _by_copies(episodes)):
         if objects.faults or not options:
-            rest = _explain_off([specimen.after(objects) for specimen in specimens], lambda _: True)
-            options += [degrees + robots + objects + own for own in rest[:2]]
+            rest = _explain_contradicted(
+                [episode.after(objects) for episode in episodes], lambda _: True
+            )
+            options += [degrees + robots + objects + explanation for explanation in rest[:2]]
     return best(options)
 
 
@@ -39,7 +42,7 @@ def _is_of_robot(signal: Signal) -> bool:
     return signal.quantity.of.startswith("robot") and signal.quantity.reference is None
 
 
-def _joints_in_degrees(specimen: SearchEpisode) -> Explanation:
+def _joints_in_degrees(episode: SearchEpisode) -> Explanation:
     faults = [
         Fault(
             "units",
@@ -48,45 +51,57 @@ def _joints_in_degrees(specimen: SearchEpisode) -> Explanation:
             "converted",
             (Rescale(columns=names_of(cells_of(signal.origin)), scale=np.pi / 180),),
         )
-        for signal in specimen.episode.signals
+        for signal in episode.decoded.signals
         if signal.origin and signal.quantity.kind == "joints" and _is_of_robot(signal)
         if np.abs(signal.values).max() > MOST_RADIANS
     ]
     return Explanation(tuple(faults))
 
 
-def _implied(specimens: Sequence[SearchEpisode], lag: SamplingLag) -> list[tuple[Implied, bool]]:
-    """Each signal that has a second source, and whether it disagrees with that."""
+def _implied(
+    episodes: Sequence[SearchEpisode], lag: SamplingLag
+) -> list[tuple[ImpliedSignal, bool]]:
+    """Return each signal that has a second source, and whether it disagrees with that source."""
     logs = [
-        RobosuiteLog(own.episode, build_simulator(own.episode.setup)[0], lag) for own in specimens
+        RobosuiteLog(episode.decoded, build_simulator(episode.decoded.setup)[0], lag)
+        for episode in episodes
     ]
-    by_name, parts = [{own.name: own for own in log.loosely_sampled_columns} for log in logs], []
-    for signal in specimens[0].episode.signals:
+    by_name, parts = (
+        [{column.name: column for column in log.loosely_sampled_columns} for log in logs],
+        [],
+    )
+    for signal in episodes[0].decoded.signals:
         if signal.origin and all(signal.name in redundant_columns for redundant_columns in by_name):
-            own = [redundant_columns[signal.name] for redundant_columns in by_name]
-            values = [np.where(np.isnan(d.logged), np.nan, d.implied) for d in own]
-            parts.append((Implied(signal, values), any(map(is_contradicted, own))))
+            columns = [redundant_columns[signal.name] for redundant_columns in by_name]
+            values = [
+                np.where(np.isnan(column.logged), np.nan, column.implied) for column in columns
+            ]
+            parts.append((ImpliedSignal(signal, values), any(map(is_contradicted, columns))))
     return parts
 
 
-def _with_true_lag(specimens: Sequence[SearchEpisode]) -> list[tuple[Implied, bool]]:
-    """A faulty column flatters a wrong lag. The sound ones decide, or else the first's match."""
+def _with_true_lag(episodes: Sequence[SearchEpisode]) -> list[tuple[ImpliedSignal, bool]]:
+    """Return `_implied` for the sampling lag that fits best.
+
+    A faulty column can favour a wrong lag, so the sound tool columns decide. In a tie, the lag wins
+    under which the first faulty one is best explained.
+    """
     options = []
-    for lag in LAGS if specimens[0].episode.states is not None else LAGS[:2]:
-        options.append(_implied(specimens, lag))
-        if not any(is_off for _, is_off in options[-1]):
+    for lag in LAGS if episodes[0].decoded.states is not None else LAGS[:2]:
+        options.append(_implied(episodes, lag))
+        if not any(is_wrong for _, is_wrong in options[-1]):
             return options[-1]
 
-    def agreeing(parts: list[tuple[Implied, bool]]) -> int:
-        return sum(not is_off and _is_tool(part.signal) for part, is_off in parts)
+    def agreeing(parts: list[tuple[ImpliedSignal, bool]]) -> int:
+        return sum(not is_wrong and _is_tool(part.signal) for part, is_wrong in parts)
 
-    options = [own for own in options if agreeing(own) == max(map(agreeing, options))]
+    options = [option for option in options if agreeing(option) == max(map(agreeing, options))]
     if len(options) == 1:
         return options[0]
     costs = []
     for parts in options:
-        tool = next((part for part, is_off in parts if is_off and _is_tool(part.signal)), None)
-        costs.append(_explain_one(ColumnMatcher(specimens), tool)[0].misfit if tool else 0.0)
+        tool = next((part for part, is_wrong in parts if is_wrong and _is_tool(part.signal)), None)
+        costs.append(_explain_one(ColumnMatcher(episodes), tool)[0].misfit if tool else 0.0)
         if costs[-1] < 1:
             break
     return options[int(np.argmin(costs))]
@@ -96,49 +111,56 @@ def _is_tool(signal: Signal) -> bool:
     return _is_of_robot(signal) and signal.quantity.is_pose
 
 
-def _explain_one(columns: ColumnMatcher, part: Implied) -> list[Explanation]:
-    is_turn = part.signal.quantity.kind == "rotation"
-    return columns.rotations([part]) if is_turn else columns.numbers([part]).explanations
+def _explain_one(columns: ColumnMatcher, part: ImpliedSignal) -> list[Explanation]:
+    is_rotation = part.signal.quantity.kind == "rotation"
+    return columns.rotations([part]) if is_rotation else columns.numbers([part]).explanations
 
 
-def _explain_off(
-    specimens: Sequence[SearchEpisode], is_wanted: Callable[[Signal], bool]
+def _explain_contradicted(
+    episodes: Sequence[SearchEpisode], is_wanted: Callable[[Signal], bool]
 ) -> list[Explanation]:
-    columns, parts = ColumnMatcher(specimens), _with_true_lag(specimens)
-    off = [part for part, is_off in parts if is_off and is_wanted(part.signal)]
+    """Explain the wanted signals that disagree with their second source."""
+    columns, parts = ColumnMatcher(episodes), _with_true_lag(episodes)
+    wrong = [part for part, is_wrong in parts if is_wrong and is_wanted(part.signal)]
     # Start with what moves most, which shows a fault best. What rests may have the same fault.
-    off.sort(key=lambda part: -np.nanstd(part.values[0], axis=0).min())
-    turns = [columns.rotations([part]) for part in off if part.signal.quantity.kind == "rotation"]
-    others, known = [], list[Linear]()
-    for part in (part for part in off if part.signal.quantity.kind != "rotation"):
+    wrong.sort(key=lambda part: -np.nanstd(part.values[0], axis=0).min())
+    of_rotations = [
+        columns.rotations([part]) for part in wrong if part.signal.quantity.kind == "rotation"
+    ]
+    others, known = [], list[AffineMap]()
+    for part in (part for part in wrong if part.signal.quantity.kind != "rotation"):
         match = columns.numbers([part], known)
-        if match.linear:
-            known.append(match.linear)
+        if match.affine:
+            known.append(match.affine)
         others.append(match.explanations)
         if part.signal.quantity.kind == "position":
-            turn = part.signal.quantity.model_copy(update={"kind": "rotation"})
+            rotation = part.signal.quantity.model_copy(update={"kind": "rotation"})
             for axes, _ in parts:
-                if axes.signal.quantity == turn and axes.origin.lead_rows == part.origin.lead_rows:
+                if (
+                    axes.signal.quantity == rotation
+                    and axes.origin.lead_rows == part.origin.lead_rows
+                ):
                     others[-1] = best([*others[-1], columns.along_tool(part, axes)])
-    return combined([*turns, *others])
+    return combined([*of_rotations, *others])
 
 
-def _objects(specimen: SearchEpisode) -> dict[Quantity, list[Signal]]:
+def _objects(episode: SearchEpisode) -> dict[Quantity, list[Signal]]:
+    """Return the signals of each object's world position and rotation."""
     signals: dict[Quantity, list[Signal]] = {}
-    for signal in specimen.episode.signals:
+    for signal in episode.decoded.signals:
         if signal.quantity.is_pose and not _is_of_robot(signal) and not signal.quantity.reference:
             signals.setdefault(signal.quantity, []).append(signal)
     return signals
 
 
-def _for_objects(robots: Explanation, specimen: SearchEpisode) -> Explanation:
-    """What was done to the first tool's pose, done to each object's."""
+def _for_objects(robots: Explanation, episode: SearchEpisode) -> Explanation:
+    """Return the corrections of the first tool's pose, applied to each object's pose."""
     faults = []
-    for quantity, (signal, *_) in _objects(specimen).items():
+    for quantity, (signal, *_) in _objects(episode).items():
         tool = next(
             (
                 s
-                for s in specimen.episode.signals
+                for s in episode.decoded.signals
                 if _is_of_robot(s) and s.quantity.kind == quantity.kind
             ),
             None,
@@ -147,10 +169,10 @@ def _for_objects(robots: Explanation, specimen: SearchEpisode) -> Explanation:
             continue
         for fault in robots.faults:
             corrections = [
-                own.model_copy(update={"columns": names_of(cells_of(signal.origin))})
-                for own in fault.corrections
-                if getattr(own, "columns", ()) == names_of(cells_of(tool.origin))
-                and not isinstance(own, MoveAlong | Shift)
+                correction.model_copy(update={"columns": names_of(cells_of(signal.origin))})
+                for correction in fault.corrections
+                if getattr(correction, "columns", ()) == names_of(cells_of(tool.origin))
+                and not isinstance(correction, MoveAlong | Shift)
             ]
             if corrections:
                 subject = f"'{signal.origin.column}'"
@@ -158,12 +180,12 @@ def _for_objects(robots: Explanation, specimen: SearchEpisode) -> Explanation:
     return Explanation(tuple(faults))
 
 
-def _by_copies(specimens: Sequence[SearchEpisode]) -> Explanation:
-    """Each object's first column, by its second."""
-    total, columns = Explanation(), ColumnMatcher(specimens)
-    objects = [_objects(specimen) for specimen in specimens]
+def _by_copies(episodes: Sequence[SearchEpisode]) -> Explanation:
+    """Explain each object's first column by comparing it with its second."""
+    total, columns = Explanation(), ColumnMatcher(episodes)
+    objects = [_objects(episode) for episode in episodes]
     for quantity, (signal, *copies) in objects[0].items():
         if copies and not np.allclose(signal.values, copies[0].values, atol=1e-4):
-            part = Implied(signal, [own[quantity][1].values for own in objects])
+            part = ImpliedSignal(signal, [signals[quantity][1].values for signals in objects])
             total += _explain_one(columns, part)[0]
     return total

@@ -1,4 +1,4 @@
-"""Faults in joint targets, by the targets that the log implies."""
+"""Faults in the commanded joints and poses, found by comparing them with the implied targets."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,12 +10,12 @@ from replay.conventions.rotations import decode
 from replay.core import quaternions
 from replay.core.episode import Signal
 from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, best, combined
-from replay.diagnosis.implied.columns import ColumnMatcher, Implied
+from replay.diagnosis.implied.columns import ColumnMatcher, ImpliedSignal
 from replay.diagnosis.implied.search_episode import SearchEpisode
 from replay.diagnosis.implied.servo.observations import first_values, is_exact, measured
 from replay.diagnosis.implied.servo.relative_forms import relative_forms
 from replay.diagnosis.implied.servo.target_solver import solved_targets
-from replay.diagnosis.matching.problem import GripperRange, View, cells_of, names_of
+from replay.diagnosis.matching.problem import GripperRange, MatchProblem, cells_of, names_of
 from replay.diagnosis.matching.vectors import explain
 
 _SOLVED_STEPS = 120  # in all episodes together
@@ -24,64 +24,80 @@ _SOLVED_FLOOR_RAD = 6e-5
 _FINGER_FLOOR = 2e-3
 
 
-def action_explanations(specimens: Sequence[SearchEpisode]) -> list[Explanation]:
-    commands = {q: s for q, s in specimens[0].episode.setup.commands.items() if s.origin}
-    logged = [first_values(specimen) for specimen in specimens]
-    implied = [{q: values[1:] for q, values in own.items()} for own in logged]
-    is_solved = is_exact(specimens[0]) and any(q.kind == "joints" for q in commands)
+def action_explanations(episodes: Sequence[SearchEpisode]) -> list[Explanation]:
+    """Return explanations of the actions.
+
+    The implied targets are solved if the servos are simulated exactly. Otherwise they are the next
+    row's logged values.
+    """
+    commands = {q: s for q, s in episodes[0].decoded.setup.commands.items() if s.origin}
+    logged = [first_values(episode) for episode in episodes]
+    implied = [{q: values[1:] for q, values in by_quantity.items()} for by_quantity in logged]
+    is_solved = is_exact(episodes[0]) and any(q.kind == "joints" for q in commands)
     if is_solved:
-        count = _SOLVED_STEPS // len(specimens)
+        count = _SOLVED_STEPS // len(episodes)
         implied = [
-            own | solved_targets(s, values, count)
-            for own, s, values in zip(implied, specimens, logged, strict=True)
+            by_quantity | solved_targets(s, values, count)
+            for by_quantity, s, values in zip(implied, episodes, logged, strict=True)
         ]
     parts = {
-        quantity: Implied(signal, [own[quantity] for own in implied])
+        quantity: ImpliedSignal(signal, [by_quantity[quantity] for by_quantity in implied])
         for quantity, signal in commands.items()
         if all(
-            quantity in own and own[quantity].shape[1] == signal.values.shape[1] for own in implied
+            quantity in by_quantity and by_quantity[quantity].shape[1] == signal.values.shape[1]
+            for by_quantity in implied
         )
     }
-    columns, options = ColumnMatcher(specimens, ACTIONS), []
+    columns, options = ColumnMatcher(episodes, ACTIONS), []
     joints = [part for q, part in parts.items() if q.kind in ("joints", "gripper", "twist")]
     shift = 0
-    if joints and _are_off(specimens, joints):
-        match = explain(_joint_view(columns, joints, is_solved))
+    if joints and _differ_from_implied(episodes, joints):
+        match = explain(_joint_problem(columns, joints, is_solved))
         options.append(match.explanations)
         shift = match.shift
-    positions, turns = (
+    positions, rotations = (
         [p for q, p in parts.items() if q.kind == k] for k in ("position", "rotation")
     )
-    if positions and _are_off(specimens, [*positions, *turns]):
-        poses = columns.poses(positions, turns, [*{0, shift}] if options else ())
-        options.append(best([*poses, *_pose_deltas(columns, [*positions, *turns])]))
-    return [_shifting_whole_columns(own, specimens[0], len(options)) for own in combined(options)]
+    if positions and _differ_from_implied(episodes, [*positions, *rotations]):
+        poses = columns.poses(positions, rotations, [*{0, shift}] if options else ())
+        options.append(best([*poses, *_pose_deltas(columns, [*positions, *rotations])]))
+    return [
+        _shifting_whole_columns(explanation, episodes[0], len(options))
+        for explanation in combined(options)
+    ]
 
 
-def _are_off(specimens: Sequence[SearchEpisode], parts: Sequence[Implied]) -> bool:
+def _differ_from_implied(episodes: Sequence[SearchEpisode], parts: Sequence[ImpliedSignal]) -> bool:
     for part in parts:
-        for specimen, implied in zip(specimens, part.values, strict=True):
-            asked = specimen.episode.setup.commands[part.signal.quantity].values[: len(implied)]
+        for episode, implied in zip(episodes, part.values, strict=True):
+            commanded = episode.decoded.setup.commands[part.signal.quantity].values[: len(implied)]
             if part.signal.quantity.kind == "rotation":
-                misses = quaternions.angle_between_rad(asked, implied[: len(asked)])
+                errors = quaternions.angle_between_rad(commanded, implied[: len(commanded)])
             else:
-                misses = np.abs(asked - implied[: len(asked)])
-            if np.nanmax(misses, initial=0) > _SAME:
+                errors = np.abs(commanded - implied[: len(commanded)])
+            if np.nanmax(errors, initial=0) > _SAME:
                 return True
     return False
 
 
-def _states(specimen: SearchEpisode, parts: Sequence[Implied]) -> list[Signal]:
-    signals = {measured(signal.quantity): signal for signal in reversed(specimen.episode.signals)}
+def _states(episode: SearchEpisode, parts: Sequence[ImpliedSignal]) -> list[Signal]:
+    """Return the signal that measures each commanded part."""
+    signals = {measured(signal.quantity): signal for signal in reversed(episode.decoded.signals)}
     return [signals[part.signal.quantity] for part in parts]
 
 
-def _joint_view(columns: ColumnMatcher, parts: Sequence[Implied], is_solved: bool) -> View:
-    specimen = columns.specimens[0]
-    view = columns.view(parts, is_masked=not is_solved)
-    environment, grippers = specimen.episode.setup.environment, {}
-    arms, floor = environment.arms, np.maximum(view.floor, _SOLVED_FLOOR_RAD if is_solved else 0.0)
-    for block in (block for block in view.blocks if block.kind == "gripper"):
+def _joint_problem(
+    columns: ColumnMatcher, parts: Sequence[ImpliedSignal], is_solved: bool
+) -> MatchProblem:
+    """Return the matching problem for the joint and gripper targets, with its relative forms."""
+    episode = columns.episodes[0]
+    problem = columns.problem(parts, is_masked=not is_solved)
+    environment, grippers = episode.decoded.setup.environment, {}
+    arms, floor = (
+        environment.arms,
+        np.maximum(problem.floor, _SOLVED_FLOOR_RAD if is_solved else 0.0),
+    )
+    for block in (block for block in problem.blocks if block.kind == "gripper"):
         fingers = arms[block.owner].fingers if block.owner in arms else {}
         travel_m = next(iter(fingers.values()), None)
         others = [
@@ -89,25 +105,23 @@ def _joint_view(columns: ColumnMatcher, parts: Sequence[Implied], is_solved: boo
             for target in environment.other_closed_targets
             if travel_m and is_solved
         ]
-        grippers[block.places[0]] = GripperRange(
-            0, 1, travel_m=travel_m, other_closed=tuple(others)
-        )
-        floor[block.places[0]] = _FINGER_FLOOR if is_solved else floor[block.places[0]]
-    view = replace(view, grippers=grippers, floor=floor)
-    states = _states(specimen, parts)
+        grippers[block.dims[0]] = GripperRange(0, 1, travel_m=travel_m, other_closed=tuple(others))
+        floor[block.dims[0]] = _FINGER_FLOOR if is_solved else floor[block.dims[0]]
+    problem = replace(problem, grippers=grippers, floor=floor)
+    states = _states(episode, parts)
     if not all(signal.origin and signal.origin.scale == 1 for signal in states):
-        return view
+        return problem
     cells = [cell for signal in states if signal.origin for cell in cells_of(signal.origin)]
-    state = replace(view, cells=cells, stored=columns.stored(cells))
-    is_delta = np.repeat([p.signal.was_delta for p in parts], [len(b.places) for b in view.blocks])
-    view = replace(view, implied=view.implied - is_delta * state.stored)
-    return replace(view, forms=relative_forms(view, state, bool(is_delta.any())))
+    state = replace(problem, cells=cells, stored=columns.stored(cells))
+    is_delta = np.repeat([p.signal.was_delta for p in parts], [len(b.dims) for b in problem.blocks])
+    problem = replace(problem, implied=problem.implied - is_delta * state.stored)
+    return replace(problem, forms=relative_forms(problem, state, bool(is_delta.any())))
 
 
-def _pose_deltas(columns: ColumnMatcher, parts: Sequence[Implied]) -> list[Explanation]:
-    """Commanded poses that differ from the next row's just by the row's own."""
+def _pose_deltas(columns: ColumnMatcher, parts: Sequence[ImpliedSignal]) -> list[Explanation]:
+    """Explain the commanded poses as deltas where targets are declared, or the reverse."""
     corrections = []
-    for part, state in zip(parts, _states(columns.specimens[0], parts), strict=True):
+    for part, state in zip(parts, _states(columns.episodes[0], parts), strict=True):
         if state.origin is None or state.origin.encoding != part.origin.encoding:
             return []
         cells, encoding = cells_of(part.origin), part.origin.encoding
@@ -116,12 +130,14 @@ def _pose_deltas(columns: ColumnMatcher, parts: Sequence[Implied]) -> list[Expla
         stored, start = columns.stored(cells)[rows], columns.stored(cells_of(state.origin))[rows]
         was_delta = part.signal.was_delta
         if encoding is None:
-            misses = np.abs((stored if was_delta else stored + start) - implied[rows])
+            errors = np.abs((stored if was_delta else stored + start) - implied[rows])
         else:
-            turn = decode(stored, encoding)
-            goal = turn if was_delta else quaternions.multiply(turn, decode(start, encoding))
-            misses = quaternions.angle_between_rad(goal, implied[rows])
-        if np.median(misses) > 0.02:
+            rotation = decode(stored, encoding)
+            goal = (
+                rotation if was_delta else quaternions.multiply(rotation, decode(start, encoding))
+            )
+            errors = quaternions.angle_between_rad(goal, implied[rows])
+        if np.median(errors) > 0.02:
             if encoding is None:
                 return []
             continue
@@ -134,28 +150,30 @@ def _pose_deltas(columns: ColumnMatcher, parts: Sequence[Implied]) -> list[Expla
             )
         )
     is_declared = parts[0].signal.was_delta
-    words = (
+    description = (
         "targets, where deltas are declared"
         if is_declared
         else "deltas from the state, where targets are declared"
     )
-    cure = "converted to deltas" if is_declared else "added to the state"
-    return [Explanation((Fault("absolute_vs_delta", ACTIONS, words, cure, tuple(corrections)),))]
+    fix = "converted to deltas" if is_declared else "added to the state"
+    return [
+        Explanation((Fault("absolute_vs_delta", ACTIONS, description, fix, tuple(corrections)),))
+    ]
 
 
 def _shifting_whole_columns(
-    explanation: Explanation, specimen: SearchEpisode, views: int
+    explanation: Explanation, episode: SearchEpisode, matched_groups: int
 ) -> Explanation:
-    """Where every part that shows it has the same shift, so have those that are never compared."""
+    """Extend a time shift that all compared parts share to the parts that were not compared."""
     shifts = [f for f in explanation.faults if isinstance(f.corrections[0], Shift)]
     others = [fault for fault in explanation.faults if fault.kind != "time_shift"]
-    is_first = all(own.kind != "absolute_vs_delta" for own in others)
-    commands = specimen.episode.setup.commands
+    is_first = all(fault.kind != "absolute_vs_delta" for fault in others)
+    commands = episode.decoded.setup.commands
     has_poses = any(quantity.is_pose for quantity in commands)
     steps = {
         shift.steps for fault in shifts for shift in fault.corrections if isinstance(shift, Shift)
     }
-    if len(steps) != 1 or not is_first or views < (2 if has_poses else 1):
+    if len(steps) != 1 or not is_first or matched_groups < (2 if has_poses else 1):
         return explanation
     names = tuple(dict.fromkeys(s.origin.column for s in commands.values() if s.origin))
     whole = shifts[0].corrections[0].model_copy(update={"columns": names})

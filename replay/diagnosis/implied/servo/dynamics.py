@@ -1,4 +1,4 @@
-"""The rate and the stiffness of servos that we simulate exactly."""
+"""The rate and the stiffness of servos that are simulated exactly."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -18,20 +18,20 @@ _CLEARLY_BETTER = 4.0
 _FARTHEST_FACTOR = 6.0
 
 
-def dynamics_explanations(specimen: SearchEpisode) -> Iterator[Explanation]:
-    """Under the specimen's actions, which have to be right already."""
-    setup = specimen.episode.setup
+def dynamics_explanations(episode: SearchEpisode) -> Iterator[Explanation]:
+    """Yield a rate and a stiffness that clearly fit better. The actions must be right already."""
+    setup = episode.decoded.setup
 
     def misfit(setup: ServoSetup) -> float:
-        episode = replace(specimen.episode, setup=setup)
+        decoded = replace(episode.decoded, setup=setup)
         simulator = ServoSimulator(setup)
-        log, layout = ServoLog(episode, simulator), simulator.layout
-        count, own = min(_STEPS, log.rows // 2), layout.qpos_of(layout.arm_joints)
+        log, layout = ServoLog(decoded, simulator), simulator.layout
+        count, joints = min(_STEPS, log.rows // 2), layout.qpos_of(layout.arm_joints)
         simulator.reset(log.reset_states.qpos[0], log.reset_states.qvel[0], log.commands[0])
-        specimen.bench.steps_spent += count // 2
-        run = simulator.play(episode.actions[:count], log.reset_states)
-        misses = np.abs(run.qpos - log.reset_states.qpos[: count + 1])[1:, own].max(axis=1)
-        return float(np.exp(np.log(np.nan_to_num(misses, nan=1) + 1e-8).mean()))
+        episode.cache.steps_spent += count // 2
+        run = simulator.play(decoded.actions[:count], log.reset_states)
+        errors_rad = np.abs(run.qpos - log.reset_states.qpos[: count + 1])[1:, joints].max(axis=1)
+        return float(np.exp(np.log(np.nan_to_num(errors_rad, nan=1) + 1e-8).mean()))
 
     declared = misfit(setup)
     timestep_s = ServoSimulator(setup).layout.model.opt.timestep
@@ -44,29 +44,34 @@ def dynamics_explanations(specimen: SearchEpisode) -> Iterator[Explanation]:
         return by_count[count]
 
     usual_hz = setup.environment.rate_hz
-    rate_hz, left = usual_hz, misfit(replace(setup, rate_hz=usual_hz))
-    if left > declared / _CLEARLY_BETTER**2:
+    rate_hz, remaining = usual_hz, misfit(replace(setup, rate_hz=usual_hz))
+    if remaining > declared / _CLEARLY_BETTER**2:
         _best_factor(at_period, 0.03)
         count = min(by_count, key=by_count.__getitem__)
-        if by_count[count] < left:
-            rate_hz, left = rounded(1 / (count * timestep_s), 6), by_count[count]
-    if left < declared / _CLEARLY_BETTER:
-        yield Explanation((rate_fault(rate_hz, setup.rate_hz),), float(np.log(left / declared)))
+        if by_count[count] < remaining:
+            rate_hz, remaining = rounded(1 / (count * timestep_s), 6), by_count[count]
+    if remaining < declared / _CLEARLY_BETTER:
+        yield Explanation(
+            (rate_fault(rate_hz, setup.rate_hz),), float(np.log(remaining / declared))
+        )
 
-    if left > declared / _CLEARLY_BETTER**3:
+    if remaining > declared / _CLEARLY_BETTER**3:
         factor = _best_factor(
             lambda factor: misfit(replace(setup, stiffness=setup.stiffness * factor)), 1e-4
         )
         stiffness = rounded(setup.stiffness * factor, 4)
-        if (left := misfit(replace(setup, stiffness=stiffness))) < declared / _CLEARLY_BETTER:
+        if (remaining := misfit(replace(setup, stiffness=stiffness))) < declared / _CLEARLY_BETTER:
             robot = setup.environment.name
-            words = f"The arms' servos are {stiffness:g} times as stiff as those of {robot}"
+            description = f"The arms' servos are {stiffness:g} times as stiff as those of {robot}"
             settings = {"servo": {"stiffness": stiffness}}
-            fault = Fault("controller_gains", "", words, "with those gains", settings=settings)
-            yield Explanation((fault,), float(np.log(left / declared)))
+            fault = Fault(
+                "controller_gains", "", description, "with those gains", settings=settings
+            )
+            yield Explanation((fault,), float(np.log(remaining / declared)))
 
 
 def _best_factor(misfit: Callable[[float], float], within: float) -> float:
+    """Return the factor with the lowest misfit, searched on a logarithmic scale."""
     farthest = np.log(_FARTHEST_FACTOR)
     found = minimize_scalar(
         lambda log: misfit(float(np.exp(log))),

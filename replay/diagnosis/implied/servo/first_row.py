@@ -1,6 +1,6 @@
-"""Faults in logged poses that the first row shows, whatever is wrong with the joints.
+"""Faults in the logged poses that the first row shows, whatever is wrong with the joints.
 
-Few faults of joints show at the start, and most episodes start at home.
+Most episodes start at the home pose, where few faults of the joints have any effect.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,66 +18,87 @@ from replay.diagnosis.explanation import Explanation, Fault, single
 from replay.diagnosis.implied.columns import LENGTH_UNITS
 from replay.diagnosis.implied.search_episode import SearchEpisode
 from replay.diagnosis.implied.servo.logs import servo_log
-from replay.diagnosis.matching.frames import turn_deg
+from replay.diagnosis.matching.frames import rotation_vector_deg
 from replay.diagnosis.matching.problem import cells_of, names_of
 
 _NEAR_M, _NEAR_RAD, _FAR_RAD = 3e-3, np.radians(1), np.radians(20)
 
 
-def other_quaternions(specimen: SearchEpisode, with_commands: bool = True) -> Iterator[Explanation]:
+def other_quaternions(episode: SearchEpisode, with_commands: bool = True) -> Iterator[Explanation]:
+    """Yield the explanation that every quaternion is stored in the other order."""
     faults = []
-    episode = specimen.episode
-    commands = episode.setup.commands.values() if with_commands else ()
-    for signal in (*episode.signals, *commands):
+    decoded = episode.decoded
+    commands = decoded.setup.commands.values() if with_commands else ()
+    for signal in (*decoded.signals, *commands):
         if signal.origin and (declared := signal.origin.encoding) in ("wxyz", "xyzw"):
             other = "xyzw" if declared == "wxyz" else "wxyz"
-            words = (
+            description = (
                 f"quaternions in {other} order, where quaternions in {declared} order are declared"
             )
             correction = Reencode(columns=_names(signal.origin), stored_as=other, to=declared)
             subject = f"'{signal.origin.column}'"
-            faults.append(Fault("quaternion_order", subject, words, "reordered", (correction,)))
+            faults.append(
+                Fault("quaternion_order", subject, description, "reordered", (correction,))
+            )
     if faults:
         yield Explanation(tuple(faults))
 
 
-def quaternion_order(specimen: SearchEpisode) -> Explanation:
-    if not (expected := _expected(specimen)) or _miss(_rad, specimen, expected) < _FAR_RAD:
+def quaternion_order(episode: SearchEpisode) -> Explanation:
+    """Return the other quaternion order, if only that makes the first rotations right."""
+    if not (expected := _expected(episode)) or _error(_angle_rad, episode, expected) < _FAR_RAD:
         return Explanation()
-    options = other_quaternions(specimen, with_commands=False)
-    near = (own for own in options if _miss(_rad, specimen.after(own), expected) < _NEAR_RAD)
+    options = other_quaternions(episode, with_commands=False)
+    near = (
+        option
+        for option in options
+        if _error(_angle_rad, episode.after(option), expected) < _NEAR_RAD
+    )
     return next(near, Explanation())
 
 
-def starts_turned_right(specimen: SearchEpisode) -> bool:
-    return bool(expected := _expected(specimen)) and _miss(_rad, specimen, expected) < _NEAR_RAD
+def has_right_first_rotations(episode: SearchEpisode) -> bool:
+    """Return whether the first logged rotations are the expected ones."""
+    return (
+        bool(expected := _expected(episode)) and _error(_angle_rad, episode, expected) < _NEAR_RAD
+    )
 
 
-def rough_frame(specimen: SearchEpisode) -> Explanation:
-    """Good enough to solve joints from the poses. One row is too little to name a fault by."""
+def approximate_frame(episode: SearchEpisode) -> Explanation:
+    """Return a change of frame or units that is good enough to solve joints from the poses.
 
-    def is_near(own: SearchEpisode, expected: list[Poses]) -> bool:
-        return _miss(_m, own, expected) < _NEAR_M and _miss(_rad, own, expected) < _NEAR_RAD
+    It is never reported, since one row is too little evidence for a fault.
+    """
 
-    if not (expected := _expected(specimen)) or is_near(specimen, expected):
+    def is_near(corrected: SearchEpisode, expected: list[Poses]) -> bool:
+        return (
+            _error(_distance_m, corrected, expected) < _NEAR_M
+            and _error(_angle_rad, corrected, expected) < _NEAR_RAD
+        )
+
+    if not (expected := _expected(episode)) or is_near(episode, expected):
         return Explanation()
     for poses in expected:
-        for corrections in _changes(specimen, poses):
+        for corrections in _frame_corrections(episode, poses):
             option = single(Fault("frame", "", "", "", corrections))
-            if is_near(specimen.after(option), [poses]):
+            if is_near(episode.after(option), [poses]):
                 return option
     return Explanation()
 
 
-def _changes(specimen: SearchEpisode, expected: Poses) -> Iterator[tuple[AnyCorrection, ...]]:
-    """Other units, and then what one arm suggests and only another can bear out."""
-    log, logged = servo_log(specimen.log), _logged(specimen)
-    origins = {s.quantity: s.origin for s in reversed(specimen.episode.signals) if s.origin}
+def _frame_corrections(
+    episode: SearchEpisode, expected: Poses
+) -> Iterator[tuple[AnyCorrection, ...]]:
+    """Yield other length units, and then other frames if a second arm can confirm them."""
+    log, logged = servo_log(episode.log), _logged(episode)
+    origins = {s.quantity: s.origin for s in reversed(episode.decoded.signals) if s.origin}
     stored = [
         [origins.get(q.model_copy(update={"in_frame": None})) for q in log.tools[arm].quantities()]
         for arm in log.posed_arms
     ]
-    if not (pairs := [(position, turn) for position, turn in stored if position and turn]):
+    if not (
+        pairs := [(position, rotation) for position, rotation in stored if position and rotation]
+    ):
         return
     positions = tuple(name for position, _ in pairs for name in _names(position))
     for factor in LENGTH_UNITS:
@@ -85,7 +106,7 @@ def _changes(specimen: SearchEpisode, expected: Poses) -> Iterator[tuple[AnyCorr
     if len(pairs) < 2:
         return
     world = expected.first().then(logged.first().inverse())
-    by_deg, origin_m = tuple(turn_deg(world.rotation_wxyz[0])), world.position_m[0]
+    by_deg, origin_m = tuple(rotation_vector_deg(world.rotation_wxyz[0])), world.position_m[0]
     yield (
         *(Turn(columns=_names(o), by_deg=by_deg, encoding=o.encoding) for p in pairs for o in p),
         Rescale(columns=positions, offset=tuple(np.tile(origin_m, len(pairs)))),
@@ -93,10 +114,13 @@ def _changes(specimen: SearchEpisode, expected: Poses) -> Iterator[tuple[AnyCorr
     by_m = tuple(logged.first().inverse().then(expected.first()).position_m[0])
     yield tuple(
         MoveAlong(
-            columns=_names(position), by_m=by_m, rotation=_names(turn)[0], encoding=turn.encoding
+            columns=_names(position),
+            by_m=by_m,
+            rotation=_names(rotation)[0],
+            encoding=rotation.encoding,
         )
-        for position, turn in pairs
-        if turn.encoding
+        for position, rotation in pairs
+        if rotation.encoding
     )
 
 
@@ -105,20 +129,21 @@ def _names(origin: Origin) -> tuple[str, ...]:
 
 
 def _first_rows(each: list[Poses]) -> Poses:
-    """A row for each arm."""
-    return Poses(*(np.array([values[0] for values in own]) for own in zip(*each, strict=True)))
+    """Stack the first pose of each arm."""
+    return Poses(*(np.array([values[0] for values in part]) for part in zip(*each, strict=True)))
 
 
-def _logged(specimen: SearchEpisode) -> Poses:
-    log = servo_log(specimen.log)
+def _logged(episode: SearchEpisode) -> Poses:
+    """Return the first logged pose of each tool."""
+    log = servo_log(episode.log)
     channels = (pose_channels("eef", arm) for arm in log.posed_arms)
-    return _first_rows([Poses(*map(log.measurements.__getitem__, own)) for own in channels])
+    return _first_rows([Poses(*map(log.measurements.__getitem__, pair)) for pair in channels])
 
 
-def _expected(specimen: SearchEpisode) -> list[Poses]:
-    """By the logged joints, and at home."""
-    environment = specimen.episode.setup.environment
-    if not environment.has_dynamics or not (log := servo_log(specimen.log)).posed_arms:
+def _expected(episode: SearchEpisode) -> list[Poses]:
+    """Return the tools' first poses as the logged joints give them, and as they are at home."""
+    environment = episode.decoded.setup.environment
+    if not environment.has_dynamics or not (log := servo_log(episode.log)).posed_arms:
         return []
     home = log.at_rest_on(home_action(environment)[None], slice(0, 1))
     return [
@@ -127,16 +152,17 @@ def _expected(specimen: SearchEpisode) -> list[Poses]:
     ]
 
 
-def _m(first: Poses, second: Poses) -> Floats:
+def _distance_m(first: Poses, second: Poses) -> Floats:
     return np.linalg.norm(first.position_m - second.position_m, axis=1)
 
 
-def _rad(first: Poses, second: Poses) -> Floats:
+def _angle_rad(first: Poses, second: Poses) -> Floats:
     return quaternions.angle_between_rad(first.rotation_wxyz, second.rotation_wxyz)
 
 
-def _miss(
-    apart: Callable[[Poses, Poses], Floats], specimen: SearchEpisode, expected: list[Poses]
+def _error(
+    apart: Callable[[Poses, Poses], Floats], episode: SearchEpisode, expected: list[Poses]
 ) -> float:
-    logged = _logged(specimen)
-    return min(float(apart(logged, own).max()) for own in expected)
+    """Return the worst arm's error, against the closest of the expected poses."""
+    logged = _logged(episode)
+    return min(float(apart(logged, poses).max()) for poses in expected)

@@ -1,4 +1,4 @@
-"""The targets under which our own servos follow a log, on one run of its steps."""
+"""The joint targets under which the simulated servos follow a log, on consecutive steps."""
 
 import numpy as np
 
@@ -19,18 +19,21 @@ _OFF_ITS_STOPS = (0.12, 0.93)  # of a gripper's opening
 
 
 def solved_targets(
-    specimen: SearchEpisode, logged: dict[Quantity, Floats], count: int
+    episode: SearchEpisode, logged: dict[Quantity, Floats], count: int
 ) -> dict[Quantity, Floats]:
-    """By row, and NaN outside the run. `logged` has the measured joints and grippers."""
-    episode, environment = specimen.episode, specimen.episode.setup.environment
-    simulator = ServoSimulator(episode.setup)
-    log, layout = ServoLog(episode, simulator), simulator.layout
-    parts = {quantity: own for quantity, own in action_parts(environment) if quantity in logged}
-    guess = log.commands[1:].copy()
-    for quantity, own in parts.items():
-        guess[:, own] = logged[quantity][1:]
+    """Return the targets by row, solved on up to `count` steps and NaN elsewhere.
 
-    qpos, period_s = log.reset_states.qpos, 1 / episode.setup.rate_hz
+    `logged` holds the measured joints and grippers.
+    """
+    decoded, environment = episode.decoded, episode.decoded.setup.environment
+    simulator = ServoSimulator(decoded.setup)
+    log, layout = ServoLog(decoded, simulator), simulator.layout
+    parts = {quantity: where for quantity, where in action_parts(environment) if quantity in logged}
+    guess = log.commands[1:].copy()
+    for quantity, where in parts.items():
+        guess[:, where] = logged[quantity][1:]
+
+    qpos, period_s = log.reset_states.qpos, 1 / decoded.setup.rate_hz
     joints_rad = qpos[:, layout.qpos_of(layout.arm_joints)]
     has_moved = np.abs(joints_rad - joints_rad[1]).max(axis=1)[1:] > _MOVING_RAD
     count = min(count, max(int(_SOLVED_SHARE * len(guess)), min(len(guess), 12)))
@@ -39,51 +42,53 @@ def solved_targets(
 
     # By arm: each dimension of the action, with the joints that it drives and their travel.
     drives = []
-    for arm, spec, own in zip(
+    for arm, spec, where in zip(
         layout.arms, environment.arms.values(), environment.action_slices().values(), strict=True
     ):
-        drive = [(own.start + index, [joint], np.ones(1)) for index, joint in enumerate(arm.joints)]
+        drive = [
+            (where.start + index, [joint], np.ones(1)) for index, joint in enumerate(arm.joints)
+        ]
         if Quantity(kind="gripper", of=arm.name) in logged and spec.fingers:
             drive.append(
-                (own.stop - 1, list(arm.fingers), np.diff(list(spec.fingers.values()))[:, 0])
+                (where.stop - 1, list(arm.fingers), np.diff(list(spec.fingers.values()))[:, 0])
             )
         drives.append(drive)
     width = min(map(len, drives))
-    places = np.array([[place for place, _, _ in drive[:width]] for drive in drives])
+    dims = np.array([[dim for dim, _, _ in drive[:width]] for drive in drives])
     has_qpos, has_qvel = log.reset_states.has_qpos.copy(), np.zeros(layout.model.nv, bool)
     for _, joints, _ in (entry for drive in drives for entry in drive[:width]):
         has_qpos[layout.qpos_of(joints)] = has_qvel[layout.dofs_of(joints)] = True
 
-    def ends(unknowns: Floats) -> Floats:
-        """Speeds count as the way that they cover in a step."""
+    def simulate(unknowns: Floats) -> Floats:
+        """Return each step's position error and final speed. Speeds are in distance per step."""
         actions, qvel = guess[steps].copy(), log.reset_states.qvel[steps].copy()
-        for arm, index in np.ndindex(places.shape):
-            place, joints, travel = drives[arm][index]
-            actions[:, place] = _UNIT_RAD * unknowns[arm, :, index]
+        for arm, index in np.ndindex(dims.shape):
+            dim, joints, travel = drives[arm][index]
+            actions[:, dim] = _UNIT_RAD * unknowns[arm, :, index]
             speeds = _UNIT_RAD * unknowns[arm, :, width + index] / period_s
             qvel[:, layout.dofs_of(joints)] = np.outer(speeds, travel)
         reset_states = log.reset_states._replace(
             qpos=qpos[steps], qvel=qvel, has_qpos=has_qpos, has_qvel=has_qvel
         )
         simulator.reset(qpos[first], qvel[0], guess[max(first - 1, 0)])
-        specimen.bench.steps_spent += count // 7
+        episode.cache.steps_spent += count // 7
         run, out = simulator.play(actions, reset_states), np.empty_like(unknowns)
-        for arm, index in np.ndindex(places.shape):
+        for arm, index in np.ndindex(dims.shape):
             _, (joint, *_), (travel, *_) = drives[arm][index]
-            own, dof = layout.qpos_of(joint), layout.dofs_of(joint)
-            out[arm, :, index] = (run.qpos[1:, own] - qpos[after, own]) / travel
+            where, dof = layout.qpos_of(joint), layout.dofs_of(joint)
+            out[arm, :, index] = (run.qpos[1:, where] - qpos[after, where]) / travel
             out[arm, :, width + index] = run.qvel[1:, dof] * period_s / travel
         return np.nan_to_num(out) / _UNIT_RAD
 
     moves = np.gradient(np.vstack([log.commands[:1], guess]), axis=0)
-    start = np.concatenate([guess[steps][:, places], moves[steps][:, places]], axis=2)
-    targets = solve_run(ends, start.transpose(1, 0, 2) / _UNIT_RAD, _ITERATIONS)
+    start = np.concatenate([guess[steps][:, dims], moves[steps][:, dims]], axis=2)
+    targets = solve_run(simulate, start.transpose(1, 0, 2) / _UNIT_RAD, _ITERATIONS)
     solved = np.full_like(guess, np.nan)
-    solved[steps][:, places] = _UNIT_RAD * targets.transpose(1, 0, 2)
+    solved[steps][:, dims] = _UNIT_RAD * targets.transpose(1, 0, 2)
     solved[: first + _UNSURE_STEPS] = solved[first + count - _UNSURE_STEPS :] = np.nan
     values = {
-        quantity: solved[:, own]
-        for quantity, own in parts.items()
+        quantity: solved[:, where]
+        for quantity, where in parts.items()
         if quantity.of in environment.arms
     }
     for quantity in (quantity for quantity in values if quantity.kind == "gripper"):
