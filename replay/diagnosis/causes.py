@@ -113,9 +113,9 @@ def _proof(confirmed: ConfirmedExplanation, more: Sequence[Trial]) -> str:
 
 def _runner_up(confirmed: ConfirmedExplanation) -> str:
     """Describe the second-best explanation, and how it fared."""
-    if confirmed.runner_up is None or confirmed.runner_up_case is None:
+    if confirmed.runner_up is None or confirmed.runner_up_trial is None:
         return "No other explanation comes close."
-    summary, trial = _summary(confirmed.runner_up, confirmed.explanation), confirmed.runner_up_case
+    summary, trial = _summary(confirmed.runner_up, confirmed.explanation), confirmed.runner_up_trial
     if trial.is_sound:
         return f"{summary} That passes too, but is less simple or fits less closely."
     errors = _errors([trial], "eef_position_mm")

@@ -22,7 +22,7 @@ class ConfirmedExplanation:
     corrected: list[Trial]  # the same episodes. They pass, unless data is lost or a fault remains.
     searched: list[Trial]  # the episodes that the explanation was fitted to
     runner_up: Explanation | None = None
-    runner_up_case: Trial | None = None
+    runner_up_trial: Trial | None = None
     ties: list[Explanation] = field(default_factory=list)
     is_partial: bool = False  # it removes most of the error, and nothing explains the rest
 

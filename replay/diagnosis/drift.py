@@ -12,7 +12,7 @@ from replay.report.assessment import Assessment
 from replay.report.model import Drift
 
 _NUDGE_RAD = 1e-6
-_AS_FAR = 0.3  # of the replay's distance from the log
+_AS_FAR_SHARE = 0.3  # of the replay's distance from the log
 _INEXACT_MM = STEP_LIMITS["eef_position_mm"].free
 _PUBLIC_MUJOCO = (3, 3)  # the last version whose box contacts match the public recordings
 
@@ -21,8 +21,8 @@ def explain_drift(assessment: Assessment) -> Drift:
     """Test whether the drift is chaos, by comparing it with that of a slightly moved start."""
     row, channel = assessment.open_loop.departures()[0]
     drift = float(np.nanmax(assessment.open_loop.errors[channel]))
-    nudged = _nudged(assessment, channel, _AS_FAR * drift)
-    as_far = nudged > _AS_FAR * drift
+    nudged = _nudged(assessment, channel, _AS_FAR_SHARE * drift)
+    as_far = nudged > _AS_FAR_SHARE * drift
     message = (
         f"A nudge of {_NUDGE_RAD:g} rad at the start moves {channel} by {channel.amount(nudged)}, "
         f"and the log is {channel.amount(drift)} away: "

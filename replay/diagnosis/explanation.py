@@ -28,7 +28,7 @@ Kind = Literal[
 ]
 ACTIONS = "Actions"
 _CAN_BE_SUBTLE: tuple[Kind, ...] = ("rotation_encoding", "frame", "normalized", "scale")
-_KEPT = 6
+_KEPT_EXPLANATIONS = 6
 _REPEAT_SHARE = 0.3  # of its penalty, for each further fault of the same kind
 
 
@@ -177,7 +177,7 @@ def single(fault: Fault) -> Explanation:
     return Explanation((fault,))
 
 
-def best(explanations: Iterable[Explanation], count: int = _KEPT) -> list[Explanation]:
+def best(explanations: Iterable[Explanation], count: int = _KEPT_EXPLANATIONS) -> list[Explanation]:
     """Return the cheapest explanations, with only one of any that make the same changes."""
     kept: dict[object, Explanation] = {}
     for explanation in sorted(explanations, key=lambda option: option.cost):

@@ -26,8 +26,8 @@ _JUMP_MM, _JUMP_FACTOR = 5.0, 5.0
 _POSITIONS = ("eef_position_mm", "camera_position_mm", "object_position_mm")
 _FLOORS = {"eef_position_mm": 0.01, "eef_rotation_deg": 0.002, "gripper_mm": 0.05}
 _REDUNDANT_FLOOR_SI = 1e-3
-_BETTER = 0.6
-_MOSTLY = 0.6
+_GAP_ERROR_SHARE = 0.6  # of a row's error, that several actions must stay below to show a gap
+_EXPLAINED_BY_GAPS_SHARE = 0.6  # of the tested rows' error
 _FAILING_AT_LIMIT = 0.4  # of the steps at an extreme value that must fail for it to be a limit
 _MOST_FAILING_SHARE = 0.65
 
@@ -101,9 +101,8 @@ class StepResiduals:
             return
         if self.is_failing[2 * _START_ROWS :].sum() > 0.05 * len(self.is_failing):
             return
-        last = np.flatnonzero(self.is_failing[: 2 * _START_ROWS]).max(
-            initial=1
-        )  # or an object is off
+        # If no tool fails, an object may have started in the wrong place.
+        last = np.flatnonzero(self.is_failing[: 2 * _START_ROWS]).max(initial=1)
         yield from map(_start_fault, range(1, min(last + 1, _START_ROWS)))
 
     def wrong_start(self) -> tuple[Fault, ...]:
@@ -131,9 +130,7 @@ class StepResiduals:
             if column.name not in next_row_signals  # a gap would contradict these columns too
         ]
         errors = steps.errors if steps else {}
-        shares += [
-            errors_of / _FLOORS[c.kind] for c, errors_of in errors.items() if c.kind in _FLOORS
-        ]
+        shares += [values / _FLOORS[c.kind] for c, values in errors.items() if c.kind in _FLOORS]
         return sum(float(np.log1p(np.nan_to_num(share)).mean()) for share in shares)
 
     def _errors_by_action_count(self, row: int) -> Floats:
@@ -160,17 +157,14 @@ class StepResiduals:
     @cached_property
     def _tested_rows(self) -> tuple[Ints, Floats]:
         """Return some of the failing rows, and the errors by action count of each."""
-        is_candidate = (
-            self.is_failing & ~np.roll(self.is_failing, 1)
-            if self.mostly_agrees
-            else self.is_failing
-        )
+        is_candidate = self.is_failing
+        if self.mostly_agrees:  # then only the first of consecutive failing rows
+            is_candidate = is_candidate & ~np.roll(is_candidate, 1)
         rows = np.flatnonzero(is_candidate)
         rows = np.sort(rows[np.argsort(-self._motion_mm[rows])[: 2 * _TRIED_ROWS]])
         rows = rows[:: max(ceil(len(rows) / _TRIED_ROWS), 1)]
-        return rows, np.array([self._errors_by_action_count(row) for row in rows]).reshape(
-            -1, _MOST_SPANNED + 1
-        )
+        errors_mm = np.array([self._errors_by_action_count(row) for row in rows])
+        return rows, errors_mm.reshape(-1, _MOST_SPANNED + 1)
 
     @cached_property
     def _clock_gaps(self) -> Ints:
@@ -194,10 +188,13 @@ class StepResiduals:
         rows, errors_mm = self._tested_rows
         qpos = self.assessment.replayer.log.reset_states.qpos
         is_repeat = (qpos[rows] == qpos[rows - 1]).all(axis=1) & (self._motion_mm[rows - 1] > 0)
-        is_gap = is_repeat | (errors_mm[:, 2:].min(axis=1) < _BETTER * errors_mm[:, 1])
+        is_gap = is_repeat | (errors_mm[:, 2:].min(axis=1) < _GAP_ERROR_SHARE * errors_mm[:, 1])
         if self._target_differs_from_action.any():
             is_gap &= self._target_differs_from_action[rows] | is_repeat
-        return rows[is_gap & (errors_mm[is_gap, 1].sum() >= _MOSTLY * errors_mm[:, 1].sum())]
+        return rows[
+            is_gap
+            & (errors_mm[is_gap, 1].sum() >= _EXPLAINED_BY_GAPS_SHARE * errors_mm[:, 1].sum())
+        ]
 
     @cached_property
     def _target_differs_from_action(self) -> Flags:

@@ -6,7 +6,7 @@ from replay.diagnosis.trials import Trial, TrialCache
 from replay.formats.dataset import Entry
 
 # The budget, in verified steps. If nothing fails, the search's share is spent on more episodes.
-_STEPS_WITH_FAULT, _STEPS_WITHOUT = 1600, 4400
+_STEPS_WITH_FAULT, _STEPS_WITHOUT_FAULT = 1600, 4400
 _FEWEST_WITH_FAULT = 3  # episodes
 _GOLDEN_RATIO = 0.6180339887498949
 
@@ -39,6 +39,6 @@ def screen(cache: TrialCache, entries: Iterator[Entry]) -> list[Trial]:
     for entry in entries:
         trials.append(cache.open(entry))
         has_fault = any(map(is_suspect, trials)) and len(trials) >= _FEWEST_WITH_FAULT
-        if cache.steps_spent > (_STEPS_WITH_FAULT if has_fault else _STEPS_WITHOUT):
+        if cache.steps_spent > (_STEPS_WITH_FAULT if has_fault else _STEPS_WITHOUT_FAULT):
             break
     return trials

@@ -25,8 +25,8 @@ from replay.diagnosis.residuals import StepResiduals
 from replay.diagnosis.subsampling import with_stride
 from replay.diagnosis.trials import FEWEST_ROWS, Trial, TrialCache
 
-_SEARCHED_EPISODES = 3  # episodes at a time
-_TRIED_CANDIDATES = 4  # candidates of one search that may be replayed
+_SEARCHED_EPISODES = 3  # at a time
+_TRIED_CANDIDATES = 4  # in one search
 _ROUNDS, _REFINEMENTS = 3, 2
 _COST_MARGIN = 6.0  # how much more than the cheapest a candidate may cost
 _MOST_KINDS = 3  # of fault in one explanation. A fit with more has fitted noise.
@@ -50,20 +50,16 @@ class ExplanationSearch:
         for _ in range(_ROUNDS):
             if not remaining or (self._is_over_budget and (confirmations or unexplained)):
                 break
-            alike = [
-                trial for trial in remaining if _column_names(trial) == _column_names(remaining[0])
-            ]
+            columns = _column_names(remaining[0])
+            alike = [trial for trial in remaining if _column_names(trial) == columns]
             if confirmations and (confirmed := self._extended(confirmations[-1], alike)):
                 confirmations[-1] = confirmed
             elif confirmed := self._search(alike):
                 confirmations.append(confirmed)
             else:
                 unexplained += alike
-            remaining = [
-                trial
-                for trial in remaining
-                if trial not in (confirmed.declared if confirmed else alike)
-            ]
+            done = confirmed.declared if confirmed else alike
+            remaining = [trial for trial in remaining if trial not in done]
         return confirmations, unexplained + remaining
 
     @property
@@ -78,10 +74,8 @@ class ExplanationSearch:
     def _search(self, alike: list[Trial]) -> ConfirmedExplanation | None:
         """Search for an explanation of episodes that have the same columns."""
         cache, searched, self._tried = self._cache, alike[:_SEARCHED_EPISODES], []
-        if (
-            sum(CorrectedRecord(c.entry.source.read(c.entry.index)).rows for c in searched)
-            < FEWEST_ROWS
-        ):
+        records = (trial.entry.source.read(trial.entry.index) for trial in searched)
+        if sum(CorrectedRecord(record).rows for record in records) < FEWEST_ROWS:
             return None
         before = cache.steps_spent
         self._start = usual_rate(cache, searched[0])
@@ -116,9 +110,8 @@ class ExplanationSearch:
             # The rows on which the best candidate still fails may show which fault it misses.
             corrected = [self._trial(trial, ranked[0]) for trial in searched]
             yield candidates(self._cache, corrected, self._start), searched
-        if (
-            ranked and len(searched) > 1 and self._can_search_again
-        ):  # each may have a fault of its own
+        if ranked and len(searched) > 1 and self._can_search_again:
+            # Each episode may have a different fault.
             yield candidates(self._cache, searched[:1], self._start), searched[:1]
 
     def _extended(
@@ -167,11 +160,8 @@ class ExplanationSearch:
                 break
         else:  # none passes on all the episodes, but one may pass on some
             pairs = chain(product(ranked[:1], tests), product(self._tried[first:], tests[:1]))
-            if (
-                partly_passing := next(
-                    (option for option, trial in pairs if self._passes(option, [trial])), None
-                )
-            ) is None:
+            passing = (option for option, trial in pairs if self._passes(option, [trial]))
+            if (partly_passing := next(passing, None)) is None:
                 return None
             winner = partly_passing
         winner = self._pruned(winner, [trial for trial in tests if self._passes(winner, [trial])])
@@ -187,16 +177,16 @@ class ExplanationSearch:
         shortest = min(trials, key=lambda trial: trial.result.steps)
         for rival in filter(None, (*confirmed.ties, confirmed.runner_up)):
             with_winner, with_rival = (self._trial(shortest, option) for option in (winner, rival))
-            is_nearer = is_clearly_closer(with_winner, with_rival)
+            is_closer = is_clearly_closer(with_winner, with_rival)
             is_simpler = _is_simpler(rival, winner) and not is_clearly_closer(
                 with_rival, with_winner
             )
-            is_better = len(rival.kinds) <= len(winner.kinds) and (is_nearer or is_simpler)
+            is_better = len(rival.kinds) <= len(winner.kinds) and (is_closer or is_simpler)
             if is_better and self._passes(rival, trials):
                 corrected = [self._trial(trial, rival) for trial in trials]
                 better = ConfirmedExplanation(rival, trials, corrected, confirmed.searched)
-                if is_nearer:
-                    return replace(better, runner_up=winner, runner_up_case=with_winner)
+                if is_closer:
+                    return replace(better, runner_up=winner, runner_up_trial=with_winner)
                 return replace(better, ties=[winner])
         return confirmed
 
@@ -235,11 +225,8 @@ class ExplanationSearch:
         ][:1]
         from_observed = leader.from_observed_tools()
         observed = [] if from_observed == leader else [from_observed]
-        for option in (
-            *[option for option in simpler if 0 < len(option.kinds) < _MOST_KINDS],
-            *observed,
-            *near,
-        ):
+        simpler = [option for option in simpler if 0 < len(option.kinds) < _MOST_KINDS]
+        for option in (*simpler, *observed, *near):
             if not self._is_over_budget:
                 yield option
                 yield from self._with_later_starts([option], tests)
@@ -314,10 +301,8 @@ class ExplanationSearch:
             if is_near and self._passes(rival, [shortest]):
                 confirmed.ties.append(rival)
         if runner_up := next((option for option in rivals if option not in confirmed.ties), None):
-            confirmed.runner_up, confirmed.runner_up_case = (
-                runner_up,
-                self._trial(shortest, runner_up),
-            )
+            confirmed.runner_up = runner_up
+            confirmed.runner_up_trial = self._trial(shortest, runner_up)
         return confirmed
 
 

@@ -27,7 +27,7 @@ from replay.diagnosis.trials import Trial, TrialCache
 
 _STRIDES = (2, 3, 4, 5)
 _MOST_LATE_STEPS = 3
-_SPARSE = 1.4  # times the usual period
+_SUBSAMPLED_FACTOR = 1.4  # times the usual period
 _MOST_OPTIONS = 6
 _KIND_COST, _KEYBOARD_KIND_COST, _PENALTY_COST = 0.25, 1.5, 0.03  # in log(error)
 _KEYBOARD_SHARE = 0.25  # with a smaller share of distinct actions, they come from a keyboard
@@ -35,14 +35,14 @@ _KEYBOARD_SHARE = 0.25  # with a smaller share of distinct actions, they come fr
 # so the limits are looser with them.
 _OF_UNSTRIDED, _OF_UNSTRIDED_WITH_SPEEDS = 0.6, 0.85  # of the error with one action a row
 _OF_MOTION, _OF_MOTION_WITH_SPEEDS = 0.5, 0.65  # of the row's motion
-_HOPELESS = 2.0  # times the motion. With a larger error, no other timing is tried.
-_JUMPING = 0.95  # of the error when the stored action is held
-_HELD_BETTER = 0.7
+_HOPELESS_FACTOR = 2.0  # times the motion. With a larger error, no other timing is tried.
+_JUMPING_SHARE = 0.95  # of the error when the stored action is held
+_HELD_ERROR_SHARE = 0.7
 _RESTING_M = 0.02
 _REMEDY = "Convert the source again at its own rate. The actions between the rows are lost."
 
 
-CorrectedActions = tuple[Explanation, list[Floats]]  # with the actions that it gives, by episode
+CorrectedActions = tuple[Explanation, list[Floats]]  # a correction, and its actions by episode
 
 
 class StrideGuess(NamedTuple):
@@ -75,7 +75,8 @@ def with_stride(
         options = _action_options(
             [SearchEpisode(cache, trial, base) for trial in replayers], ranked
         )
-        if not np.array_equal(options[0][1][0], first.episode.actions):  # solved from poses
+        if not np.array_equal(options[0][1][0], first.episode.actions):
+            # The replayer has solved joint targets from commanded poses.
             options = [
                 (Explanation(), [replayer.episode.actions for replayer in replayers.values()])
             ]
@@ -95,9 +96,8 @@ def with_stride(
             *_shift_faults(first, guess.timing),
             _stride_fault(first, guess.timing.stride, evidence),
         ]
-        if not (
-            shown := [trial for trial in trials if _has_stride(cache, trial, start, guess.timing)]
-        ):
+        shown = [trial for trial in trials if _has_stride(cache, trial, start, guess.timing)]
+        if not shown:
             continue
         corrected = [cache.trial(trial.entry, start) for trial in shown]
         return ConfirmedExplanation(Explanation(tuple(faults)), shown, corrected, searched)
@@ -149,7 +149,8 @@ def _bases(cache: TrialCache, trial: Trial, ranked: Sequence[Explanation]) -> li
         )
         setup, rate = decoded.setup, Explanation()
         usual_hz = setup.usual_rate_hz
-        if setup.rate_hz < usual_hz / _SPARSE:  # the stated rate is that of the kept rows
+        if setup.rate_hz < usual_hz / _SUBSAMPLED_FACTOR:
+            # The stated rate is that of the kept rows, and not the recorder's.
             settings = {"recorder": {"rate_hz": usual_hz}}
             rate = single(Fault("control_rate", "", "", "", (), settings))
         observed = Explanation(tuple(fault for fault in base.faults if fault.subject != ACTIONS))
@@ -168,7 +169,8 @@ def _possible_strides(replayer: Replayer) -> Sequence[int]:
         return _STRIDES
     if (states := replayer.episode.states) is not None:
         clock_s = float(np.median(np.diff(states[:, 0])))  # exact, unless a converter rewrote it
-        period_s = clock_s if 1 / _SPARSE < clock_s / period_s < _SPARSE else period_s
+        if 1 / _SUBSAMPLED_FACTOR < clock_s / period_s < _SUBSAMPLED_FACTOR:
+            period_s = clock_s
     stride = round(period_s * replayer.episode.setup.rate_hz)
     return [stride] if stride > 1 else []
 
@@ -230,13 +232,12 @@ def _best_guess(
 
     every = range(len(options))
     key = best_of(every, [Timing(strides[0])])
-    if guesses[key].error.tool_mm < _HOPELESS * subsampled[0].motion_mm:
+    if guesses[key].error.tool_mm < _HOPELESS_FACTOR * subsampled[0].motion_mm:
         key = best_of([0, key[0]], map(Timing, strides))
-        if not subsampled[
-            0
-        ].has_only_targets:  # with only targets, a shift looks like another stride
-            lates = range(-_MOST_LATE_STEPS, _MOST_LATE_STEPS + 1)
-            key = best_of([0], starmap(Timing, product(strides[:2], lates)))
+        # If only targets are logged, a shift cannot be told from another stride.
+        if not subsampled[0].has_only_targets:
+            delays = range(-_MOST_LATE_STEPS, _MOST_LATE_STEPS + 1)
+            key = best_of([0], starmap(Timing, product(strides[:2], delays)))
         key = best_of(every, [key[1]._replace(late=0)])
     return guesses[key]
 
@@ -250,7 +251,7 @@ def _evidence(
     if not share < 1:
         return None
     held_mm = _mean_error(subsampled, guess.actions, guess.timing._replace(is_held=True)).tool_mm
-    if held_mm < _HELD_BETTER * error_mm and not (
+    if held_mm < _HELD_ERROR_SHARE * error_mm and not (
         has_speeds and _is_from_keyboard(guess.actions[0])
     ):
         return None  # the recorder ran more slowly, and no action was lost
@@ -264,7 +265,7 @@ def _evidence(
         )
     # A policy's actions jump, so interpolation is a poor guess at a lost one.
     is_alone = not guess.explanation.faults and not guess.timing.late
-    if has_speeds and is_alone and error_mm < _JUMPING * held_mm:
+    if has_speeds and is_alone and error_mm < _JUMPING_SHARE * held_mm:
         return f"At the logged speeds, a row's motion takes {stride} actions"
     return None
 
@@ -272,10 +273,10 @@ def _evidence(
 def _shift_faults(replayer: Replayer, timing: Timing) -> list[Fault]:
     """Return time shifts in the recorder's steps, which no shift of the kept rows can undo."""
     signals = {signal.name: signal.origin for signal in replayer.episode.signals}
-    lates = {ACTIONS: timing.late}
+    delays = {ACTIONS: timing.late}
     for name, late in late_columns(replayer.log.redundant_columns, timing.stride):
         if (origin := signals.get(name)) and not origin.lead_rows:
-            lates[f"'{origin.column}'"] = late
+            delays[f"'{origin.column}'"] = late
     return [
         Fault(
             "time_shift",
@@ -284,7 +285,7 @@ def _shift_faults(replayer: Replayer, timing: Timing) -> list[Fault]:
             "",
             remedy=_REMEDY,
         )
-        for subject, late in lates.items()
+        for subject, late in delays.items()
         if late
     ]
 
@@ -304,11 +305,9 @@ def _has_stride(cache: TrialCache, trial: Trial, start: Explanation, timing: Tim
         return False
     if (strides := _possible_strides(assessment.replayer)) != _STRIDES:
         return timing.stride in strides
-    subsampled, actions = (
-        SubsampledLog(cache, assessment.replayer),
-        assessment.replayer.episode.actions,
-    )
+    subsampled = SubsampledLog(cache, assessment.replayer)
+    actions = assessment.replayer.episode.actions
     others = (timing._replace(stride=stride) for stride in {1, *strides[:3]} - {timing.stride})
     return subsampled.error(actions, timing).tool_mm < min(
-        subsampled.error(actions, t).tool_mm for t in others
+        subsampled.error(actions, other).tool_mm for other in others
     )

@@ -13,7 +13,7 @@ from replay.core.check_inputs import RedundantColumn
 from replay.diagnosis.implied.by_backend import diagnosis_for
 from replay.diagnosis.trials import TrialCache
 
-_ROWS, _MOST_IDLE_ROWS = 40, 30
+_MEASURED_ROWS, _MOST_IDLE_ROWS = 40, 30
 _MM_PER_UNIT = {"eef_position_mm": 1.0, "eef_rotation_deg": 2.0}  # a degree moves a gripper 2 mm
 _TOOL_FLOOR_MM, _FINGER_FLOOR_MM = 0.02, 0.3
 _FINGER_WEIGHT = 0.5
@@ -58,7 +58,9 @@ class SubsampledLog:
         )
         is_moving = moved_mm > np.quantile(moved_mm, 0.9) / 5
         is_moving[:2] = False
-        self._rows = min(min(int(is_moving.argmax()), _MOST_IDLE_ROWS) + _ROWS, log.rows - 1)
+        self._rows = min(
+            min(int(is_moving.argmax()), _MOST_IDLE_ROWS) + _MEASURED_ROWS, log.rows - 1
+        )
         if self.has_only_targets:  # nothing is simulated then, so every row is affordable
             self._rows = log.rows - 1
         self._is_moving = is_moving[: self._rows + 1]
@@ -94,10 +96,8 @@ class SubsampledLog:
         between = _interpolated(actions, (np.arange(self._rows)[:, None] + shares).ravel())
         self._replayer.reset()
         self._cache.steps_spent += len(between) // 4
-        qpos, qvel = (
-            reset_states.qpos[: self._rows + 1].copy(),
-            reset_states.qvel[: self._rows + 1].copy(),
-        )
+        qpos = reset_states.qpos[: self._rows + 1].copy()
+        qvel = reset_states.qvel[: self._rows + 1].copy()
         for row, row_actions in enumerate(np.split(between, self._rows)):
             start = reset_states._replace(
                 qpos=reset_states.qpos[row, None], qvel=reset_states.qvel[row, None]

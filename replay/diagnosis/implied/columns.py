@@ -99,7 +99,9 @@ class ColumnMatcher:
             blocks.append(_block(part.signal, dims))
             cells += cells_of(part.origin)
         implied = np.hstack([self.implied(part, is_masked) for part in parts])
-        floor = np.concatenate([np.full(len(cells_of(p.origin)), self._floor(p)) for p in parts])
+        floor = np.concatenate(
+            [np.full(len(cells_of(part.origin)), self._floor(part)) for part in parts]
+        )
         grippers = {
             block.dims[0]: GripperRange(0, 1) for block in blocks if block.kind == "gripper"
         }
@@ -143,10 +145,8 @@ class ColumnMatcher:
         problem = self.problem([position])
         rows, wxyz = problem.rows, self.implied(rotation)
         by_m = median_of(rotate(inverse(wxyz), problem.implied - problem.stored)[rows]).round(4)
-        metric, moved = (
-            MisfitMetric.on(problem.implied[rows], problem.floor),
-            problem.stored + rotate(wxyz, by_m),
-        )
+        metric = MisfitMetric.on(problem.implied[rows], problem.floor)
+        moved = problem.stored + rotate(wxyz, by_m)
         metric = metric.for_noise(metric.noise(moved[rows]))
         if np.linalg.norm(by_m) < 3 * metric.floor.max():
             return Explanation((), metric.total(problem.stored[rows]))

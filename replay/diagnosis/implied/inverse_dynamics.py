@@ -56,9 +56,8 @@ class StepSolver:
             if not len(steps):
                 return
             is_stale = ~self._jacobians[:, steps].any(axis=(0, 2, 3))
-            if (
-                iteration == _REFRESH_ITERATIONS[-1]
-            ):  # a large action has left its first Jacobian behind
+            if iteration == _REFRESH_ITERATIONS[-1]:
+                # By now, a large action is far from where its Jacobian was computed.
                 is_stale |= (
                     np.abs(self.remaining[:, steps]).max(axis=(0, 2)) > _FAR_FACTOR * close_enough
                 )

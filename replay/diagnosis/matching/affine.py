@@ -114,7 +114,7 @@ def scalings(stored: Floats, metric: MisfitMetric, blocks: Sequence[Block]) -> I
     kinds = {block.kind for block in blocks}
     groupings = [
         [list(range(width))],
-        [[p for block in blocks if block.kind == kind for p in block.dims] for kind in kinds],
+        [[dim for block in blocks if block.kind == kind for dim in block.dims] for kind in kinds],
         [block.dims for block in blocks],
         [[dim] for dim in range(width)],
     ]

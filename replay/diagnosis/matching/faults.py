@@ -60,7 +60,7 @@ def order_faults(problem: MatchProblem, order: Order, usual: dict[Order, str]) -
         usual.get(order) or f"the {_dim_names(problem, moved)} are stored at indices {sources}"
     )
     correction = Reorder(
-        columns=problem.names(moved), order=tuple(moved.index(order[p]) for p in moved)
+        columns=problem.names(moved), order=tuple(moved.index(order[dim]) for dim in moved)
     )
     penalty = 0.9 + (0 if order in usual else 0.1 * len(moved))
     description = f"in another order: {description}"
@@ -104,8 +104,10 @@ def _size_faults(
     dims = [int(dim) for dim in np.flatnonzero((size != 1) | (offset != 0))]
     if not dims:
         return
-    by_factor = {factor: [p for p in dims if size[p] == factor] for factor in size[dims]}
-    units = {p: block.units.get(size[p]) for block in blocks for p in block.dims if p in dims}
+    by_factor = {factor: [dim for dim in dims if size[dim] == factor] for factor in size[dims]}
+    units = {
+        dim: block.units.get(size[dim]) for block in blocks for dim in block.dims if dim in dims
+    }
     moving = [block for block in blocks if np.nan_to_num(problem.stored[:, block.dims]).any()]
     used = [dim for dim in dims if any(dim in block.dims for block in moving)]
     if used and not offset.any() and all(map(units.get, used)) and not all(units.values()):

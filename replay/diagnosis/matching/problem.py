@@ -31,6 +31,7 @@ _NUMBER_NAMES = [
 ]
 # How many rows make one unit of misfit. Errors that are more than rounding last for many rows.
 EXACT_ROWS, NOISY_ROWS = 3.0, 15.0
+# The noise, in noise floors, that raises the floor, and the noise that marks a source as noisy.
 _NOISY_FLOORS, _LASTING_FLOORS = 2.0, 30.0
 _AT_LIMIT = 0.003  # of the range
 _EXACT_FLOOR = 5e-4  # in any unit. A higher noise floor means a noisy source.

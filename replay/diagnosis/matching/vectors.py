@@ -24,7 +24,7 @@ from replay.diagnosis.matching.problem import (
 _FINALISTS = 3  # in the stored order, and as many in other orders
 _AFFINE_PENALTY, _ROTATION_PENALTY = 1.0, 2.0  # for each dim, and for all together
 _NEGLIGIBLE = 0.003  # of the values' range
-_EXPLAINED_SHARE = 0.85
+_EXPLAINED_SHARE = 0.85  # of the motion, that the residuals must stay below
 _POOR_FIT_FLOORS = 10.0
 _CLOSE_COST = 5.0
 _SCALED_KINDS = ("scale", "units", "normalized")
@@ -72,10 +72,8 @@ class _VectorMatcher:
         self._usual_orders.pop(self._stored_order, None)
         self._blocks = [block for block in problem.blocks if block.kind != "gripper"]
         self._arm_dims = sorted(dim for block in self._blocks for dim in block.dims)
-        self._noise, self._base_metric = (
-            0.0,
-            MisfitMetric.on(problem.implied[self._rows], problem.floor),
-        )
+        self._noise = 0.0
+        self._base_metric = MisfitMetric.on(problem.implied[self._rows], problem.floor)
 
     def run(self, known: Sequence[AffineMap]) -> Match:
         if not len(self._rows):
@@ -146,9 +144,8 @@ class _VectorMatcher:
                     metric.misfit(affine(stored))[self._arm_dims].sum() + _ROTATION_PENALTY
                 )
                 rotated_cost += np.delete(costs.min(axis=0), self._arm_dims).sum()
-                cost, values = (
-                    (rotated_cost, affine(stored)) if rotated_cost < cost else (cost, values)
-                )
+                if rotated_cost < cost:
+                    cost, values = rotated_cost, affine(stored)
         changes = [structure.shift != 0, structure.form != 0, structure.order != self._stored_order]
         penalty = changes.count(True)
         return cost + penalty, metric.noise(values)
@@ -174,7 +171,10 @@ class _VectorMatcher:
         shifts = self._problem.shifts
         structures = [Structure(shift, form, self._stored_order) for shift in shifts]
         scores = np.array(
-            [likeness(self._stored(o)[self._rows], self._metric(o)) for o in structures]
+            [
+                likeness(self._stored(structure)[self._rows], self._metric(structure))
+                for structure in structures
+            ]
         )
         return {shifts[0], *(shifts[index] for index in scores.round(9).argmin(axis=0))}
 
@@ -183,13 +183,9 @@ class _VectorMatcher:
         ranked: dict[Structure, tuple[float, float]] = {}
 
         def add(structures: Iterable[Structure]) -> None:
-            ranked.update(
-                {
-                    structure: self._quick_fit(structure)
-                    for structure in structures
-                    if structure not in ranked
-                }
-            )
+            for structure in structures:
+                if structure not in ranked:
+                    ranked[structure] = self._quick_fit(structure)
 
         for index in (index for index, form in enumerate(self._forms) if not form.is_near_declared):
             for shift in sorted(self._likely_shifts(index)):
@@ -228,9 +224,9 @@ class _VectorMatcher:
         unmoved = [structure for structure in ranked if structure.order == self._stored_order]
         moved = [structure for structure in ranked if structure.order != self._stored_order]
         near = [
-            o
-            for o in (*unmoved[:_FINALISTS], *moved[:_FINALISTS])
-            if self._ranked[o][0] < threshold
+            structure
+            for structure in (*unmoved[:_FINALISTS], *moved[:_FINALISTS])
+            if self._ranked[structure][0] < threshold
         ]
         return list(dict.fromkeys([*near, unmoved[0], *ranked[:2]]))
 
@@ -245,7 +241,7 @@ class _VectorMatcher:
             yield AffineMap.identity(width), 0.0
             return
         arm_values, arm_metric = stored[:, arms], metric.of(arms)
-        blocks = [b._replace(dims=[arms.index(p) for p in b.dims]) for b in self._blocks]
+        blocks = [b._replace(dims=[arms.index(dim) for dim in b.dims]) for b in self._blocks]
 
         def cost(affine: AffineMap) -> float:
             return float(arm_metric.misfit(affine(arm_values)).sum()) + affine.penalty
@@ -280,9 +276,8 @@ class _VectorMatcher:
             options.append((Explanation(faults, misfit), affine))
         options.sort(key=lambda option: option[0].cost)
         not_normalized = [option for option in options if "normalized" not in option[0].kinds][:2]
-        for of_arms, affine in {
-            id(option): option for option in (*options[:_FINALISTS], *not_normalized)
-        }.values():
+        kept = {id(option): option for option in (*options[:_FINALISTS], *not_normalized)}
+        for of_arms, affine in kept.values():
             residuals = metric.residuals(affine(stored))[:, self._arm_dims]
             for of_grippers in self._grippers(structure, of_arms, affine):
                 steps = [of_arms.faults, form.faults(self._arm_dims) if self._arm_dims else ()]

@@ -31,7 +31,7 @@ _FLOOR = np.repeat([1e-5, 5e-5], 3)  # metres, then radians
 _STOCK_FLOOR = 1e-4
 _GUESS_FLOOR = 0.5  # for values that are only guessed
 _FITTED_FLOOR_FACTOR = 2.4  # a factor for commands that come from one map fitted to all steps
-_NEAR_GOAL_M, _FOLLOWING = 0.06, 0.6
+_NEAR_GOAL_M, _FOLLOWING_SHARE = 0.06, 0.6
 
 OfArm = Callable[[ArmCommands], Floats]
 
@@ -68,7 +68,9 @@ class ActionMatcher:
         cells: list[Cell] = []
         grippers = {}
         for index, arm in enumerate(self.arms):
-            blocks += [b._replace(dims=[len(cells) + p for p in b.dims]) for b in blocks_of(arm)]
+            blocks += [
+                b._replace(dims=[len(cells) + dim for dim in b.dims]) for b in blocks_of(arm)
+            ]
             cells += [(self.column, index * self._arm_width + dim) for dim in range(len(floor))]
             if self._has_gripper:
                 grippers[len(cells)] = arm.gripper
@@ -174,7 +176,7 @@ class ActionMatcher:
             median_of(np.abs(values - median_of(values))).sum()
             for values in (problem.stored[:, order][:, points] - goals_m, goals_m)
         )
-        is_clear &= bool(errors_m < _FOLLOWING * moved_m)
+        is_clear &= bool(errors_m < _FOLLOWING_SHARE * moved_m)
         return Explanation(order_faults(problem, order, usual) if is_clear else ())
 
     def _match_separately(

@@ -14,10 +14,10 @@ from replay.diagnosis.implied.robosuite.command_solver import CommandSolver
 from replay.diagnosis.implied.robosuite.dynamics import DynamicsFit
 from replay.diagnosis.implied.search_episode import SearchEpisode, windows
 
-_STEPS = 80  # whose commands are solved, in all episodes together
+_SOLVED_STEPS = 80  # whose commands are solved, in all episodes together
 _NEAR_SHARE, _EXACT_SHARE = 0.6, 2e-3  # errors, as a share of the command
 _LARGE_ACTION = 0.2
-_KEPT, _STARTS = 20, 3
+_KEPT_EXPLANATIONS, _FIT_STARTS = 20, 3
 _FITTED_M = 3e-5  # with a smaller typical residual, other gains are not tried
 
 Motions = list[list[Floats]]  # commanded motions in the world frame, by episode, arm and row
@@ -26,31 +26,31 @@ Motions = list[list[Floats]]  # commanded motions in the world frame, by episode
 def action_explanations(episodes: Sequence[SearchEpisode]) -> list[Explanation]:
     """Solve for the commands, and return explanations of the actions and the controller."""
     solvers = [CommandSolver(episode) for episode in episodes]
-    count = _STEPS * (1 + len(solvers[0].dims)) // 2
+    count = _SOLVED_STEPS * (1 + len(solvers[0].dims)) // 2
     _choose_rows(solvers, count)
     if not solvers[0].is_compiled:
         return ActionMatcher(solvers).as_raw_actions()
     fullest = max(solvers, key=lambda solver: len(solver.steps))
     dynamics = DynamicsFit(sorted(solvers, key=lambda solver: solver is not fullest))
     if dynamics.spans_actions:  # each step is slow to simulate, and no fit will be exact
-        _choose_rows(solvers, _STEPS // 3)
+        _choose_rows(solvers, _SOLVED_STEPS // 3)
     matcher = ActionMatcher(solvers)
     if matcher.rotation_width not in ((3, 4, 6, 9) if matcher.arms[0].count == 6 else (0,)):
         return []
     if (order := matcher.order_of_poses()).faults:
         return [
             order + explanation
-            for explanation in action_explanations([s.after(order) for s in episodes])
+            for explanation in action_explanations([episode.after(order) for episode in episodes])
         ]
-    options = best(_explanations(matcher, solvers), _KEPT)
-    first, is_settled = dynamics.explanation() + options[0], all(p.is_settled for p in solvers)
-    is_settled |= dynamics.spans_actions
+    options = best(_explanations(matcher, solvers), _KEPT_EXPLANATIONS)
+    first = dynamics.explanation() + options[0]
+    is_settled = all(solver.is_settled for solver in solvers) or dynamics.spans_actions
     is_exact = (
         not options[0].is_poor_fit and _error_share(matcher, solvers, options[0]) < _EXACT_SHARE
     )
     if not is_settled and not is_exact and _fit_together(matcher, solvers, options, dynamics):
         matcher = ActionMatcher(solvers, is_fitted=True)
-        options = best(_explanations(matcher, solvers), _KEPT)
+        options = best(_explanations(matcher, solvers), _KEPT_EXPLANATIONS)
     found = [dynamics.explanation() + explanation for explanation in options]
     is_simpler = len(first.kinds) <= len(found[0].kinds) and first.claims != found[0].claims
     if is_simpler:
@@ -59,7 +59,9 @@ def action_explanations(episodes: Sequence[SearchEpisode]) -> list[Explanation]:
 
 
 def _choose_rows(solvers: Sequence[CommandSolver], count: int) -> None:
-    chosen = windows([solver.episode for solver in solvers], count, [p.is_free for p in solvers])
+    chosen = windows(
+        [solver.episode for solver in solvers], count, [solver.is_free for solver in solvers]
+    )
     for solver, rows in zip(solvers, chosen, strict=True):
         solver.choose(rows)
 
@@ -71,12 +73,16 @@ def _fit_together(
     dynamics: DynamicsFit,
 ) -> bool:
     """Fit one map to all steps, from the best first guess. Return whether any was close enough."""
-    starts = [*options[:_STARTS], *_unfitted_starts(options)]
+    starts = [*options[:_FIT_STARTS], *_unfitted_starts(options)]
     guesses = [[_world_moves(matcher, solver, start) for solver in solvers] for start in starts]
     guesses += [
-        filled for motions in guesses[_STARTS:] for filled in _filling_the_range(matcher, motions)
+        filled
+        for motions in guesses[_FIT_STARTS:]
+        for filled in _filling_the_range(matcher, motions)
     ]
-    guesses.append(_regressed(solvers, [_world_moves(matcher, p, Explanation()) for p in solvers]))
+    guesses.append(
+        _regressed(solvers, [_world_moves(matcher, solver, Explanation()) for solver in solvers])
+    )
     fullest = int(np.argmax([len(solver.steps) for solver in solvers]))
     errors = [solvers[fullest].error_share(motions[fullest]) for motions in guesses]
     if min(errors) > _NEAR_SHARE:
@@ -147,7 +153,7 @@ def _explanations(matcher: ActionMatcher, solvers: Sequence[CommandSolver]) -> l
 def _unfitted_starts(options: Sequence[Explanation]) -> list[Explanation]:
     """Return the options without their fitted numbers, and the empty explanation."""
     bare = (option.without_fitted_numbers() for option in options)
-    return best((Explanation(), *(replace(option, misfit=0) for option in bare)), _STARTS + 1)
+    return best((Explanation(), *(replace(option, misfit=0) for option in bare)), _FIT_STARTS + 1)
 
 
 def _world_moves(
@@ -156,9 +162,8 @@ def _world_moves(
     """Return the motions that the corrected actions command, by arm and row, in m and rad."""
     episode, rows = solver.episode, solver.log.rows
     corrected = episode.after(explanation)
-    actions = corrected.corrected_record.read([matcher.column])[
-        episode.corrected_record.lost_first :
-    ][:rows]
+    first_row = episode.corrected_record.lost_first
+    actions = corrected.corrected_record.read([matcher.column])[first_row:][:rows]
     actions = np.pad(actions, ((0, rows - len(actions)), (0, 0)))
     stated = corrected.convention.controller
     pairs = zip(matcher.arms, solver.dims, strict=True)
@@ -177,11 +182,8 @@ def _error_share(
             errors = np.linalg.norm(
                 (np.clip(commanded / arm.unit, *arm.limits) - solved / arm.unit), axis=1
             )
-            shares += list(
-                (errors / (sizes + 1e-9))[
-                    sizes > min(_LARGE_ACTION, np.nanmax(sizes, initial=0) / 2)
-                ]
-            )
+            is_large = sizes > min(_LARGE_ACTION, np.nanmax(sizes, initial=0) / 2)
+            shares += list((errors / (sizes + 1e-9))[is_large])
     return float(np.quantile(shares, 0.3)) if shares else 0.0
 
 

@@ -21,7 +21,7 @@ from replay.diagnosis.matching.problem import GripperRange
 _SAME_GOAL_RAD = 4e-5
 _SAME_GOAL_SHARE = 0.05  # of the rotation to the goal, of which a step covers a quarter
 _SURELY_NEW_RAD = 3e-3
-_OFTEN = 0.2
+_OFTEN_KEPT_SHARE = 0.2
 _IDENTITY_WXYZ = np.array([1.0, 0, 0, 0])
 _USUAL_CHANGE = 0.2  # of a gripper's command, in one action
 
@@ -122,7 +122,7 @@ class ArmCommands:
             )
             moves[stays, 3:] = 0
             # If the goal is often kept, a small change of it may be noise, and so is unknown.
-            if stays.sum() > _OFTEN * np.isfinite(changes_rad).sum():
+            if stays.sum() > _OFTEN_KEPT_SHARE * np.isfinite(changes_rad).sum():
                 moves[~stays & ~(changes_rad > _SURELY_NEW_RAD), 3:] = np.nan
         return moves
 

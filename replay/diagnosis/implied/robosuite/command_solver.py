@@ -28,7 +28,7 @@ EXACT_M = 2e-6  # the residual below which a step counts as solved
 _UNIT = np.repeat([0.05, 0.5], 3)  # the metres and radians of a large action
 _NOT_ZERO = 1e-12  # a rotation of exactly zero would keep the goal of another step
 _OUTLIER_FACTOR = 30.0
-_CLEARLY_BETTER = 3.0
+_BETTER_FACTOR = 3.0
 _GAP_PERIODS = 1.5
 _POSTURE_STEPS, _TRIED_STEPS = 4, 10
 
@@ -125,12 +125,10 @@ class CommandSolver:
         if not self.is_compiled:
             return np.tile(np.eye(len(joints)), (self.log.rows, 1, 1))
         linear_part, angular_part = self.log.states.jacobian(f"{arm}_eef", joints)
-        both = (
-            [linear_part, _METRES_PER_RAD * angular_part]
-            if len(self.dims[0]) > 3
-            else [linear_part]
-        )
-        return np.concatenate(both, axis=2).transpose(0, 2, 1)
+        parts = [linear_part]
+        if len(self.dims[0]) > 3:
+            parts.append(_METRES_PER_RAD * angular_part)
+        return np.concatenate(parts, axis=2).transpose(0, 2, 1)
 
     def _hidden_state_guesses(self) -> list[HiddenState]:
         """Return hidden states with the default and with the starting rest pose, likelier first."""
@@ -160,12 +158,12 @@ class CommandSolver:
         # Where the arms' speeds are not logged, an estimate has to do.
         has_qvel = reset_states.has_qvel.copy()
         has_qvel[self.layout.dofs_of(self.layout.arm_joints)] = True
-        values = reset_states._replace(
+        starts = reset_states._replace(
             qpos=reset_states.qpos[steps], qvel=states.qvel[steps], has_qvel=has_qvel
         )
-        self.simulator.reset(values.qpos[0], values.qvel[0], self._hidden)
+        self.simulator.reset(starts.qpos[0], starts.qvel[0], self._hidden)
         self.episode.cache.steps_spent += len(steps) // 2
-        return self.simulator.play(actions, values)
+        return self.simulator.play(actions, starts)
 
     def _joint_residuals(self, commands: Floats, steps: Ints) -> Floats:
         """Return (arms, steps, joints, 1) position errors, or (..., 2) with the speed errors."""
@@ -256,7 +254,7 @@ class CommandSolver:
             self._hidden = hidden
             errors = np.abs(self._joint_residuals(self._step_solver.actions[:, steps], steps))
             misfits.append(np.quantile(errors.max(axis=(0, 2, 3)), 0.3))
-        self._hidden = other if _CLEARLY_BETTER * misfits[1] < misfits[0] else likely
+        self._hidden = other if _BETTER_FACTOR * misfits[1] < misfits[0] else likely
 
     @property
     def has_speeds(self) -> bool:

@@ -14,12 +14,12 @@ from replay.diagnosis.implied.periods import period_by_speeds_s
 from replay.diagnosis.implied.robosuite.command_solver import EXACT_M, CommandSolver
 from replay.diagnosis.matching.affine import rounded
 
-_STEPS = 8
+_FITTED_STEPS = 8
 # The factors by which another rate, fitted gains and the default gains have to divide the misfit.
 _BETTER_RATE, _BETTER_GAINS, _BETTER_DEFAULTS = 3.0, 20.0, 10.0
 _SAME_GAIN, _ROUND_GAIN = 0.004, 2e-3
-_NEGLIGIBLE = 0.025
-_SPARSE = 1.4  # times the usual period
+_NEGLIGIBLE_CHANGE = 0.025
+_SUBSAMPLED_FACTOR = 1.4  # times the usual period
 _MOST_PHYSICS_STEPS = 250
 _GAINS = ("kp", "damping_ratio")
 
@@ -38,7 +38,7 @@ class DynamicsFit:
         states = self._decoded.states
         self._clock_s = 0.0 if states is None else float(np.median(np.diff(states[:, 0])))
         self._clock_steps = round(self._clock_s / self._timestep_s)
-        self._fitted_steps = solver.fast_steps(_STEPS)
+        self._fitted_steps = solver.fast_steps(_FITTED_STEPS)
         if solver.has_speeds and len(self._fitted_steps) > 2:
             self._fit()
         elif 0 < self._clock_steps <= _MOST_PHYSICS_STEPS:
@@ -52,7 +52,7 @@ class DynamicsFit:
     def adjust(self, factors: Floats) -> None:
         """Multiply the gains by the factors that a later fit has found."""
         total = self._factors * factors
-        is_negligible = np.abs(total - 1) < _NEGLIGIBLE  # within the noise of that fit
+        is_negligible = np.abs(total - 1) < _NEGLIGIBLE_CHANGE  # within the noise of that fit
         self._factors = round_factors(np.where(is_negligible, 1, total), self._declared)
         self._set(self._physics_steps, self._factors)
 
@@ -96,7 +96,7 @@ class DynamicsFit:
             self._physics_steps = self._clock_steps
         self._solver.forget(self._fitted_steps)
         misfit = self._misfit(self._physics_steps, self._factors)
-        self.spans_actions = misfit > 1 and self._physics_steps > _SPARSE * usual
+        self.spans_actions = misfit > 1 and self._physics_steps > _SUBSAMPLED_FACTOR * usual
         if misfit > 1 and not self.spans_actions:
             self._factors = self._better_gains(misfit)
             self._solver.forget(self._fitted_steps)
@@ -115,7 +115,7 @@ class DynamicsFit:
         ):
             return factors
         factors = self._fit_gains()
-        factors = np.where(np.abs(factors - 1) < _NEGLIGIBLE, 1, factors)
+        factors = np.where(np.abs(factors - 1) < _NEGLIGIBLE_CHANGE, 1, factors)
         is_better = self._misfit(self._physics_steps, factors) < misfit / _BETTER_GAINS
         return factors if is_better else np.ones(2)
 

@@ -8,9 +8,9 @@ import numpy as np
 from replay.core.arrays import Flags, Floats
 from replay.diagnosis.matching.problem import EXACT_ROWS, MOST_SHIFT
 
-_CATCHING_UP = 0.6  # the share of the way to its command that a finger covers in an action
+_CATCH_UP_SHARE = 0.6  # the share of the way to its command that a finger covers in an action
 _FLOOR = 0.15  # the model's noise, where the fingers' whole travel is 2
-_RESTING, _FULLY_OPEN = 0.02, -0.9
+_RESTING_CHANGE, _FULLY_OPEN = 0.02, -0.9
 
 
 class FingerModel:
@@ -47,9 +47,12 @@ class FingerModel:
         wanted = (commands[1:] + commands[:-1]) / 2 - closure[:-1]
         actual = np.diff(closure)
         is_blocked = (
-            (wanted > 0) & (actual < _RESTING) & (actual > -_RESTING) & (closure[1:] > _FULLY_OPEN)
+            (wanted > 0)
+            & (actual < _RESTING_CHANGE)
+            & (actual > -_RESTING_CHANGE)
+            & (closure[1:] > _FULLY_OPEN)
         )
-        residuals = np.where(is_blocked, _FLOOR / 3, wanted - actual / _CATCHING_UP)[
+        residuals = np.where(is_blocked, _FLOOR / 3, wanted - actual / _CATCH_UP_SHARE)[
             is_searched[:-1]
         ]
         return float(np.nansum(np.log1p((residuals / _FLOOR) ** 2)) / 2 / EXACT_ROWS)

@@ -18,7 +18,7 @@ _ITERATIONS = 9
 _LARGEST_CHANGE = 0.4
 _FLOOR_M = 5e-7
 _UNKNOWN_PENALTY = 0.012  # in the mean logarithm of the residuals
-_PROGRESS = 0.05
+_LEAST_PROGRESS = 0.05
 
 Family = Floats  # (unknowns, arms, dims + 1, dims + 1): the generators of a family of maps
 
@@ -66,12 +66,10 @@ class MapFit:
 
         `set_parameters` applies further unknowns, such as gains, which start at zero.
         """
-        self._runs, self._is_mapped, self._set_parameters, self._parameter_count = (
-            runs,
-            is_mapped,
-            set_parameters,
-            parameter_count,
-        )
+        self._runs = runs
+        self._is_mapped = is_mapped
+        self._set_parameters = set_parameters
+        self._parameter_count = parameter_count
         self._ends = np.cumsum([len(steps) for _, steps in runs])[:-1]
         self._start = np.concatenate([solver.actions[:, steps] for solver, steps in runs], axis=1)
 
@@ -84,15 +82,13 @@ class MapFit:
 
     def run(self) -> MapFitResult:
         values = np.pad(self._start, ((0, 0), (0, 0), (0, 1)), constant_values=1)
-        parameters, families = (
-            np.zeros(self._parameter_count),
-            list(_families(*self._start.shape[::2])),
-        )
+        parameters = np.zeros(self._parameter_count)
+        families = list(_families(*self._start.shape[::2]))
         now = self._residuals(values, parameters)
         for _ in range(_ITERATIONS):
             if _cost(now) < np.log(3 * _FLOOR_M):
                 break
-            options = [(_cost(now) - _PROGRESS, values, parameters)]
+            options = [(_cost(now) - _LEAST_PROGRESS, values, parameters)]
             for family, change in self._changes(values, parameters, now, families):
                 moved = _applied(family, change[self._parameter_count :], values)
                 new_parameters = parameters + change[: self._parameter_count]
@@ -114,7 +110,8 @@ class MapFit:
         jacobians = np.concatenate(
             [solver.differentiate(steps) for solver, steps in self._runs], axis=1
         )
-        jacobians *= (self._is_mapped & (np.abs(values[..., :-1]) < 1.02))[:, :, None]
+        has_effect = self._is_mapped & (np.abs(values[..., :-1]) < 1.02)
+        jacobians = np.where(has_effect[:, :, None], jacobians, 0.0)
         nudged = [
             self._residuals(values, parameters + nudge)
             for nudge in NUDGE * np.eye(self._parameter_count)

@@ -66,10 +66,8 @@ def _implied(
         RobosuiteLog(episode.decoded, build_simulator(episode.decoded.setup)[0], lag)
         for episode in episodes
     ]
-    by_name, parts = (
-        [{column.name: column for column in log.loosely_sampled_columns} for log in logs],
-        [],
-    )
+    by_name = [{column.name: column for column in log.loosely_sampled_columns} for log in logs]
+    parts = []
     for signal in episodes[0].decoded.signals:
         if signal.origin and all(signal.name in redundant_columns for redundant_columns in by_name):
             columns = [redundant_columns[signal.name] for redundant_columns in by_name]

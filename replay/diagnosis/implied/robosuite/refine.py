@@ -23,7 +23,7 @@ from replay.diagnosis.implied.robosuite.dynamics import gain_faults, round_facto
 from replay.diagnosis.implied.search_episode import SearchEpisode
 from replay.diagnosis.trials import Trial, TrialCache
 
-_STEPS, _FEWEST_STEPS = 100, 6
+_MOST_STEPS, _FEWEST_STEPS = 100, 6
 _NEAR_SHARE = 0.2  # of a step's motion. A larger error is another fault.
 _NUDGE, _LARGEST_CHANGE = 1e-3, 0.2
 _METRES_PER_RAD = 0.1
@@ -43,11 +43,8 @@ def refined(cache: TrialCache, trial: Trial, explanation: Explanation) -> Iterat
     if trial.assessment is None or (steps := trial.assessment.one_step) is None:
         return
     replayer = trial.assessment.replayer
-    simulator, log, actions = (
-        as_compiled(replayer.simulator),
-        replayer.log,
-        replayer.episode.actions,
-    )
+    simulator = as_compiled(replayer.simulator)
+    log, actions = replayer.log, replayer.episode.actions
     if simulator is None:
         return
     column = SearchEpisode(cache, trial, explanation).convention.columns.actions
@@ -59,16 +56,14 @@ def refined(cache: TrialCache, trial: Trial, explanation: Explanation) -> Iterat
     is_free = np.all([steps.contact_levels[tool] == ContactLevel.FREE for tool in tools], axis=0)
     moved_mm = np.sum([motion(tool, steps.logged[tool]) for tool in tools], axis=0)
     rows = np.flatnonzero(is_free & (moved_mm > moved_mm.max() / 20))
-    rows = rows[(rows > 1) & (rows < rows.min(initial=log.rows) + _STEPS)]
+    rows = rows[(rows > 1) & (rows < rows.min(initial=log.rows) + _MOST_STEPS)]
     if not (adjustments or declared) or len(rows) < _FEWEST_STEPS:
         return
     shares = np.sum([steps.errors[tool] for tool in tools], axis=0)[rows] / moved_mm[rows]
     if not np.median(shares) < _NEAR_SHARE:
         return
-    gains, ends = (
-        simulator.gains,
-        np.cumsum([adjustment.size for adjustment in adjustments], dtype=int),
-    )
+    gains = simulator.gains
+    ends = np.cumsum([adjustment.size for adjustment in adjustments], dtype=int)
 
     def adjusted(parts: list[Floats]) -> Explanation:
         """Insert each adjustment right after its fault, as a later one may mix the columns."""

@@ -19,7 +19,7 @@ from replay.diagnosis.matching.problem import GripperRange, MatchProblem, cells_
 from replay.diagnosis.matching.vectors import explain
 
 _SOLVED_STEPS = 120  # in all episodes together
-_SAME = 1e-5
+_SAME_VALUE = 1e-5
 _SOLVED_FLOOR_RAD = 6e-5
 _FINGER_FLOOR = 2e-3
 
@@ -37,8 +37,8 @@ def action_explanations(episodes: Sequence[SearchEpisode]) -> list[Explanation]:
     if is_solved:
         count = _SOLVED_STEPS // len(episodes)
         implied = [
-            by_quantity | solved_targets(s, values, count)
-            for by_quantity, s, values in zip(implied, episodes, logged, strict=True)
+            by_quantity | solved_targets(episode, values, count)
+            for by_quantity, episode, values in zip(implied, episodes, logged, strict=True)
         ]
     parts = {
         quantity: ImpliedSignal(signal, [by_quantity[quantity] for by_quantity in implied])
@@ -75,7 +75,7 @@ def _differ_from_implied(episodes: Sequence[SearchEpisode], parts: Sequence[Impl
                 errors = quaternions.angle_between_rad(commanded, implied[: len(commanded)])
             else:
                 errors = np.abs(commanded - implied[: len(commanded)])
-            if np.nanmax(errors, initial=0) > _SAME:
+            if np.nanmax(errors, initial=0) > _SAME_VALUE:
                 return True
     return False
 
@@ -93,10 +93,8 @@ def _joint_problem(
     episode = columns.episodes[0]
     problem = columns.problem(parts, is_masked=not is_solved)
     environment, grippers = episode.decoded.setup.environment, {}
-    arms, floor = (
-        environment.arms,
-        np.maximum(problem.floor, _SOLVED_FLOOR_RAD if is_solved else 0.0),
-    )
+    arms = environment.arms
+    floor = np.maximum(problem.floor, _SOLVED_FLOOR_RAD if is_solved else 0.0)
     for block in (block for block in problem.blocks if block.kind == "gripper"):
         fingers = arms[block.owner].fingers if block.owner in arms else {}
         travel_m = next(iter(fingers.values()), None)
@@ -113,8 +111,11 @@ def _joint_problem(
         return problem
     cells = [cell for signal in states if signal.origin for cell in cells_of(signal.origin)]
     state = replace(problem, cells=cells, stored=columns.stored(cells))
-    is_delta = np.repeat([p.signal.was_delta for p in parts], [len(b.dims) for b in problem.blocks])
-    problem = replace(problem, implied=problem.implied - is_delta * state.stored)
+    is_delta = np.repeat(
+        [part.signal.was_delta for part in parts], [len(b.dims) for b in problem.blocks]
+    )
+    origins = np.where(is_delta | np.isnan(state.stored), state.stored, 0.0)
+    problem = replace(problem, implied=problem.implied - origins)
     return replace(problem, forms=relative_forms(problem, state, bool(is_delta.any())))
 
 

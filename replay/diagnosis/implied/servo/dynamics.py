@@ -13,8 +13,8 @@ from replay.diagnosis.explanation import Explanation, Fault, rate_fault
 from replay.diagnosis.implied.search_episode import SearchEpisode
 from replay.diagnosis.matching.affine import rounded
 
-_STEPS = 50
-_CLEARLY_BETTER = 4.0
+_FITTED_STEPS = 50
+_BETTER_FACTOR = 4.0
 _FARTHEST_FACTOR = 6.0
 
 
@@ -26,7 +26,7 @@ def dynamics_explanations(episode: SearchEpisode) -> Iterator[Explanation]:
         decoded = replace(episode.decoded, setup=setup)
         simulator = ServoSimulator(setup)
         log, layout = ServoLog(decoded, simulator), simulator.layout
-        count, joints = min(_STEPS, log.rows // 2), layout.qpos_of(layout.arm_joints)
+        count, joints = min(_FITTED_STEPS, log.rows // 2), layout.qpos_of(layout.arm_joints)
         simulator.reset(log.reset_states.qpos[0], log.reset_states.qvel[0], log.commands[0])
         episode.cache.steps_spent += count // 2
         run = simulator.play(decoded.actions[:count], log.reset_states)
@@ -45,22 +45,22 @@ def dynamics_explanations(episode: SearchEpisode) -> Iterator[Explanation]:
 
     usual_hz = setup.environment.rate_hz
     rate_hz, remaining = usual_hz, misfit(replace(setup, rate_hz=usual_hz))
-    if remaining > declared / _CLEARLY_BETTER**2:
+    if remaining > declared / _BETTER_FACTOR**2:
         _best_factor(at_period, 0.03)
         count = min(by_count, key=by_count.__getitem__)
         if by_count[count] < remaining:
             rate_hz, remaining = rounded(1 / (count * timestep_s), 6), by_count[count]
-    if remaining < declared / _CLEARLY_BETTER:
+    if remaining < declared / _BETTER_FACTOR:
         yield Explanation(
             (rate_fault(rate_hz, setup.rate_hz),), float(np.log(remaining / declared))
         )
 
-    if remaining > declared / _CLEARLY_BETTER**3:
+    if remaining > declared / _BETTER_FACTOR**3:
         factor = _best_factor(
             lambda factor: misfit(replace(setup, stiffness=setup.stiffness * factor)), 1e-4
         )
         stiffness = rounded(setup.stiffness * factor, 4)
-        if (remaining := misfit(replace(setup, stiffness=stiffness))) < declared / _CLEARLY_BETTER:
+        if (remaining := misfit(replace(setup, stiffness=stiffness))) < declared / _BETTER_FACTOR:
             robot = setup.environment.name
             description = f"The arms' servos are {stiffness:g} times as stiff as those of {robot}"
             settings = {"servo": {"stiffness": stiffness}}

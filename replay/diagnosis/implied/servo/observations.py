@@ -39,7 +39,7 @@ from replay.diagnosis.matching.vectors import explain
 
 _MEASURED = {"joint_targets": "joints", "gripper_target": "gripper"}
 _OTHER_ENGINE_M = 1.5e-3
-_SAME = 1e-4
+_SAME_VALUE = 1e-4
 _FURTHEST_M = 10.0
 _CONTACT_FREE_STEPS = 150  # few episodes touch anything this early
 _KINDS_SHOWN_AT_HOME = {"units", "axis_sign", "column_order"}
@@ -263,7 +263,8 @@ def _parts(
 
 def _differ(family: dict[Quantity, Signal], values: dict[Quantity, Floats]) -> bool:
     return any(
-        np.nanmax(np.abs(signal.values - values[quantity][: len(signal.values)]), initial=0) > _SAME
+        np.nanmax(np.abs(signal.values - values[quantity][: len(signal.values)]), initial=0)
+        > _SAME_VALUE
         for quantity, signal in family.items()
         if quantity in values
     )
@@ -293,10 +294,8 @@ def _replayed(episode: SearchEpisode) -> dict[Quantity, Floats]:
     It starts at the home pose if the first action is near it, and else at rest on that action.
     """
     decoded, simulator = episode.decoded, ServoSimulator(episode.decoded.setup)
-    actions, layout = (
-        decoded.actions[: min(_CONTACT_FREE_STEPS, episode.rows // 2)],
-        simulator.layout,
-    )
+    actions = decoded.actions[: min(_CONTACT_FREE_STEPS, episode.rows // 2)]
+    layout = simulator.layout
     start, home = actions[0].copy(), home_action(decoded.setup.environment)
     joints = [dims for q, dims in action_parts(decoded.setup.environment) if q.kind == "joints"]
     if max(np.abs(start - home)[dims].max() for dims in joints) < 0.1:

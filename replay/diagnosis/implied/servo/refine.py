@@ -16,7 +16,7 @@ from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, single
 from replay.diagnosis.matching.problem import cells_of, names_of
 from replay.diagnosis.trials import Trial, TrialCache
 
-_STEPS, _FEWEST_STEPS = 120, 20
+_MOST_STEPS, _FEWEST_STEPS = 120, 20
 _NEAR_RAD = 0.02  # a larger error is another fault
 _NUDGE_RAD = 1e-4
 _GRIPPER_ROUNDS = 3  # a finger's motor saturates, so one linear step falls short
@@ -46,7 +46,9 @@ def refined(cache: TrialCache, trial: Trial, explanation: Explanation) -> Iterat
         steps.contact_levels[Channel("eef_position_mm", arm.name)] for arm in layout.arms
     ]
     rows = (
-        np.flatnonzero((np.array(contact_levels) == ContactLevel.FREE).all(axis=0)[1 : _STEPS + 1])
+        np.flatnonzero(
+            (np.array(contact_levels) == ContactLevel.FREE).all(axis=0)[1 : _MOST_STEPS + 1]
+        )
         + 1
     )
     if len(rows) < _FEWEST_STEPS:

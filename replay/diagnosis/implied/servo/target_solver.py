@@ -11,11 +11,11 @@ from replay.diagnosis.implied.inverse_dynamics import solve_run
 from replay.diagnosis.implied.search_episode import SearchEpisode
 
 _SOLVED_SHARE = 0.6
-_UNSURE_STEPS = 3  # at each end of a run
+_UNRELIABLE_STEPS = 3  # at each end of a run
 _MOVING_RAD = 0.02
 _UNIT_RAD = 0.05  # the most that one iteration changes a target
 _ITERATIONS = 7
-_OFF_ITS_STOPS = (0.12, 0.93)  # of a gripper's opening
+_BETWEEN_STOPS = (0.12, 0.93)  # of a gripper's opening
 
 
 def solved_targets(
@@ -28,10 +28,10 @@ def solved_targets(
     decoded, environment = episode.decoded, episode.decoded.setup.environment
     simulator = ServoSimulator(decoded.setup)
     log, layout = ServoLog(decoded, simulator), simulator.layout
-    parts = {quantity: where for quantity, where in action_parts(environment) if quantity in logged}
+    parts = {quantity: span for quantity, span in action_parts(environment) if quantity in logged}
     guess = log.commands[1:].copy()
-    for quantity, where in parts.items():
-        guess[:, where] = logged[quantity][1:]
+    for quantity, span in parts.items():
+        guess[:, span] = logged[quantity][1:]
 
     qpos, period_s = log.reset_states.qpos, 1 / decoded.setup.rate_hz
     joints_rad = qpos[:, layout.qpos_of(layout.arm_joints)]
@@ -42,15 +42,15 @@ def solved_targets(
 
     # By arm: each dimension of the action, with the joints that it drives and their travel.
     drives = []
-    for arm, spec, where in zip(
+    for arm, spec, span in zip(
         layout.arms, environment.arms.values(), environment.action_slices().values(), strict=True
     ):
         drive = [
-            (where.start + index, [joint], np.ones(1)) for index, joint in enumerate(arm.joints)
+            (span.start + index, [joint], np.ones(1)) for index, joint in enumerate(arm.joints)
         ]
         if Quantity(kind="gripper", of=arm.name) in logged and spec.fingers:
             drive.append(
-                (where.stop - 1, list(arm.fingers), np.diff(list(spec.fingers.values()))[:, 0])
+                (span.stop - 1, list(arm.fingers), np.diff(list(spec.fingers.values()))[:, 0])
             )
         drives.append(drive)
     width = min(map(len, drives))
@@ -75,8 +75,8 @@ def solved_targets(
         run, out = simulator.play(actions, reset_states), np.empty_like(unknowns)
         for arm, index in np.ndindex(dims.shape):
             _, (joint, *_), (travel, *_) = drives[arm][index]
-            where, dof = layout.qpos_of(joint), layout.dofs_of(joint)
-            out[arm, :, index] = (run.qpos[1:, where] - qpos[after, where]) / travel
+            address, dof = layout.qpos_of(joint), layout.dofs_of(joint)
+            out[arm, :, index] = (run.qpos[1:, address] - qpos[after, address]) / travel
             out[arm, :, width + index] = run.qvel[1:, dof] * period_s / travel
         return np.nan_to_num(out) / _UNIT_RAD
 
@@ -85,14 +85,14 @@ def solved_targets(
     targets = solve_run(simulate, start.transpose(1, 0, 2) / _UNIT_RAD, _ITERATIONS)
     solved = np.full_like(guess, np.nan)
     solved[steps][:, dims] = _UNIT_RAD * targets.transpose(1, 0, 2)
-    solved[: first + _UNSURE_STEPS] = solved[first + count - _UNSURE_STEPS :] = np.nan
+    solved[: first + _UNRELIABLE_STEPS] = solved[first + count - _UNRELIABLE_STEPS :] = np.nan
     values = {
-        quantity: solved[:, where]
-        for quantity, where in parts.items()
+        quantity: solved[:, span]
+        for quantity, span in parts.items()
         if quantity.of in environment.arms
     }
     for quantity in (quantity for quantity in values if quantity.kind == "gripper"):
-        low, high = _OFF_ITS_STOPS
+        low, high = _BETWEEN_STOPS
         opening = guess[:, parts[quantity]]
         is_free = (np.minimum(opening, values[quantity]) > low) & (
             np.maximum(opening, values[quantity]) < high
