@@ -1,4 +1,4 @@
-"""Why a sound episode leaves its log in open loop."""
+"""The reason why a sound episode drifts from its log in open loop."""
 
 from importlib.metadata import version
 
@@ -12,16 +12,17 @@ from replay.report.assessment import Assessment
 from replay.report.model import Drift
 
 _NUDGE_RAD = 1e-6
-_AS_FAR = 0.3  # of the replay's own distance from the log
+_AS_FAR_SHARE = 0.3  # of the replay's distance from the log
 _INEXACT_MM = STEP_LIMITS["eef_position_mm"].free
-_PUBLIC_MUJOCO = (3, 3)  # the last whose box contacts are those of the public recordings
+_PUBLIC_MUJOCO = (3, 3)  # the last version whose box contacts match the public recordings
 
 
 def explain_drift(assessment: Assessment) -> Drift:
+    """Test whether the drift is chaos, by comparing it with that of a slightly moved start."""
     row, channel = assessment.open_loop.departures()[0]
     drift = float(np.nanmax(assessment.open_loop.errors[channel]))
-    nudged = _nudged(assessment, channel, _AS_FAR * drift)
-    as_far = nudged > _AS_FAR * drift
+    nudged = _nudged(assessment, channel, _AS_FAR_SHARE * drift)
+    as_far = nudged > _AS_FAR_SHARE * drift
     message = (
         f"A nudge of {_NUDGE_RAD:g} rad at the start moves {channel} by {channel.amount(nudged)}, "
         f"and the log is {channel.amount(drift)} away: "
@@ -31,13 +32,17 @@ def explain_drift(assessment: Assessment) -> Drift:
     if as_far:
         message += "contact amplifies rounding, and no replay would stay with it."
     elif event and event.kind is EventKind.UNLOGGED_OBJECT:
-        message += "that is not chaos. The recording likely met an object that the replay lacks."
+        message += (
+            "chaos does not explain that. The robot likely met an object that the replay lacks."
+        )
     elif assessment.one_step and not assessment.one_step.noise.has_same_dynamics:
-        message += "that is not chaos, but the other engine that made the recording."
+        message += "the cause is not chaos, but that another engine made the recording."
     else:
         is_likely = _contacts_differ(assessment)
         message += (
-            "that is not chaos alone." if is_likely else "so small a nudge does not show why."
+            "chaos alone does not explain that."
+            if is_likely
+            else "so small a nudge does not show the cause."
         )
     installed = version("mujoco")
     is_old = assessment.replayer.is_from_older_mujoco
@@ -50,12 +55,13 @@ def explain_drift(assessment: Assessment) -> Drift:
     elif is_likely:
         message += (
             f" The installed MuJoCo {installed} is a likely reason: single steps agree without "
-            "contact and not with it, so the recorder's release solved contacts otherwise."
+            "contact and not with it, so the recorder's version solved contacts differently."
         )
     return Drift(message=message, nudge_diverges_as_far=as_far, mujoco_is_likely=is_likely)
 
 
 def _nudged(assessment: Assessment, channel: Channel, far_enough: float) -> float:
+    """Return how far a nudge of the starting joints moves a channel, in the channel's unit."""
     replayer, farthest = assessment.replayer, 0.0
     simulator, layout = replayer.simulator, replayer.simulator.layout
     for sign in (1, -1):
@@ -70,9 +76,10 @@ def _nudged(assessment: Assessment, channel: Channel, far_enough: float) -> floa
 
 
 def _contacts_differ(assessment: Assessment) -> bool:
+    """Return whether any step with contact is less exact than a free step has to be."""
     steps = assessment.one_step
     return steps is not None and any(
-        (steps.errors[channel][touch != ContactLevel.FREE] > _INEXACT_MM).any()
-        for channel, touch in steps.contact_levels.items()
+        (steps.errors[channel][levels != ContactLevel.FREE] > _INEXACT_MM).any()
+        for channel, levels in steps.contact_levels.items()
         if channel.unit == "mm"
     )

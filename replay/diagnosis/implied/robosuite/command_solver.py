@@ -1,0 +1,292 @@
+"""The commands that a robosuite controller must have received, on some steps of an episode."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import mujoco
+import numpy as np
+
+from replay.backends.physics.simulator import Trajectory, no_warning_log
+from replay.backends.robosuite.build import build_simulator
+from replay.backends.robosuite.compiled import CompiledSimulator
+from replay.backends.robosuite.log import RobosuiteLog
+from replay.backends.robosuite.replayer import ignore_parked_objects
+from replay.backends.robosuite.simulator import HiddenState, gripper_actuators, known_gripper
+from replay.core.arrays import Flags, Floats, Ints
+from replay.core.poses import Poses
+from replay.diagnosis.implied.inverse_dynamics import StepSolver
+from replay.diagnosis.implied.periods import period_by_speeds_s, periods_by_speeds_s
+from replay.diagnosis.implied.robosuite.compiled import as_compiled
+from replay.diagnosis.implied.robosuite.map_fit import MapFit, MapFitResult
+from replay.diagnosis.implied.search_episode import SearchEpisode
+
+_METRES_PER_RAD = 0.1
+_SPEED_WEIGHT_S = 0.01
+_CLOSE_ENOUGH_M = 2e-9
+EXACT_M = 2e-6  # the residual below which a step counts as solved
+_UNIT = np.repeat([0.05, 0.5], 3)  # the metres and radians of a large action
+_NOT_ZERO = 1e-12  # a rotation of exactly zero would keep the goal of another step
+_OUTLIER_FACTOR = 30.0
+_BETTER_FACTOR = 3.0
+_GAP_PERIODS = 1.5
+_POSTURE_STEPS, _TRIED_STEPS = 4, 10
+
+
+class CommandSolver:
+    """Solves for the commands that lead from each chosen row of one episode to the next.
+
+    For the compiled controller, a command is a motion in the world frame, unscaled and unclipped.
+    For any other controller, it is the action itself.
+    """
+
+    def __init__(self, episode: SearchEpisode) -> None:
+        self.episode, decoded = episode, episode.decoded
+        simulator = self.simulator = build_simulator(decoded.setup)[0]
+        layout = self.layout = simulator.layout
+        log = self.log = RobosuiteLog(decoded, simulator)
+        ignore_parked_objects(layout.model, log.parked)
+        self._compiled = as_compiled(simulator)
+        self.is_compiled = self._compiled is not None
+        self.declared = self.compiled.take_world_moves() if self.is_compiled else None
+        self.width = len(simulator.action_low)
+        each = self.width // len(layout.arms)
+        self.dims = [
+            list(range(index * each, (index + 1) * each - (1 if len(arm.fingers) else 0)))
+            for index, arm in enumerate(layout.arms)
+        ]
+        self.closures = [self._closure(index) for index in range(len(layout.arms))]
+
+        self.steps = np.arange(0)
+        self._weights = [self._tool_jacobian(arm.name, arm.joints) for arm in layout.arms]
+        self._hidden, self._is_restarted = self._hidden_state_guesses()[0], False
+        self._unit = self._largest_command()
+        start = np.full((len(layout.arms), log.rows, len(self.dims[0])), _NOT_ZERO)
+        numbers = self._weights[0].shape[1] * (2 if self.has_speeds else 1)
+        self._step_solver = StepSolver(self._residuals, start, numbers)
+        self._closing = [self.closing(index) for index in range(len(layout.arms))]
+
+    @property
+    def compiled(self) -> CompiledSimulator:
+        """Return the simulator, for callers that have checked `is_compiled`."""
+        assert self._compiled is not None
+        return self._compiled
+
+    def _largest_command(self) -> Floats:
+        count = len(self.dims[0])
+        if self.declared is None:
+            return np.ones(1)
+        first = self.declared[0]
+        largest = np.abs(first["output_range"][:count]).max(axis=1)
+        return largest if first["is_delta"] else _UNIT[:count]
+
+    def _closure(self, index: int) -> Floats:
+        """Return a gripper's closure by row, in the units of its command: -1 open, 1 closed."""
+        arm, model = self.layout.arms[index], self.layout.model
+        gripper, actuators = known_gripper(model, arm), gripper_actuators(model, arm)
+        if gripper is None or model.actuator_trntype[actuators[0]] != int(
+            mujoco.mjtTrn.mjTRN_JOINT
+        ):
+            return np.full(self.log.rows, np.nan)
+        low, high = model.actuator_ctrlrange[actuators[0]]
+        position = self.log.reset_states.qpos[
+            :, model.jnt_qposadr[model.actuator_trnid[actuators[0], 0]]
+        ]
+        return (2 * position - high - low) / (high - low) * gripper.closing_direction[0]
+
+    def closing(self, index: int) -> Floats:
+        """Estimate the sign of a gripper's action by row. Resting fingers keep the last sign."""
+        closure = np.nan_to_num(self.closures[index], nan=-1)
+        change = np.diff(closure, append=closure[-1])
+        signs = np.where(np.abs(change) > 0.02, np.sign(change), 0)
+        signs[0] = signs[0] or (1 if closure[0] > 0.1 else -1)
+        return signs[np.maximum.accumulate(np.where(signs != 0, np.arange(len(signs)), 0))]
+
+    @cached_property
+    def is_free(self) -> Flags:
+        """Return, by row, whether the robots touch nothing in it and in the next row."""
+        layout, data = self.layout, self.layout.scratch
+        robots = [group for arm in layout.arms for group in (arm.group, arm.gripper_group)]
+        groups, is_free = layout.body_group[layout.model.geom_bodyid], []
+        with no_warning_log():
+            for qpos in self.log.reset_states.qpos:
+                data.qpos[:] = qpos
+                mujoco.mj_kinematics(layout.model, data)
+                mujoco.mj_collision(layout.model, data)
+                pairs = groups[data.contact.geom]
+                is_free.append(not np.isin(pairs[pairs[:, 0] != pairs[:, 1]], robots).any())
+        return np.array(is_free) & np.roll(is_free, -1)
+
+    def _tool_jacobian(self, arm: str, joints: Ints) -> Floats:
+        """Return the weights that convert joint errors into tool errors, by row.
+
+        This leaves out the null-space posture, which depends on hidden state.
+        """
+        if not self.is_compiled:
+            return np.tile(np.eye(len(joints)), (self.log.rows, 1, 1))
+        linear_part, angular_part = self.log.states.jacobian(f"{arm}_eef", joints)
+        parts = [linear_part]
+        if len(self.dims[0]) > 3:
+            parts.append(_METRES_PER_RAD * angular_part)
+        return np.concatenate(parts, axis=2).transpose(0, 2, 1)
+
+    def _hidden_state_guesses(self) -> list[HiddenState]:
+        """Return hidden states with the default and with the starting rest pose, likelier first."""
+        release = self.episode.decoded.setup.action_releases[0]
+        start = self.log.reset_states.qpos[0]
+        open_grippers = (-1.0,) * len(self.layout.arms)
+        default = HiddenState(
+            release,
+            release.native_collisions,
+            self.simulator.nominal_qpos(start),
+            False,
+            open_grippers,
+        )
+        guesses = [default, replace(default, built_at_qpos=start)]
+        return guesses[::-1] if self.episode.decoded.states is None else guesses
+
+    def _play(self, commands: Floats, steps: Ints) -> Trajectory:
+        """Simulate each step from its logged state, with the given commands."""
+        actions = np.zeros((len(steps), self.width))
+        for arm, dims, values, closing in zip(
+            self.layout.arms, self.dims, commands, self._closing, strict=True
+        ):
+            actions[:, dims] = values * self._unit + _NOT_ZERO
+            if len(arm.fingers):
+                actions[:, dims[-1] + 1] = closing[steps]
+        reset_states, states = self.log.reset_states, self.log.states
+        # Where the arms' speeds are not logged, an estimate has to do.
+        has_qvel = reset_states.has_qvel.copy()
+        has_qvel[self.layout.dofs_of(self.layout.arm_joints)] = True
+        starts = reset_states._replace(
+            qpos=reset_states.qpos[steps], qvel=states.qvel[steps], has_qvel=has_qvel
+        )
+        self.simulator.reset(starts.qpos[0], starts.qvel[0], self._hidden)
+        self.episode.cache.steps_spent += len(steps) // 2
+        return self.simulator.play(actions, starts)
+
+    def _joint_residuals(self, commands: Floats, steps: Ints) -> Floats:
+        """Return (arms, steps, joints, 1) position errors, or (..., 2) with the speed errors."""
+        run, layout, reset_states = self._play(commands, steps), self.layout, self.log.reset_states
+        joints = np.array([arm.joints for arm in layout.arms])
+        residuals = [(run.qpos[1:] - reset_states.qpos[steps + 1])[:, layout.qpos_of(joints)]]
+        if self.has_speeds:
+            speed_errors = (run.qvel[1:] - reset_states.qvel[steps + 1])[:, layout.dofs_of(joints)]
+            residuals.append(_SPEED_WEIGHT_S * speed_errors)
+        return np.nan_to_num(np.stack(residuals, axis=3)).swapaxes(0, 1)
+
+    def _residuals(self, commands: Floats, steps: Ints) -> Floats:
+        if not len(steps):  # the windows may all lie in other episodes
+            return self._step_solver.remaining[:, steps]
+        residuals_m = np.array(self._weights)[:, steps + 1] @ self._joint_residuals(commands, steps)
+        return residuals_m.reshape(*residuals_m.shape[:2], -1)
+
+    def solve(self, steps: Ints, iterations: int = 8) -> Floats:
+        """Solve some steps, and return their residuals as (arms, steps, numbers)."""
+        self._step_solver.solve(
+            steps, iterations, _CLOSE_ENOUGH_M, 0.03 if self._is_restarted else 1e-4
+        )
+        return self._step_solver.remaining[:, steps]
+
+    @staticmethod
+    def restart(
+        solvers: Sequence["CommandSolver"],
+        commands: Sequence[Sequence[Floats]],
+        gains: Sequence[Floats],
+    ) -> MapFitResult:
+        """Fit one map to all steps, starting from `commands` by episode, arm and row.
+
+        If `gains` holds kp and the damping ratio, the logarithms of their factors are fitted too.
+        """
+
+        def tune(logs: Floats) -> None:
+            if not gains:
+                return
+            for solver in solvers:
+                solver.compiled.set_gains(
+                    *(factor * gain for factor, gain in zip(np.exp(logs), gains, strict=True))
+                )
+
+        runs, is_mapped = [], []
+        for solver, episode_commands in zip(solvers, commands, strict=True):
+            actions = np.nan_to_num(np.array(episode_commands) / solver._unit)
+            is_known = np.ones(actions.shape, bool)
+            # Up to robosuite 1.4, a zero rotation keeps the previous goal, which is unknown.
+            if not solver.episode.decoded.setup.action_releases[0].composite:
+                is_known[:, :, 3:] = actions[:, :, 3:].any(axis=2, keepdims=True)
+            solver._step_solver.actions = np.where(is_known, actions, solver._step_solver.actions)
+            solver._is_restarted = True
+            runs.append((solver._step_solver, solver.steps[solver.steps > 0]))
+            is_mapped.append(is_known[:, runs[-1][1]])
+        return MapFit(runs, np.concatenate(is_mapped, axis=1), tune, len(gains)).run()
+
+    def error_share(self, commands: Sequence[Floats]) -> float:
+        """Return the error of commands (by arm and row) on fast steps, over that of no command."""
+        steps = self.fast_steps(_TRIED_STEPS)
+        actions = np.clip(np.nan_to_num(np.array(commands)[:, steps] / self._unit), -1, 1)
+        given, none = (
+            np.linalg.norm(self._residuals(c, steps), axis=(0, 2)) for c in (actions, 0 * actions)
+        )
+        return float(np.quantile(given / (none + 1e-12), 0.3)) if len(steps) else 1.0
+
+    def forget(self, steps: Ints) -> None:
+        """Reset some steps, since a solution under other dynamics is a poor start."""
+        self._step_solver.forget(steps)
+
+    def fast_steps(self, count: int) -> Ints:
+        """Return up to `count` chosen steps, preferring fast ones without contact."""
+        joints_rad = self.log.reset_states.qpos[:, self.layout.qpos_of(self.layout.arm_joints)]
+        steps = self.steps[self.steps > 0]
+        speeds = np.abs(joints_rad[steps + 1] - joints_rad[steps]).sum(axis=1)
+        speeds[~self.is_free[steps]] = 0
+        if period_s := period_by_speeds_s(self.log):  # a step over a lost row only looks fast
+            speeds[periods_by_speeds_s(self.log)[steps] > _GAP_PERIODS * period_s] = 0
+        return np.sort(steps[np.argsort(-speeds)[: 2 * count : 2]])
+
+    def choose(self, is_chosen: Flags) -> None:
+        """Set the rows to solve, and choose the controller's rest pose that fits them better."""
+        self.steps = np.flatnonzero(is_chosen[:-1])
+        if not len(steps := self.fast_steps(_POSTURE_STEPS)):
+            return
+        self.solve(steps, 3)
+        (likely, other), misfits = self._hidden_state_guesses(), []
+        for hidden in (likely, other):
+            self._hidden = hidden
+            errors = np.abs(self._joint_residuals(self._step_solver.actions[:, steps], steps))
+            misfits.append(np.quantile(errors.max(axis=(0, 2, 3)), 0.3))
+        self._hidden = other if _BETTER_FACTOR * misfits[1] < misfits[0] else likely
+
+    @property
+    def has_speeds(self) -> bool:
+        return bool(
+            self.log.reset_states.has_qvel[self.layout.dofs_of(self.layout.arm_joints)].all()
+        )
+
+    @property
+    def is_settled(self) -> bool:
+        """Return whether the steps with large commands were solved, which saturation prevents."""
+        sizes = np.linalg.norm(self._step_solver.actions[:, self.steps], axis=2)
+        residuals_m = np.abs(self._step_solver.remaining[:, self.steps]).max(axis=2)
+        by_arm = map(np.compress, sizes > sizes.max(initial=0) / 5, residuals_m)
+        return all(
+            np.quantile(arm_residuals_m, 0.3) < EXACT_M
+            for arm_residuals_m in by_arm
+            if len(arm_residuals_m)
+        )
+
+    def commands(self, iterations: int = 8) -> list[Floats]:
+        """Return the commands by arm and row, with NaN where a step has no trusted solution."""
+        if iterations:
+            self.solve(self.steps, iterations)
+        residuals_m = np.abs(self._step_solver.remaining[:, self.steps]).max(axis=2)
+        moved = np.abs(self._step_solver.actions[:, self.steps]).max(axis=2) > 0.01
+        typical_m = np.quantile(residuals_m[moved], 0.4) if moved.any() else 0
+        is_trusted = residuals_m < max(_OUTLIER_FACTOR * typical_m, EXACT_M)
+        commands = np.full_like(self._step_solver.actions, np.nan)
+        solved = self._step_solver.actions[:, self.steps] * self._unit
+        commands[:, self.steps] = np.where(is_trusted[..., None], solved, np.nan)
+        commands[:, 0] = np.nan  # the first action may start from a pose that the log does not hold
+        return list(commands)
+
+    def tool(self, index: int, frame: str = "eef_site") -> Poses:
+        return self.log.states.poses(f"{self.layout.arms[index].name}_{frame}")
