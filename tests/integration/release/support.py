@@ -12,6 +12,10 @@ from replay.cli import main
 
 FOLDER = Path(__file__).parent
 CONVENTIONS, ENVS, REPORTS = FOLDER / "conventions", FOLDER / "envs", FOLDER / "reports"
+TOOL = ("eef_position_mm", "eef_rotation_deg")
+CAMERA = ("camera_position_mm", "camera_rotation_deg")
+OBJECT = ("object_position_mm", "object_rotation_deg")
+JOINTS = ("joint_rad", "gripper_mm")
 
 
 def exit_code(*arguments):

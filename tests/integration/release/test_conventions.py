@@ -11,8 +11,12 @@ import replay
 from tests.integration.release import arm_recorder
 from tests.integration.release.arm_recorder import HOME, rotation_of
 from tests.integration.release.support import (
+    CAMERA,
     CONVENTIONS,
     ENVS,
+    JOINTS,
+    OBJECT,
+    TOOL,
     assert_exact,
     only_result,
     read_demo,
@@ -20,12 +24,21 @@ from tests.integration.release.support import (
     write_hdf5,
 )
 
-TOOL = ("eef_position_mm", "eef_rotation_deg")
-CAMERA = ("camera_position_mm", "camera_rotation_deg")
-OBJECT = ("object_position_mm", "object_rotation_deg")
-JOINTS = ("joint_rad", "gripper_mm")
 EULER = [f"euler_angles_{''.join(order)}" for order in permutations("rpy")]
 COMMON_ENCODINGS = ["wxyz", "xyzw", "axis_angle", "matrix", *EULER]
+TOLERANCES = {
+    "eef_position_mm": 1,
+    "eef_rotation_deg": 3,
+    "joint_rad": 0.03,
+    "gripper_mm": 4,
+    "object_position_mm": 6,
+    "object_rotation_deg": 7,
+    "object_joint_mm": 8,
+    "object_joint_deg": 9,
+    "lift_mm": 10,
+    "base_speed_mm_s": 11,
+    "base_turn_deg_s": 12,
+}
 TURN = Rotation.from_rotvec([10, 20, 30], degrees=True)
 as_turn = Rotation.from_rotvec
 
@@ -216,19 +229,30 @@ def test_a_robosuite_recording_that_states_nothing(stock):
         assert verified(**{name: stale}).verdict == "mismatched", name
 
 
-TOLERANCES = {
-    "eef_position_mm": 1,
-    "eef_rotation_deg": 3,
-    "joint_rad": 0.03,
-    "gripper_mm": 4,
-    "object_position_mm": 6,
-    "object_rotation_deg": 7,
-    "object_joint_mm": 8,
-    "object_joint_deg": 9,
-    "lift_mm": 10,
-    "base_speed_mm_s": 11,
-    "base_turn_deg_s": 12,
-}
+def test_absolute_robosuite_actions(stock):
+    own, model = read_demo(stock("Lift", {"input_type": "absolute"}, steps=9))
+    path = write_demo("run.hdf5", own, model_file=model)
+    config = convention('[controller]\ninput_type = "absolute"\ninput_ref_frame = "base"')
+    assert_exact(only_result(replay.verify(path, config=config)), (*TOOL, *JOINTS), within=0.01)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(f'recorder.robosuite = "{release}"' for release in ("1.2", "1.3", "1.4", "1.4.1")),
+        "recorder.robosuite = 1.4",
+        'recorder.robots = "Sawyer"',
+        'poses.frame = "lift"',
+        "controller = { kp = [1, 2], damping_ratio = [1, 2], input_max = [1], output_max = 1 }",
+    ],
+)
+def test_the_remaining_values_load(text):
+    """A convention that loads leads to a verdict on the episode, and any other to an error."""
+    path = write_hdf5("run.hdf5", {"action": np.zeros((3, 1))})
+    assert len(replay.verify(path, config=convention(text)).episodes) == 1
+    with pytest.raises(replay.ReplayError):
+        replay.verify(path, config=convention(f"x{text}"))
+
 
 # What `corrections.toml` makes of an action's first three columns, given the state's.
 CORRECTED = {

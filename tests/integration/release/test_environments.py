@@ -13,15 +13,15 @@ from tests.integration.release.support import (
     CONVENTIONS,
     ENVS,
     FOLDER,
+    JOINTS,
+    OBJECT,
+    TOOL,
     assert_exact,
     only_result,
     read_demo,
     write_demo,
 )
 
-TOOL = ("eef_position_mm", "eef_rotation_deg")
-OBJECT = ("object_position_mm", "object_rotation_deg")
-JOINTS = ("joint_rad", "gripper_mm")
 CARRIER = ("lift_mm", "base_speed_mm_s", "base_turn_deg_s")
 
 
