@@ -1,12 +1,12 @@
 """MuJoCo's C functions and live arrays, for compiled code."""
 
 import ctypes
-from pathlib import Path
+import sys
 from typing import Any, NamedTuple, NoReturn
 
 import mujoco
 import numpy as np
-from llvmlite.binding import load_library_permanently
+from llvmlite.binding import add_symbol
 from numba import types
 from numpy.typing import NDArray
 
@@ -14,26 +14,40 @@ from replay.backends.physics.layout import Layout
 from replay.core.arrays import Floats
 from replay.core.errors import ReplayError
 
-_PACKAGE = Path(mujoco.__file__).parent
-_LIBRARY = next(path for pattern in ("libmujoco*", "mujoco.dll") for path in _PACKAGE.glob(pattern))
-load_library_permanently(str(_LIBRARY))
-
 _POINTER = types.uintp
-mj_step = types.ExternalFunction("mj_step", types.void(_POINTER, _POINTER))
-mj_step1 = types.ExternalFunction("mj_step1", types.void(_POINTER, _POINTER))
-mj_step2 = types.ExternalFunction("mj_step2", types.void(_POINTER, _POINTER))
-mj_fullM = types.ExternalFunction("mj_fullM", types.void(*[_POINTER] * 3))
-mj_jacSite = types.ExternalFunction("mj_jacSite", types.void(*[_POINTER] * 4, types.intc))
-mj_integratePos = types.ExternalFunction(
-    "mj_integratePos", types.void(*[_POINTER] * 3, types.float64)
-)
+_MARKER = 0x1A2B3C  # a value that no other field of mjData holds
+_MAX_CONTACTS = 10_000
 
-_PROBE_CONTACTS = 0x1A2B3C
-_MOST_CONTACTS = 10_000
+
+def _c_function(name: str, *argument_types: types.Type) -> types.ExternalFunction:
+    """Return a function of the MuJoCo library that the Python bindings have loaded.
+
+    Wheels and conda keep that library in different places. A symbol lookup in one of the bindings'
+    extension modules also searches the libraries that it links to, so no path is needed. Windows
+    does not search those, but it finds a loaded library by its name.
+    """
+    library = "mujoco.dll" if sys.platform == "win32" else mujoco._functions.__file__
+    try:
+        function = ctypes.CDLL(library)[name]
+    except (OSError, AttributeError) as error:
+        raise ReplayError(
+            f"Cannot find {name} in MuJoCo's C library ({error}). "
+            "Reinstall mujoco from PyPI or conda-forge."
+        ) from error
+    add_symbol(name, ctypes.cast(function, ctypes.c_void_p).value)
+    return types.ExternalFunction(name, types.void(*argument_types))
+
+
+mj_step = _c_function("mj_step", _POINTER, _POINTER)
+mj_step1 = _c_function("mj_step1", _POINTER, _POINTER)
+mj_step2 = _c_function("mj_step2", _POINTER, _POINTER)
+mj_fullM = _c_function("mj_fullM", _POINTER, _POINTER, _POINTER)
+mj_jacSite = _c_function("mj_jacSite", _POINTER, _POINTER, _POINTER, _POINTER, types.intc)
+mj_integratePos = _c_function("mj_integratePos", _POINTER, _POINTER, _POINTER, types.float64)
 
 
 class Physics(NamedTuple):
-    """Views into one model and its data, which the holder must keep alive."""
+    """Views into one model and its data. The caller must keep both alive."""
 
     model: int
     data: int
@@ -45,7 +59,7 @@ class Physics(NamedTuple):
     site_position_m: Floats
     site_rotation: Floats
     contact_count: NDArray[np.int32]  # (1,)
-    contact_geoms: NDArray[np.int32]  # (most, 2)
+    contact_geoms: NDArray[np.int32]  # (_MAX_CONTACTS, 2)
     warning_counts: NDArray[np.int32]
     # Scratch space.
     jacobian: Floats  # (6, nv)
@@ -57,6 +71,7 @@ class Physics(NamedTuple):
 
 
 def bind(model: mujoco.MjModel, data: mujoco.MjData) -> Physics:
+    """Return views into `data` for compiled code. This resets `data`."""
     contact_count, contact_geoms = _contact_views(model, data)
     return Physics(
         model._address,
@@ -77,7 +92,7 @@ def bind(model: mujoco.MjModel, data: mujoco.MjData) -> Physics:
 
 
 class BoundSimulator:
-    """Owns the data that compiled code steps, and can be copied and pickled."""
+    """A simulator that owns the data that compiled code steps. It can be copied and pickled."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
@@ -88,7 +103,7 @@ class BoundSimulator:
         return {**self.__dict__, "_physics": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A copy needs views into its own data, and `bind` resets the data that it is given."""
+        """Bind the copy to new data, and then restore the state, since `bind` resets it."""
         self.__dict__.update(state)
         copied, self.data = self.data, mujoco.MjData(self.layout.model)
         self._physics = bind(self.layout.model, self.data)
@@ -101,18 +116,19 @@ def _int32_view(address: int, count: int) -> NDArray[np.int32]:
 
 
 def _contact_views(model: mujoco.MjModel, data: mujoco.MjData) -> tuple[Any, Any]:
-    """The bindings copy `ncon` and size `contact` by it; compiled code needs both live.
+    """Return live views of the number of contacts and of each contact's two geoms.
 
-    Their offsets change between releases, so they are found in the struct itself.
+    The bindings only give a copy of `ncon`, and cut `contact` to that length. The fields' offsets
+    change between releases, so they are found in the struct itself.
     """
     fields = _int32_view(data._address, (data.energy.ctypes.data - data._address) // 4)
-    data.ncon = _PROBE_CONTACTS
-    (offset,) = np.flatnonzero(fields == _PROBE_CONTACTS)
+    data.ncon = _MARKER
+    (offset,) = np.flatnonzero(fields == _MARKER)
     data.ncon = 0
     for _ in range(2):
         mujoco.mj_addContact(model, data, mujoco.MjContact())
     geoms = data.contact.geom  # contacts always start at the bottom of the arena
     stride = geoms.strides[0] // 4
-    contacts = _int32_view(geoms.ctypes.data, _MOST_CONTACTS * stride).reshape(-1, stride)
+    contacts = _int32_view(geoms.ctypes.data, _MAX_CONTACTS * stride).reshape(-1, stride)
     mujoco.mj_resetData(model, data)
     return fields[offset : offset + 1], contacts[:, :2]
