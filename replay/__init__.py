@@ -31,8 +31,8 @@ __all__ = [
     "verify",
 ]
 
-# Loaded on first use, so that `replay --help` waits for neither MuJoCo nor numba.
-_HOMES = {
+# These are imported on first use, so that `replay --help` waits for neither MuJoCo nor numba.
+_MODULE_BY_NAME = {
     "Episode": "replay.core.episode",
     "ReplayWrapper": "replay.gym.wrapper",
     "Report": "replay.report.model",
@@ -46,9 +46,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_BY_NAME:
         raise AttributeError(f"module 'replay' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(_MODULE_BY_NAME[name]), name)
 
 
 def _register_environments(gymnasium: Any) -> None:
@@ -58,12 +58,13 @@ def _register_environments(gymnasium: Any) -> None:
         gymnasium.register(name, "replay.gym.env:TaskEnv", kwargs={"env": env, "task": task})
 
 
-def _ensure_compile_cache(numba: Any) -> None:
-    from replay.backends.physics.compile_cache import ensure_compile_cache
+def _prepare_compile_cache(numba: Any) -> None:
+    from replay.backends.physics.compile_cache import prepare_compile_cache
 
-    ensure_compile_cache(numba)
+    prepare_compile_cache(numba)
 
 
-wrapt.register_post_import_hook(_ensure_compile_cache, "numba")
-# Registers whichever of the two is imported first, without the cost of importing gymnasium here.
+# Each hook runs when its package is imported, or at once if it already is. Importing the
+# packages here would slow down every command.
+wrapt.register_post_import_hook(_prepare_compile_cache, "numba")
 wrapt.register_post_import_hook(_register_environments, "gymnasium")
