@@ -266,7 +266,7 @@ def test_a_written_convention_reads_back_the_same():
     changes = load_convention("c.toml")
     write_pinned_convention(changes, Path("again.toml"), {1: "Two\nlines " * 30}, ["Lost."])
     assert load_convention("again.toml") == changes
-    assert "# No convention can mend this: Lost." in Path("again.toml").read_text()
+    assert "# No convention can correct this: Lost." in Path("again.toml").read_text()
 
 
 def test_a_written_reading_keeps_what_overrules_its_preset():

@@ -1,12 +1,13 @@
-"""Writing convention files for people to read, correct and commit."""
+"""Write convention files for people to read, correct and commit."""
 
 import os
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import tomli_w
+import tomlkit
+from tomlkit.items import Item
 
 from replay.conventions.presets import folders_of
 from replay.conventions.schema import Convention
@@ -14,90 +15,90 @@ from replay.core.files import atomic_path
 from replay.core.text import printable
 
 CONVENTION_FILE = "convention.toml"
-_READING_HEADER = """\
+_FULL_HEADER = """\
 # How replay-harness reads this dataset. Correct it, and pass it with --config.
 # kind: joints, gripper, position, rotation, pose, twist, or values for what is not understood.
 # of: an arm, its tool <arm>_eef, lift or base. Optional: encoding, scale (to metres or radians),
 # and is_delta. Under [poses]: frame, rotation_6d, euler_axes and drive_arms.
 """
 _PINNED_HEADER = """\
-# How this dataset differs from what its format declares. Commit this file to pin that.
+# How this dataset differs from what its format declares. Commit this file with the dataset.
 #   replay verify PATH --config convention.toml             checks the dataset against it
 #   replay fix PATH --config convention.toml --out NEW      writes a corrected copy
 """
-_WIDTH = 100
+_COMMENT_WIDTH = 98
+_MAX_ARRAY_WIDTH = 80  # a longer array gets a line for each item
 
 
-def _inline(value: Any) -> str:
-    if isinstance(value, dict):
-        return f"{{ {', '.join(_line(key, own) for key, own in value.items())} }}"
-    if isinstance(value, list | tuple):
-        items = [_inline(own) for own in value]
-        if sum(map(len, items)) + 2 * len(items) < _WIDTH - 20 or len(items) < 2:
-            return f"[{', '.join(items)}]"
-        return "[\n" + "".join(f"    {item},\n" for item in items) + "]"
-    return tomli_w.dumps({"v": value}).removeprefix("v = ").strip()
+def write_convention(convention: Convention, file: Path) -> None:
+    """Write every setting with which a dataset is read."""
+    settings = convention.model_dump(exclude_defaults=True, exclude={"corrections"})
+    # A value that equals the schema's default may still override the preset or the environment.
+    settings |= convention.model_dump(exclude_unset=True, include={"columns", "tolerances"})
+    _write(file, _FULL_HEADER, settings, convention, {})
 
 
-def _line(key: str, value: Any) -> str:
-    return f"{tomli_w.dumps({key: 0}).removesuffix(' = 0' + chr(10))} = {_inline(value)}"
+def write_pinned_convention(
+    changes: Convention,
+    file: Path,
+    comments: Mapping[int | str, str],
+    uncorrectable: Sequence[str],
+) -> None:
+    """Write only the settings that differ from the preset.
 
-
-def _comment(text: str) -> list[str]:
-    return [f"# {line}" for line in textwrap.wrap(printable(text), _WIDTH - 2)]
-
-
-def _lines(
-    data: dict[str, Any], convention: Convention, comments: Mapping[Any, str]
-) -> Iterator[str]:
-    """A part to a line, which TOML writers would spread over a table each."""
-    tables = {name: own for name, own in data.items() if isinstance(own, dict)}
-    yield from (_line(key, value) for key, value in data.items() if key not in tables)
-    for name, table in tables.items():
-        if table:
-            yield from ("", *_comment(comments.get(name, "")), f"[{name}]")
-            yield from (_line(key, value) for key, value in table.items())
-    for index, correction in enumerate(convention.corrections):
-        yield from ("", *_comment(comments.get(index, "")), "[[corrections]]")
-        stated = {"do": correction.do} | correction.model_dump(exclude_defaults=True)
-        last = sorted(stated, key=lambda key: key == "episodes")
-        yield from (_line(key, stated[key]) for key in last)
+    The keys of `comments` are corrections' indices or tables' names. The faults in `uncorrectable`
+    are listed in the header.
+    """
+    settings = changes.model_dump(exclude_unset=True, exclude_none=True, exclude={"corrections"})
+    remarks = [f"No convention can correct this: {fault}" for fault in uncorrectable]
+    if not remarks and not comments and not changes.corrections:
+        remarks = ["No fault was found."]
+    header = _PINNED_HEADER + "".join(f"#\n{_comment(remark)}" for remark in remarks)
+    _write(file, header, settings, changes, comments)
 
 
 def _write(
     file: Path,
     header: str,
-    data: dict[str, Any],
+    settings: dict[str, Any],
     convention: Convention,
-    comments: Mapping[Any, str],
+    comments: Mapping[int | str, str],
 ) -> None:
-    """A folder is named relative to the file, so that both can be committed."""
+    # Folders are stored relative to the file, so that both can be committed and moved together.
     for key, folder in folders_of(convention, Path()).items():
         relative = os.path.relpath(folder.resolve(), file.parent.resolve())
-        data["recorder"][key] = Path(relative).as_posix()
+        settings["recorder"][key] = Path(relative).as_posix()
+    tables = {name: value for name, value in settings.items() if isinstance(value, dict)}
+    sections = [header + _key_values({k: v for k, v in settings.items() if k not in tables})]
+    for name, table in tables.items():
+        if table:
+            sections.append(f"{_comment(comments.get(name, ''))}[{name}]\n{_key_values(table)}")
+    for index, correction in enumerate(convention.corrections):
+        fields = {"do": correction.do} | correction.model_dump(exclude_defaults=True)
+        if "episodes" in fields:  # the list can be long, so it goes last
+            fields["episodes"] = fields.pop("episodes")
+        comment = _comment(comments.get(index, ""))
+        sections.append(f"{comment}[[corrections]]\n{_key_values(fields)}")
     with atomic_path(file) as partial:
-        text = header + "\n".join(_lines(data, convention, comments)) + "\n"
-        partial.write_text(text, encoding="utf-8")
+        partial.write_text("\n".join(sections), encoding="utf-8")
 
 
-def write_convention(convention: Convention, file: Path) -> None:
-    """All of how a dataset is read."""
-    data = convention.model_dump(exclude_defaults=True, exclude={"corrections"})
-    # A value that is the schema's default may still overrule the preset or the environment.
-    stated = convention.model_dump(exclude_unset=True, include={"columns", "tolerances"})
-    data |= stated
-    _write(file, _READING_HEADER, data, convention, {})
+def _comment(text: str) -> str:
+    return "".join(f"# {line}\n" for line in textwrap.wrap(printable(text), _COMMENT_WIDTH))
 
 
-def write_pinned_convention(
-    changes: Convention, file: Path, comments: Mapping[int | str, str], uncured: Sequence[str]
-) -> None:
-    """Only what differs from the preset. `comments` are by correction's index or table's name."""
-    data = changes.model_dump(exclude_unset=True, exclude_none=True, exclude={"corrections"})
-    said = [f"No convention can mend this: {message}" for message in uncured]
-    if not said and not comments and not changes.corrections:
-        said = ["No fault was found."]
-    header = _PINNED_HEADER + "".join(
-        f"{line}\n" for text in said for line in ("#", *_comment(text))
-    )
-    _write(file, header, data, changes, comments)
+def _key_values(table: Mapping[str, Any]) -> str:
+    return tomlkit.dumps({key: _inline(value) for key, value in table.items()})
+
+
+def _inline(value: Any) -> Item:
+    """Return `value` as a TOML item that follows its key, and never becomes a table of its own."""
+    if isinstance(value, dict):
+        table = tomlkit.inline_table()
+        table.update({key: _inline(item) for key, item in value.items()})
+        return table
+    if isinstance(value, list | tuple):
+        array = tomlkit.array()
+        array.extend(map(_inline, value))
+        return array.multiline(len(array) > 1 and len(array.as_string()) >= _MAX_ARRAY_WIDTH)
+    return tomlkit.item(value)

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tomli_w
 
 from replay.backends.fitted.chain import Chain
 from replay.backends.servo.environment import ServoEnvironment
@@ -108,8 +107,11 @@ def environment_without_model(joint_counts: Mapping[str, int], rate_hz: float) -
 
 
 def save_environment(environment: ServoEnvironment, folder: Path) -> None:
+    """Write the model and its env.toml into `folder`, without overwriting other files."""
+    import tomlkit  # imported here because most runs write no TOML
+
     data = environment.model_dump(exclude_unset=True, exclude={"name"}) | {"model": _MODEL_FILE}
-    files = {_MODEL_FILE: environment.model + "\n", "env.toml": _HEADER + tomli_w.dumps(data)}
+    files = {_MODEL_FILE: environment.model + "\n", "env.toml": _HEADER + tomlkit.dumps(data)}
     check_unused(folder, files)
     for name, text in files.items():
         with atomic_path(folder / name) as partial:
