@@ -1,4 +1,4 @@
-"""A crew on each worker of a Dask scheduler."""
+"""Run episodes on a Dask cluster, with a pool of worker processes under each Dask worker."""
 
 import logging
 import multiprocessing
@@ -9,8 +9,8 @@ from uuid import uuid4
 
 from replay.core.errors import ReplayError
 from replay.pipeline.job import Outcome
-from replay.pipeline.pool import Answers, as_they_finish
-from replay.pipeline.workers import EpisodeTask, Lost, Order, WorkerPool
+from replay.pipeline.pool import TaskResults, as_completed
+from replay.pipeline.workers import EpisodeTask, WorkerLost, WorkerPool, WorkerSetup
 
 try:
     from distributed import Client, KilledWorker
@@ -21,36 +21,36 @@ except ImportError as error:
         "--scheduler needs Dask. Install the extra: `pip install '.[dask]'` in a clone."
     ) from error
 
-_CONNECT_S = 10
-_MOST_PENDING = 4096  # and so the most threads that can be kept busy
+_CONNECT_TIMEOUT_S = 10
+_MAX_PENDING = 4096  # this also limits how many of the cluster's threads can be busy
 
 
 def run_on_cluster(
-    order: Order, tasks: Iterable[EpisodeTask], address: str, say: Callable[[str], None]
-) -> Answers:
+    setup: WorkerSetup, tasks: Iterable[EpisodeTask], address: str, notify: Callable[[str], None]
+) -> TaskResults:
     try:
-        resolve_address(address)  # a client that is given a wrong one never closes
-        client = Client(address, timeout=_CONNECT_S, set_as_default=False)
+        resolve_address(address)  # a client that is given a malformed address never closes
+        client = Client(address, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
     except (OSError, ValueError) as error:
         raise ReplayError(f"No Dask scheduler answers at '{address}': {error}") from error
     name = f"replay-{uuid4().hex}"
 
     def submit(task: EpisodeTask) -> Any:
-        # A second try, since a batch job that runs out of time takes its processes with it.
-        return client.submit(_run, crew, task, key=(name, task.number), retries=1)
+        # Retry once, because a batch job that reaches its time limit kills its processes.
+        return client.submit(_run, pool, task, key=(name, task.number), retries=1)
 
     log = logging.getLogger("distributed.client")
     log.addFilter(_is_not_an_error)
     try:
         if not client.nthreads():
-            say(f"Waiting for a worker to join {address}.")
-        # As a result it is copied to every worker, and dropped there however this client ends.
-        crew = client.submit(WorkerPool, order, key=f"crew-{name}")
-        yield from as_they_finish(submit, tasks, _MOST_PENDING, _result_of)
+            notify(f"Waiting for a worker to join {address}.")
+        # Dask copies a task's result to each worker, and drops it when the client disconnects.
+        pool = client.submit(WorkerPool, setup, key=f"pool-{name}")
+        yield from as_completed(submit, tasks, _MAX_PENDING, _result_of)
     except (CancelledError, ClosedClientError, OSError) as error:
         raise ReplayError(
             f"The scheduler at {address} has gone, or it cancelled the work: it needs the same "
-            "packages as this run. Go on with --resume."
+            "packages as this run. Continue with --resume."
         ) from error
     finally:
         client.close()
@@ -58,18 +58,19 @@ def run_on_cluster(
 
 
 def _is_not_an_error(record: logging.LogRecord) -> bool:
-    """Dask logs a scheduler that has gone with a traceback, and we say it in a line."""
+    """Filter out Dask's traceback for a lost scheduler, which we report in one line."""
     return record.levelno < logging.ERROR
 
 
-def _run(crew: WorkerPool, task: EpisodeTask) -> Outcome | None:
-    multiprocessing.current_process().daemon = False  # or a nanny's worker may start no process
-    return crew.run(task)
+def _run(pool: WorkerPool, task: EpisodeTask) -> Outcome | None:
+    # A worker under a Dask nanny is a daemon, and a daemon may not start processes.
+    multiprocessing.current_process().daemon = False
+    return pool.run(task)
 
 
 def _result_of(future: Any) -> Outcome | None:
     try:
         outcome: Outcome | None = future.result()
     except KilledWorker as error:
-        raise Lost("was lost with its Dask worker, on every try") from error
+        raise WorkerLost("was lost with its Dask worker, on every try") from error
     return outcome

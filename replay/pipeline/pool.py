@@ -1,4 +1,4 @@
-"""Sharing tasks out among a crew, on this machine or through a scheduler."""
+"""Run episodes in this process or in a pool of worker processes, and yield their results."""
 
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -7,43 +7,44 @@ from queue import SimpleQueue
 from typing import Any
 
 from replay.pipeline.job import Outcome
-from replay.pipeline.workers import EpisodeTask, Lost, Order, Plan, WorkerPool
+from replay.pipeline.workers import EpisodeTask, WorkerLost, WorkerPool, WorkerSetup, Workload
 
-# None where the kept result is still true.
-Answers = Generator[tuple[EpisodeTask, Outcome | Lost | None], None, None]
-
-
-def run_here(plan: Plan, tasks: Iterable[EpisodeTask]) -> Answers:
-    return ((task, plan.run(task)) for task in tasks)
+# Each task with its result, in the order of completion. None means that the stored result is valid.
+TaskResults = Generator[tuple[EpisodeTask, Outcome | WorkerLost | None], None, None]
 
 
-def run_on_cores(order: Order, tasks: Iterable[EpisodeTask], cores: int) -> Answers:
-    crew, threads = WorkerPool(order), ThreadPoolExecutor(cores)
+def run_here(workload: Workload, tasks: Iterable[EpisodeTask]) -> TaskResults:
+    return ((task, workload.run(task)) for task in tasks)
+
+
+def run_on_cores(setup: WorkerSetup, tasks: Iterable[EpisodeTask], cores: int) -> TaskResults:
+    pool, threads = WorkerPool(setup), ThreadPoolExecutor(cores)
     try:
-        yield from as_they_finish(lambda task: threads.submit(crew.run, task), tasks, 4 * cores)
+        yield from as_completed(lambda task: threads.submit(pool.run, task), tasks, 4 * cores)
     finally:
-        crew.close()
+        pool.close()
         threads.shutdown(cancel_futures=True)
 
 
-def as_they_finish(
+def as_completed(
     submit: Callable[[EpisodeTask], Any],
     tasks: Iterable[EpisodeTask],
-    most_pending: int,
+    max_pending: int,
     result_of: Callable[[Any], Outcome | None] = lambda future: future.result(),
-) -> Answers:
+) -> TaskResults:
+    """Yield results as they arrive, with at most `max_pending` tasks submitted at a time."""
     waiting = iter(tasks)
-    pending: dict[Any, EpisodeTask] = {}  # by future: Dask's, or the standard library's
+    pending: dict[Any, EpisodeTask] = {}  # keyed by a Dask or a standard-library future
     finished: SimpleQueue[Any] = SimpleQueue()
     while True:
-        for task in islice(waiting, most_pending - len(pending)):
+        for task in islice(waiting, max_pending - len(pending)):
             pending[future := submit(task)] = task
             future.add_done_callback(finished.put)
         if not pending:
             return
         task = pending.pop(future := finished.get())
         try:
-            answer: Outcome | Lost | None = result_of(future)
-        except Lost as lost:
-            answer = lost
-        yield task, answer
+            result: Outcome | WorkerLost | None = result_of(future)
+        except WorkerLost as lost:
+            result = lost
+        yield task, result
