@@ -21,8 +21,8 @@ from replay.pipeline.fingerprint import digest, model_files, software
 from replay.pipeline.job import Job, Outcome, Videos, build_report, check_videos
 from replay.pipeline.journal import Journal, Results, open_journal
 from replay.pipeline.load import AnyPath, Loader
-from replay.pipeline.pool import Answers, run_here, run_on_cores
-from replay.pipeline.workers import EpisodeTask, Lost, Order, Plan
+from replay.pipeline.pool import TaskResults, run_here, run_on_cores
+from replay.pipeline.workers import EpisodeTask, WorkerLost, WorkerSetup, Workload
 from replay.report.junit import is_junit, write_junit
 from replay.report.model import EpisodeResult, Report
 from replay.report.writing import KEEP_FILE, PAGE_FILE, REPORT_FILE, write_report
@@ -86,7 +86,7 @@ def verified(path: AnyPath, loader: Loader, options: VerifyOptions) -> Iterator[
     job = Job(loader, options.open_loop_only, options.videos, options.video_dir, settings)
 
     with open_journal(options.out, dataset.entries) as journal:
-        notes += _fill(journal, Plan(job, entries), Path(path), options)
+        notes += _fill(journal, Workload(job, entries), Path(path), options)
         report = build_report(path, loader, Results(journal, entries), notes)
         if options.sample is not None and entries:
             sound = sum(episode.is_sound for episode in report.episodes)
@@ -96,7 +96,7 @@ def verified(path: AnyPath, loader: Loader, options: VerifyOptions) -> Iterator[
         yield report
 
 
-def _fill(journal: Journal, plan: Plan, path: Path, options: VerifyOptions) -> list[str]:
+def _fill(journal: Journal, plan: Workload, path: Path, options: VerifyOptions) -> list[str]:
     """Give every entry a result that is true today, and return the notes that came with them."""
     answers = _answers(plan, _tasks(journal, plan, options.resume), path, options)
     notes, kept_count, lost_count = {}, 0, 0
@@ -109,7 +109,7 @@ def _fill(journal: Journal, plan: Plan, path: Path, options: VerifyOptions) -> l
                 kept = journal[entry]
                 if (outcome := _as_of_today(kept, plan.job, entry)) == kept:
                     continue
-            elif isinstance(answer, Lost):
+            elif isinstance(answer, WorkerLost):
                 lost_count += 1
                 outcome = _unfinished(entry, answer)
             else:
@@ -136,7 +136,7 @@ def _progress(total: int, is_wanted: bool) -> Iterator[Callable[[], None]]:
         yield lambda: bar.advance(task)
 
 
-def _tasks(journal: Journal, plan: Plan, resume: bool) -> Iterator[EpisodeTask]:
+def _tasks(journal: Journal, plan: Workload, resume: bool) -> Iterator[EpisodeTask]:
     """What has no result comes first, so that even a short run adds some."""
     done = []
     for number, entry in enumerate(plan.entries):
@@ -159,23 +159,23 @@ def _as_of_today(kept: Outcome, job: Job, entry: Entry) -> Outcome:
     return Outcome(result, fingerprint=kept.fingerprint)
 
 
-def _unfinished(entry: Entry, lost: Lost) -> Outcome:
+def _unfinished(entry: Entry, lost: WorkerLost) -> Outcome:
     """Unreadable, since that is the verdict that blames no action and yet fails the run."""
     name = entry.full_id(f"#{entry.index}") if lost.episode_id is None else lost.episode_id
-    reason = f"Its worker {lost.how}, so it was not judged. The data may be sound."
+    reason = f"Its worker {lost.cause}, so it was not judged. The data may be sound."
     return Outcome(
         EpisodeResult(id=name, position=entry.position, verdict="unreadable", reason=reason)
     )
 
 
 def _answers(
-    plan: Plan, tasks: Iterable[EpisodeTask], path: Path, options: VerifyOptions
-) -> Answers:
+    plan: Workload, tasks: Iterable[EpisodeTask], path: Path, options: VerifyOptions
+) -> TaskResults:
     few = _FEW_EPISODES if options.jobs in (None, 1) else 1
     needs_workers = options.timeout_s is not None or options.scheduler is not None
     if not needs_workers and (options.stays_in_process or len(plan.entries) <= few):
         return run_here(plan, tasks)
-    order = Order.of(plan, path, options.timeout_s or _TIMEOUT_S)
+    order = WorkerSetup.of(plan, path, options.timeout_s or _TIMEOUT_S)
     if options.scheduler is not None:
         from replay.pipeline.cluster import run_on_cluster
 
