@@ -1,17 +1,16 @@
-"""Preparing a process that is ours alone: the command, or a worker."""
+"""Process-wide settings for the command and its workers, never for a user's own program."""
 
 import os
 from unittest.mock import patch
 
-# The matrices are small, and every core has a process: more threads would only get in the way.
+# The matrices are small and each core runs its own process, so BLAS threads would only compete.
 ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
 
 
 def import_mujoco_without_opengl() -> None:
-    """mujoco loads whatever MUJOCO_GL names on import, and fails where that library is absent.
+    """Import mujoco without the OpenGL library that MUJOCO_GL names, which may be absent.
 
-    Videos load it later, for themselves. A user's own program is left alone, since this also
-    turns off `mujoco.Renderer`.
+    The video code loads OpenGL itself when it needs it. This also disables `mujoco.Renderer`.
     """
     with patch.dict(os.environ, MUJOCO_GL="disable"):
         import mujoco  # noqa: F401

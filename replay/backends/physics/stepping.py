@@ -1,4 +1,4 @@
-"""What every compiled loop does around a physics step."""
+"""Compiled helpers that set and record the state around a physics step."""
 
 import zlib
 from pathlib import Path
@@ -15,13 +15,16 @@ from replay.core.arrays import Floats, Ints
 
 
 def source_checksum(*others: ModuleType) -> int:
-    """numba's cache watches a loop's own file and its closure, but not the files that it calls."""
+    """Return a checksum of this file and `others`, for a compiled loop to hold in its closure.
+
+    numba recompiles when a function's own file or closure changes, but not when a callee does.
+    """
     files = [__file__, *(str(module.__file__) for module in others)]
     return zlib.crc32(b"".join(Path(file).read_bytes() for file in files))
 
 
 class ContactMonitor(NamedTuple):
-    """What it takes to note contacts and joint limits."""
+    """The lookup tables that `note_events` needs to record contacts and joint limits."""
 
     geom_group: Ints
     limited_joints: Ints
@@ -40,22 +43,24 @@ class ContactMonitor(NamedTuple):
 
 @njit(cache=True)
 def set_state(physics: Physics, reset_states: ResetStates, row: int) -> None:
+    """Set the positions and velocities that the log holds to their values in `row`."""
     for index in range(len(physics.qpos)):
         if reset_states.has_qpos[index]:
             physics.qpos[index] = reset_states.qpos[row, index]
-    catch_up = np.empty(len(physics.qvel))
-    is_late = False
+    lag_offset = np.empty(len(physics.qvel))
+    has_lag = False
     for dof in range(len(physics.qvel)):
         if reset_states.has_qvel[dof]:
             physics.qvel[dof] = reset_states.qvel[row, dof]
-        catch_up[dof] = physics.qvel[dof] * reset_states.qpos_lag_s[dof]
-        is_late |= catch_up[dof] != 0
-    if is_late:
-        mj_integratePos(physics.model, physics.qpos.ctypes.data, catch_up.ctypes.data, 1.0)
+        lag_offset[dof] = physics.qvel[dof] * reset_states.qpos_lag_s[dof]
+        has_lag |= lag_offset[dof] != 0
+    if has_lag:
+        mj_integratePos(physics.model, physics.qpos.ctypes.data, lag_offset.ctypes.data, 1.0)
 
 
 @njit(cache=True)
 def note_events(physics: Physics, monitor: ContactMonitor, out: Trajectory, step: int) -> None:
+    """Record which groups of bodies touch and which joints are beyond a limit."""
     for contact in range(min(physics.contact_count[0], len(physics.contact_geoms))):
         first = monitor.geom_group[physics.contact_geoms[contact, 0]]
         second = monitor.geom_group[physics.contact_geoms[contact, 1]]
@@ -68,6 +73,7 @@ def note_events(physics: Physics, monitor: ContactMonitor, out: Trajectory, step
 
 @njit(cache=True)
 def note_state(physics: Physics, out: Trajectory, step: int) -> None:
+    """Record the state after `step`, and whether MuJoCo warned during it."""
     for index in range(len(physics.qpos)):
         out.qpos[step + 1, index] = physics.qpos[index]
     for dof in range(len(physics.qvel)):
