@@ -1,4 +1,9 @@
-"""Batched wxyz quaternions. Importing SciPy's rotations would take a fifth of a short run."""
+"""Arithmetic on arrays of wxyz quaternions, with any leading dimensions.
+
+SciPy's `Rotation` does the conversions from matrices and Euler angles, but not the arithmetic. It
+normalises its input and refuses zeros and NaN, whereas a bad logged quaternion has to show as an
+error. It is also slow to import, so it is imported only where it is used.
+"""
 
 import numpy as np
 
@@ -12,16 +17,16 @@ def from_xyzw(xyzw: Floats) -> Floats:
 def from_matrix(matrices: Floats) -> Floats:
     from scipy.spatial.transform import Rotation
 
-    return (
-        from_xyzw(Rotation.from_matrix(matrices).as_quat()) if len(matrices) else np.empty((0, 4))
-    )
+    if not len(matrices):  # older releases of SciPy refuse an empty array
+        return np.empty((0, 4))
+    return from_xyzw(Rotation.from_matrix(matrices).as_quat())
 
 
 def from_euler_xyz(angles_rad: Floats) -> Floats:
-    """Roll, pitch and yaw about fixed axes."""
-    halves = angles_rad[..., None] / 2
-    x, y, z = np.moveaxis(np.concatenate([np.cos(halves), np.sin(halves) * np.eye(3)], -1), -2, 0)
-    return multiply(z, multiply(y, x))
+    """Convert rows of roll, pitch and yaw about fixed axes."""
+    from scipy.spatial.transform import Rotation
+
+    return from_xyzw(Rotation.from_euler("xyz", angles_rad).as_quat())
 
 
 def inverse(wxyz: Floats) -> Floats:
@@ -42,10 +47,10 @@ def rotate(wxyz: Floats, vector: Floats) -> Floats:
 
 
 def angle_between_rad(first_wxyz: Floats, second_wxyz: Floats) -> Floats:
-    """The angle of the rotation from one to the other.
+    """Return the angle of the rotation from the first quaternion to the second.
 
-    Taken from the chord, which keeps its precision near zero and, unlike a dot product, shows a
-    quaternion that is not of unit length as an error.
+    The angle is computed from the chord between them. Unlike a dot product, that is precise near
+    zero, and gives an error for a quaternion that is not of unit length.
     """
     chord = np.minimum(
         np.linalg.norm(first_wxyz - second_wxyz, axis=-1),
@@ -55,13 +60,14 @@ def angle_between_rad(first_wxyz: Floats, second_wxyz: Floats) -> Floats:
 
 
 def turn_between_rad(first_wxyz: Floats, second_wxyz: Floats) -> Floats:
-    """The rotation vector from the first to the second, in the axes that both are given in."""
-    turn = multiply(second_wxyz, inverse(first_wxyz))
-    sine = np.linalg.norm(turn[..., 1:], axis=-1, keepdims=True)
-    angle_rad = 2 * np.arctan2(sine, np.abs(turn[..., :1]))
-    return np.copysign(angle_rad, turn[..., :1]) * turn[..., 1:] / np.maximum(sine, 1e-300)
+    """Return the rotation vector from the first to the second, in their parent frame."""
+    relative = multiply(second_wxyz, inverse(first_wxyz))
+    sine = np.linalg.norm(relative[..., 1:], axis=-1, keepdims=True)
+    angle_rad = 2 * np.arctan2(sine, np.abs(relative[..., :1]))
+    return np.copysign(angle_rad, relative[..., :1]) * relative[..., 1:] / np.maximum(sine, 1e-300)
 
 
-def from_rotation_vector(turn_rad: Floats) -> Floats:
-    half_rad = np.linalg.norm(turn_rad, axis=-1, keepdims=True) / 2
-    return np.concatenate([np.cos(half_rad), turn_rad / 2 * np.sinc(half_rad / np.pi)], axis=-1)
+def from_rotation_vector(rotation_vector_rad: Floats) -> Floats:
+    half_angle_rad = np.linalg.norm(rotation_vector_rad, axis=-1, keepdims=True) / 2
+    vector = rotation_vector_rad / 2 * np.sinc(half_angle_rad / np.pi)
+    return np.concatenate([np.cos(half_angle_rad), vector], axis=-1)

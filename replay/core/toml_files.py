@@ -1,4 +1,4 @@
-"""Reading the TOML files that users type: conventions and environments."""
+"""Read and validate the TOML files that users write: conventions and environments."""
 
 import re
 import sys
@@ -18,7 +18,7 @@ else:
     import tomli as tomllib
 
 Keys = list[str | int]
-_NAMED_KEY = re.compile(r"unknown key '(.*?)'\.|(\w+) cannot be")
+_KEY_IN_MESSAGE = re.compile(r"unknown key '(.*?)'\.|(\w+) cannot be")
 
 
 class Table(BaseModel):
@@ -28,12 +28,14 @@ class Table(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_mistakes(cls, data: Any) -> Any:
+    def _check_keys(cls, data: Any) -> Any:
         for key, value in data.items() if isinstance(data, dict) else ():
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key '{key}'. {choices_hint(key, cls.model_fields)}")
             if isinstance(value, bool) and "bool" not in str(cls.model_fields[key].annotation):
-                raise ValueError(f"{key} cannot be {str(value).lower()}")  # it would pass as 1 or 0
+                raise ValueError(
+                    f"{key} cannot be {str(value).lower()}"
+                )  # pydantic reads it as 1 or 0
         return data
 
 
@@ -62,19 +64,20 @@ def validate(
     origin: Path | str,
     failure: type[ReplayError] = ReplayError,
 ) -> AnyTable:
+    """Return `data` as `schema`, or raise `failure` with the first error's file, line and key."""
     try:
         return schema.model_validate(data)
     except ValidationError as error:
         first = error.errors()[0]
-        keys, cause = _keys_of(first, data), _cause_of(first)
-        named = _NAMED_KEY.match(cause)
-        place = place_of(origin, [*keys, *filter(None, named.groups() if named else ())])
-        parts = (place, ".".join(map(str, keys)), cause)
+        keys, message = _key_path(first, data), _describe(first)
+        named = _KEY_IN_MESSAGE.match(message)
+        location = place_of(origin, [*keys, *filter(None, named.groups() if named else ())])
+        parts = (location, ".".join(map(str, keys)), message)
         raise failure(": ".join(filter(None, parts))) from error
 
 
-def _keys_of(error: ErrorDetails, data: Any) -> Keys:
-    """Its location also names each member of a union that was tried, which the data lacks."""
+def _key_path(error: ErrorDetails, data: Any) -> Keys:
+    """Return the keys that lead to the error, without the union members that pydantic adds."""
     keys: Keys = []
     for part in error["loc"]:
         with suppress(LookupError, TypeError):
@@ -83,31 +86,34 @@ def _keys_of(error: ErrorDetails, data: Any) -> Keys:
     return [*keys, *error["loc"][-1:]] if error["type"] == "missing" else keys
 
 
-def _cause_of(error: ErrorDetails) -> str:
-    cause = error["msg"].removeprefix("Value error, ").replace("valid tuple", "list in [ ]")
+def _describe(error: ErrorDetails) -> str:
+    message = error["msg"].removeprefix("Value error, ").replace("valid tuple", "list in [ ]")
     if error["loc"] == ("version",):
         return "begin the file with version = 1, the only one that this release reads"
     if error["type"] == "literal_error":
         choices = re.findall(r"'(.*?)'", error["ctx"]["expected"])
-        if near := get_close_matches(str(error["input"]).lower(), choices, n=1):
-            return f"{cause}. Did you mean '{near[0]}'?"
-    return cause
+        if matches := get_close_matches(str(error["input"]).lower(), choices, n=1):
+            return f"{message}. Did you mean '{matches[0]}'?"
+    return message
 
 
 def place_of(file: Path | str, keys: Keys) -> str:
-    """The parser keeps no places, so this is the first line up to which the file has the key."""
+    """Return the file's name and the line on which `keys`, or their longest prefix, is defined.
+
+    TOML parsers keep no line numbers, so ever longer beginnings of the file are parsed.
+    """
     if not isinstance(file, Path) or file.suffix in (".json", ".yml"):
         return str(file)
-    lines, deepest, place, statement = read_text(file).split("\n"), 0, str(file), 1
+    lines, deepest, location, statement_line = read_text(file).split("\n"), 0, str(file), 1
     for count in range(1, len(lines) + 1):
         try:
             table: Any = tomllib.loads("\n".join(lines[:count]))
         except tomllib.TOMLDecodeError:
-            continue  # within a value of several lines
+            continue  # the cut is inside a multi-line value
         with suppress(LookupError, TypeError):
             for depth, key in enumerate(keys, 1):
                 table = table[key]
                 if depth > deepest:
-                    deepest, place = depth, f"{file}, line {statement}"
-        statement = count + 1
-    return place
+                    deepest, location = depth, f"{file}, line {statement_line}"
+        statement_line = count + 1
+    return location

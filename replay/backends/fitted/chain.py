@@ -1,4 +1,4 @@
-"""An arm's kinematics as a product of exponentials: a line in space for each joint."""
+"""An arm's kinematics as a product of exponentials: one axis in space for each joint."""
 
 from dataclasses import dataclass
 
@@ -8,23 +8,23 @@ from replay.core import quaternions
 from replay.core.arrays import Floats
 from replay.core.poses import Poses
 
-METRES_PER_RAD = 0.2  # how a rotation weighs against a position
-_STEP = 1e-6
+METRES_PER_RAD = 0.2  # the weight of a rotation error against a position error
+_DERIVATIVE_STEP = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
 class Chain:
-    """Inputs are rows of the joints and then the lift's height."""
+    """A chain of revolute joints on a lift. An input row holds the angles and then the height."""
 
-    # A vector to a row: each joint's axis, a point on each, the tool's move for a metre of lift,
-    # and the tool's position and its turn from `tool_wxyz`; all with the inputs at `reference`.
+    # (2 * joints + 3, 3), at the inputs `reference`: each joint's axis, a point on each axis, the
+    # lift's axis, the tool's position, and the tool's rotation vector relative to `tool_wxyz`.
     parameters: Floats
     reference: Floats
     tool_wxyz: Floats
-    covariance: Floats | None = None  # of the flat parameters
-    noise_m: float = 0.0  # the median miss on rows that the fit did not see
-    lag_rows: float = 0.0  # by which the poses were sampled before the joints
-    seen: tuple[tuple[float, float], ...] = ()  # the range of each input
+    covariance: Floats | None = None  # of the flattened parameters
+    noise_m: float = 0.0  # the median residual on held-out rows
+    lag_rows: float = 0.0  # how much earlier the poses were sampled than the joints
+    seen: tuple[tuple[float, float], ...] = ()  # the range of each input in the fitted data
 
     @property
     def joint_count(self) -> int:
@@ -44,34 +44,36 @@ class Chain:
         return self.parameters[..., -3, :]
 
     def poses(self, inputs: Floats) -> Poses:
-        """Parameters may have leading dimensions, which then come before the rows."""
-        moved = inputs - self.reference
+        """Return the tool's poses. Leading dimensions of the parameters come before the rows."""
+        offsets = inputs - self.reference
         position_m = self.parameters[..., None, -2, :]
-        turn = quaternions.from_rotation_vector(self.parameters[..., None, -1, :])
-        wxyz, axes = quaternions.multiply(turn, self.tool_wxyz), self.axes
+        rotation = quaternions.from_rotation_vector(self.parameters[..., None, -1, :])
+        wxyz, axes = quaternions.multiply(rotation, self.tool_wxyz), self.axes
         for joint in reversed(range(self.joint_count)):
-            turn = quaternions.from_rotation_vector(
-                axes[..., None, joint, :] * moved[:, joint, None]
+            rotation = quaternions.from_rotation_vector(
+                axes[..., None, joint, :] * offsets[:, joint, None]
             )
             point_m = self.points_m[..., None, joint, :]
-            position_m = point_m + quaternions.rotate(turn, position_m - point_m)
-            wxyz = quaternions.multiply(turn, wxyz)
-        return Poses(position_m + self.lift_axis[..., None, :] * moved[:, -1:], wxyz)
+            position_m = point_m + quaternions.rotate(rotation, position_m - point_m)
+            wxyz = quaternions.multiply(rotation, wxyz)
+        return Poses(position_m + self.lift_axis[..., None, :] * offsets[:, -1:], wxyz)
 
     def misses_m(self, inputs: Floats, logged: Poses) -> Floats:
-        """(rows, 6): in position, and then in rotation."""
-        own = self.poses(inputs)
-        turn_rad = quaternions.turn_between_rad(logged.rotation_wxyz, own.rotation_wxyz)
-        return np.concatenate([own.position_m - logged.position_m, METRES_PER_RAD * turn_rad], -1)
+        """Return the residuals, of shape (rows, 6): position, and then weighted rotation."""
+        predicted = self.poses(inputs)
+        rotation_rad = quaternions.turn_between_rad(logged.rotation_wxyz, predicted.rotation_wxyz)
+        return np.concatenate(
+            [predicted.position_m - logged.position_m, METRES_PER_RAD * rotation_rad], -1
+        )
 
     def jacobian(self, inputs: Floats) -> Floats:
-        """(rows, 6, parameters)."""
-        steps = _STEP * np.eye(self.parameters.size).reshape(-1, *self.parameters.shape)
-        nudged = Chain(self.parameters + steps, self.reference, self.tool_wxyz)
-        return np.moveaxis(nudged.misses_m(inputs, self.poses(inputs)), 0, -1) / _STEP
+        """Return the residuals' derivatives, of shape (rows, 6, parameters)."""
+        steps = _DERIVATIVE_STEP * np.eye(self.parameters.size).reshape(-1, *self.parameters.shape)
+        perturbed = Chain(self.parameters + steps, self.reference, self.tool_wxyz)
+        return np.moveaxis(perturbed.misses_m(inputs, self.poses(inputs)), 0, -1) / _DERIVATIVE_STEP
 
     def uncertainty_m(self, inputs: Floats) -> Floats:
-        """By row. It is large where the joints go beyond what the fit has seen."""
+        """Return each pose's standard error, which is large outside the fitted joint ranges."""
         assert self.covariance is not None
         jacobian = self.jacobian(inputs)
         return np.sqrt(np.abs(np.sum(jacobian @ self.covariance * jacobian, axis=(1, 2))))

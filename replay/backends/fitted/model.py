@@ -1,4 +1,4 @@
-"""Fitted chains as an environment: an MJCF stick figure, and the TOML that names its parts."""
+"""Turn fitted chains into an environment: an MJCF stick figure and its env.toml."""
 
 import xml.etree.ElementTree as ElementTree
 from collections.abc import Mapping
@@ -14,63 +14,69 @@ from replay.core.errors import ReplayError
 from replay.core.files import atomic_path
 
 _MODEL_FILE = "model.xml"
-_HEADER = """# Fitted to a dataset's joints and poses. The axes are measured; where the links
-# meet along them, the masses and the gains are made up, so no dynamics are checked with it.
+_HEADER = """# Fitted to a dataset's joints and poses. The joint axes are measured. The joints'
+# positions along them, the masses and the gains are placeholders, so no dynamics are checked.
 """
 
 
-def _text(values: Any) -> str:
+def _attribute(values: Any) -> str:
     return " ".join(f"{value:.10g}" for value in np.ravel(values))
 
 
-def _body(parent: ElementTree.Element, name: str, at_m: Floats, **joint: str) -> Any:
-    body = ElementTree.SubElement(parent, "body", name=name, pos=_text(at_m))
+def _add_body(parent: ElementTree.Element, name: str, position_m: Floats, **joint: str) -> Any:
+    body = ElementTree.SubElement(parent, "body", name=name, pos=_attribute(position_m))
     ElementTree.SubElement(body, "inertial", pos="0 0 0", mass="1", diaginertia=".01 .01 .01")
     ElementTree.SubElement(body, "joint", joint, name=name)
     return body
 
 
-def _elbows_m(chain: Chain, tool_m: Floats) -> Floats:
-    """A joint can sit anywhere on its axis. These give the shortest figure to the tool."""
-    count, ends_m = chain.joint_count, np.vstack([chain.points_m, tool_m])
+def _joint_positions_m(chain: Chain, tool_m: Floats) -> Floats:
+    """Return the point on each joint's axis that makes the links shortest. Any point would do."""
+    count, points_m = chain.joint_count, np.vstack([chain.points_m, tool_m])
     slides = np.zeros((count + 1, 3, count))
     slides[np.arange(count), :, np.arange(count)] = chain.axes
     links = np.diff(slides, axis=0).reshape(-1, count)
-    along_m = np.linalg.lstsq(links, -np.diff(ends_m, axis=0).ravel(), rcond=1e-3)[0]
-    return np.array(chain.points_m + along_m[:, None] * chain.axes)
+    offsets_m = np.linalg.lstsq(links, -np.diff(points_m, axis=0).ravel(), rcond=1e-3)[0]
+    return np.array(chain.points_m + offsets_m[:, None] * chain.axes)
 
 
 def environment_of(
     chains: Mapping[str, Chain], rate_hz: float, has_mobile_base: bool
 ) -> ServoEnvironment:
+    """Return an environment with one arm for each chain, which can check kinematics only."""
     root = ElementTree.Element("mujoco", model="fitted")
     ElementTree.SubElement(root, "compiler", angle="radian")
-    carrier, data = ElementTree.SubElement(root, "worldbody"), _without_arms(rate_hz)
+    mount, data = ElementTree.SubElement(root, "worldbody"), _base_settings(rate_hz)
     if has_mobile_base:
         data["mobile_base"] = {"joints": ("base_x", "base_y", "base_turn")}
-        carrier = _body(carrier, "base_x", np.zeros(3), type="slide", axis="1 0 0")
-        carrier = _body(carrier, "base_y", np.zeros(3), type="slide", axis="0 1 0")
-        carrier = _body(carrier, "base_turn", np.zeros(3), axis="0 0 1")
+        mount = _add_body(mount, "base_x", np.zeros(3), type="slide", axis="1 0 0")
+        mount = _add_body(mount, "base_y", np.zeros(3), type="slide", axis="0 1 0")
+        mount = _add_body(mount, "base_turn", np.zeros(3), axis="0 0 1")
     lift_axis = np.sum([chain.lift_axis for chain in chains.values()], axis=0)
     if lift_axis.any():
         data["lift"] = "lift"
-        carrier = _body(carrier, "lift", np.zeros(3), type="slide", axis=_text(lift_axis))
+        mount = _add_body(mount, "lift", np.zeros(3), type="slide", axis=_attribute(lift_axis))
 
     for name, chain in chains.items():
         (tool_m,), (tool_wxyz,) = chain.poses(chain.reference[None])
-        body, last_m = carrier, chain.lift_axis * chain.reference[-1]
+        body, parent_m = mount, chain.lift_axis * chain.reference[-1]
         joints = [f"{name}_joint{number + 1}" for number in range(chain.joint_count)]
-        for joint, at_m, axis, angle_rad in zip(
-            joints, _elbows_m(chain, tool_m), chain.axes, chain.reference, strict=False
+        for joint, position_m, axis, angle_rad in zip(
+            joints, _joint_positions_m(chain, tool_m), chain.axes, chain.reference, strict=False
         ):
-            body = _body(body, joint, at_m - last_m, axis=_text(axis), ref=_text(angle_rad))
-            last_m = at_m
-        place = {"pos": _text(tool_m - last_m), "quat": _text(tool_wxyz)}
-        tool = ElementTree.SubElement(body, "body", place, name=f"{name}_tool")
+            body = _add_body(
+                body, joint, position_m - parent_m, axis=_attribute(axis), ref=_attribute(angle_rad)
+            )
+            parent_m = position_m
+        pose = {"pos": _attribute(tool_m - parent_m), "quat": _attribute(tool_wxyz)}
+        tool = ElementTree.SubElement(body, "body", pose, name=f"{name}_tool")
         for axis in np.eye(3):  # the tool's frame, in red, green and blue
-            ends, colour = _text([np.zeros(3), 0.07 * axis]), _text([*(0.15 + 0.7 * axis), 1])
-            stick = {"type": "capsule", "size": ".006", "fromto": ends, "rgba": colour}
-            ElementTree.SubElement(tool, "geom", stick, contype="0", conaffinity="0")
+            ends, colour = (
+                _attribute([np.zeros(3), 0.07 * axis]),
+                _attribute([*(0.15 + 0.7 * axis), 1]),
+            )
+            capsule = {"type": "capsule", "size": ".006", "fromto": ends, "rgba": colour}
+            ElementTree.SubElement(tool, "geom", capsule, contype="0", conaffinity="0")
         data["arms"][name] = {
             "joints": joints,
             "tool": {"body": f"{name}_tool"},
@@ -85,7 +91,7 @@ def environment_of(
     return ServoEnvironment(**data, model=ElementTree.tostring(root, "unicode"))
 
 
-def _without_arms(rate_hz: float) -> dict[str, Any]:
+def _base_settings(rate_hz: float) -> dict[str, Any]:
     return {
         "version": 1,
         "name": "fitted",
@@ -97,12 +103,12 @@ def _without_arms(rate_hz: float) -> dict[str, Any]:
 
 
 def environment_without_model(joint_counts: Mapping[str, int], rate_hz: float) -> ServoEnvironment:
-    """It only gives the actions a layout."""
+    """Return an environment that has no model, and only defines the layout of the actions."""
     arms = {
         name: {"joints": [f"{name}{number}" for number in range(count)], "tool": {"body": ""}}
         for name, count in joint_counts.items()
     }
-    data = _without_arms(rate_hz) | {"name": "unknown", "arms": arms, "model": ""}
+    data = _base_settings(rate_hz) | {"name": "unknown", "arms": arms, "model": ""}
     return ServoEnvironment.model_validate(data)
 
 
@@ -119,9 +125,14 @@ def save_environment(environment: ServoEnvironment, folder: Path) -> None:
 
 
 def check_unused(folder: Path, texts: Mapping[str, str] | None = None) -> None:
-    """A file that holds its text of `texts` already is no obstacle: a resumed run wrote it."""
+    """Raise if saving an environment into `folder` would overwrite a file.
+
+    A file that already holds its text in `texts` is allowed, since a resumed run saves again.
+    """
     for name in (_MODEL_FILE, "env.toml"):
         file = folder / name
-        is_ours = texts and file.is_file() and file.read_text("utf-8", "replace") == texts[name]
-        if file.exists() and not is_ours:
+        is_unchanged = (
+            texts and file.is_file() and file.read_text("utf-8", "replace") == texts[name]
+        )
+        if file.exists() and not is_unchanged:
             raise ReplayError(f"{file} exists already. Choose another folder.")
