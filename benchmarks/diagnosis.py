@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import replay
-from tests import planting
+from tests.support import planting
 
 _YARDSTICK_STEPS = 30 * 200
 

@@ -15,9 +15,9 @@ import numpy as np
 import replay
 from benchmarks.speed import pin_to_one_core
 from replay.demo.mobile import write_mobile_dataset
-from tests import lerobot_files as files
-from tests import recorder
-from tests import withheld_panda as panda
+from tests.support import lerobot_files as files
+from tests.support import recorder
+from tests.support import withheld_panda as panda
 
 EPISODES = 1000
 _PEAK_MB = """

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from replay.formats.dataset import Dataset
-from tests import lerobot_files
+from tests.support import lerobot_files
 
 EPISODES, ROWS, OPENED = 100_000, 20, 200
 VIDEO = {"top": {"dtype": "video"}}

@@ -12,7 +12,8 @@ import time
 from pathlib import Path
 
 from replay.report.writing import PAGE_FILE, REPORT_FILE, write_report
-from tests.test_report_page import chromium, synthetic_report
+from tests.support.browser import chromium
+from tests.support.reports import synthetic_report
 
 EPISODES = 10_000
 REPEATS = 5

@@ -22,8 +22,8 @@ import h5py
 
 import replay
 from benchmarks.speed import typical_seconds
-from tests import recorder
-from tests.runs import outputs, started, stored, workers_of
+from tests.support import recorder
+from tests.support.runs import outputs, started, stored, workers_of
 
 SHORT_STEPS, LONG_STEPS = 20, 100
 KILLS = 10

@@ -10,7 +10,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from tests import aloha_recorder as aloha
+from tests.support import aloha_recorder as aloha
 
 EPISODES = 20
 
@@ -29,7 +29,7 @@ def record_aloha(data, folder, seeds):
 
 
 def record_robotwin(robot, folder, seeds):
-    from tests import sapien_recorder as sapien
+    from tests.support import sapien_recorder as sapien
 
     folder.mkdir(parents=True, exist_ok=True)
     for seed in seeds:
@@ -60,7 +60,7 @@ def show(folder, **options):
 
 
 def main():
-    from tests.sapien_recorder import EMBODIMENTS
+    from tests.support.sapien_recorder import EMBODIMENTS
 
     data, folder = map(Path, sys.argv[1:3])
     first = int(sys.argv[3]) if sys.argv[3:] else 0

@@ -15,7 +15,7 @@ from benchmarks.speed import pin_to_one_core, typical_seconds
 from replay.backends.registry import make_replayer
 from replay.demo.handover import record_handover
 from replay.demo.robotwin import record_robotwin
-from tests import aloha_recorder as aloha
+from tests.support import aloha_recorder as aloha
 
 CUBE_M = [[0.1, 0.5, 0.05]]
 

@@ -23,7 +23,7 @@ from mujoco import rollout
 import replay
 from replay.backends.registry import make_replayer
 from replay.backends.robosuite import build
-from tests import recorder
+from tests.support import recorder
 
 TASKS = {
     "Lift": ["Panda"],

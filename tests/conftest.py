@@ -5,7 +5,10 @@ from pathlib import Path
 
 import pytest
 
-DATA = Path(__file__).parents[2] / "shared" / "data"
+pytest.register_assert_rewrite("tests.helpers", "tests.support")
+
+SHARED = Path(__file__).parents[2] / "shared"
+PROPERTY_ROUNDS = int(os.environ.get("PROPERTY_ROUNDS", "1"))  # raise it for a longer search
 # Two test processes on two cores; more threads for 7x7 matrices only get in the way.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # A shell's background job ignores Ctrl-C, and the commands that the tests interrupt would too.
@@ -21,12 +24,27 @@ def pytest_collection_modifyitems(items):
         begun.add(item.function)
 
 
+def skip_outside_ci(reason):
+    """Skip the test, or fail it in CI, where nothing may be missing."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def shared_folder(name):
+    if not (SHARED / name).is_dir():
+        skip_outside_ci(f"no real recordings in {SHARED / name}")
+    return SHARED / name
+
+
 @pytest.fixture(scope="session")
 def data():
-    """The real recordings, which are not part of the project."""
-    if not DATA.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no real recordings in {DATA}")
-    return DATA
+    """Return the folder of real recordings, which are not part of the project."""
+    return shared_folder("data")
+
+
+@pytest.fixture(scope="session")
+def field():
+    """Return the folder of datasets as other labs published them."""
+    return shared_folder("field")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -44,7 +62,7 @@ def own_working_folder(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def stock(tmp_path_factory):
     """`stock(task, ...)` is a file recorded by stock robosuite, made once."""
-    from tests import recorder
+    from tests.support import recorder
 
     files = {}
 
@@ -58,3 +76,53 @@ def stock(tmp_path_factory):
         return files[key]
 
     return recording
+
+
+@pytest.fixture(scope="session")
+def mobile(tmp_path_factory):
+    """Return the demo's LeRobot dataset of a mobile robot with two arms."""
+    from replay.demo.mobile import write_mobile_dataset
+
+    folder = tmp_path_factory.mktemp("mobile")
+    write_mobile_dataset(folder)
+    return folder
+
+
+@pytest.fixture(params=range(PROPERTY_ROUNDS))
+def random(request):
+    """Return a seeded generator, for a property that has to hold whatever it draws."""
+    import numpy as np
+
+    return np.random.default_rng(request.param)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from tests.support.browser import CHROMIUM, chromium
+
+    if CHROMIUM is None:
+        skip_outside_ci("no chromium on PATH")
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def visit(browser):
+    """Return a function that opens a report. A script error or a download fails the test."""
+    from replay.report.writing import write_report
+
+    context, trouble = browser.new_context(offline=True), []
+    page = context.new_page()
+    page.on("pageerror", lambda error: trouble.append(error))
+    page.on("console", lambda m: "Content Security Policy" in m.text and trouble.append(m.text))
+    page.on("request", lambda r: r.url.startswith(("file:", "data:")) or trouble.append(r.url))
+
+    def opened(report=None, folder="out", address=""):
+        if report is not None:
+            write_report(report, Path(folder, "report.json"))
+        page.goto(Path(folder, "report.html").absolute().as_uri() + address)
+        return page
+
+    yield opened
+    context.close()
+    assert trouble == []

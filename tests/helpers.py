@@ -45,3 +45,7 @@ def run_replay(*arguments, **environment):
     done = run_python("-m", "replay", *arguments, **environment)
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def corrections_file(*corrections):
+    return convention("corrections = [\n" + "".join(f"{{ {c} }},\n" for c in corrections) + "]")

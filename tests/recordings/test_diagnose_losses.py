@@ -1,0 +1,127 @@
+"""Where rows were lost no replay can pass, and the loss and a second fault are still named."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import replay
+from tests.support import planting as p
+
+
+def causes_of(log, data):
+    return {cause.kind: cause for cause in replay.diagnose(p.save(log, data, Path("a"))).causes}
+
+
+def late(log, steps):
+    log.change_actions(lambda actions, _: np.vstack([actions[:1]] * steps + [actions[:-steps]]))
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("name", "faults", "seed"),
+    [
+        ("robotwin", [p.axis_sign, p.subsampled], 3),  # of an arm that rests in the first episode
+        ("aloha-cube", [p.subsampled], 8),  # whose script leaps at once
+        ("lift-mh", [p.subsampled], 1089114248),  # whose rough fit proposes absolute poses
+        ("can-mg", [p.subsampled], 2),  # whose actions jump
+        ("lerobot-aloha", [p.action_units, p.subsampled], 1950359932),
+        ("aloha-human", [p.start_state, p.subsampled], 623559576),
+        ("lift-mh", [p.observation_units, p.subsampled], 438076323),
+        ("lift-ph", [p.observations_shifted, p.subsampled], 3),
+        ("lift-mh", [p.gains_misstated, p.rows_dropped], 2108828614),
+        ("can-mg", [p.clipped, p.rows_dropped], 1812582469),
+        ("aloha-human", [p.start_state, p.rows_dropped], 370579747),
+        ("canonical80", [p.scaled, p.rows_dropped], 1528245894),
+    ],
+    ids=lambda own: "+".join(f.__name__ for f in own) if isinstance(own, list) else str(own),
+)
+def test_a_loss_and_a_second_fault_are_named_and_nothing_else(data, name, faults, seed):
+    path, _ = p.plant(data, name, faults, seed, Path("faulty"))
+    causes = replay.diagnose(path, out="out").causes
+    assert sorted(cause.kind for cause in causes) == sorted(p.KINDS[fault] for fault in faults)
+    assert "Convert the source again" in causes[-1].remedy
+    assert replay.verify(path, config="out/convention.toml").exit_code == 1
+
+
+@pytest.mark.slow
+def test_a_log_is_not_scaled_down_until_it_passes(data):
+    path, _ = p.plant(data, "aloha-cube", [p.joint_deltas, p.subsampled], 530244644, Path("faulty"))
+    causes = replay.diagnose(path, out="out").causes
+    assert causes and not {"scale", "normalized", "units"} & {cause.kind for cause in causes}
+    assert replay.verify(path, config="out/convention.toml").exit_code == 1
+
+
+@pytest.mark.slow
+def test_joint_actions_that_were_zeroed_are_unexplained(data):
+    log = p.load(data, "canonical80")
+    log.change_actions(lambda actions, _: 0 * actions)
+    assert list(causes_of(log, data)) == ["unexplained"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("stride", "keeps_clock"), [(3, True), (2, False)])
+def test_the_rows_lost_of_a_keyboard_demonstration_are_counted(data, stride, keeps_clock):
+    log = p.load(data, "lift-1.4")
+    log.change_columns("", lambda values: values[::stride])
+    for columns in [] if keeps_clock else log.episodes:
+        columns["states"][:, 0] /= stride
+    (cause,) = causes_of(log, data).values()
+    assert f"Only one row in {stride} was kept" in cause.message and len(cause.episodes) == 3
+
+
+@pytest.mark.slow
+def test_a_shift_by_less_than_a_row_is_measured_in_the_recorders_steps(data):
+    log = p.load(data, "aloha-cube")
+    late(log, 1)
+    log.change_columns("", lambda values: values[::3])
+    causes = causes_of(log, data)
+    assert list(causes) == ["time_shift", "control_rate"]
+    assert causes["time_shift"].message == "Actions are one step late at the recorder's rate."
+    assert "Only one row in 3 was kept" in causes["control_rate"].message
+
+
+@pytest.mark.slow
+def test_thinned_rows_are_named_where_their_rate_is_stated_truly(data):
+    log = p.load(data, "lerobot-aloha")
+    log.change_columns("", lambda values: values[::2])
+    log.metadata["rate_hz"] = 25
+    (cause,) = causes_of(log, data).values()
+    assert "in 2 was kept, so the data is at 25 Hz and its actions are for 50" in cause.message
+
+
+def test_a_gap_is_named_by_its_stored_row_and_only_in_the_episode_that_has_it(data):
+    log = p.load(data, "robotwin")
+    log.change_actions(lambda actions, _: actions * np.where(np.arange(14) % 7 == 1, -1, 1))
+    columns = log.episodes[1]
+    row = int(np.abs(np.diff(columns["action"][:, :6], axis=0)).max(axis=1).argmax())
+    columns.update({name: np.delete(values, row, axis=0) for name, values in columns.items()})
+    causes = replay.diagnose(p.save(log, data, Path("a"))).causes
+    assert [(cause.kind, sorted(cause.episodes)) for cause in causes] == [
+        ("axis_sign", ["episode0", "episode1"]),
+        ("dropped_steps", ["episode1"]),
+    ]
+    assert re.search(rf"before row {row} of episode1", causes[1].message)
+
+
+@pytest.mark.slow
+def test_a_gap_after_the_first_row_is_no_wrong_start(data):
+    log = p.load(data, "lift-ph")
+    log.change_columns("", lambda values: np.delete(values, [1, 2, 3, 25], axis=0))
+    (cause,) = causes_of(log, data).values()
+    assert "before rows 1, 22 of" in cause.message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kept", "words"),
+    [(np.arange(0, 140, 3), "one row in 3"), (np.delete(np.arange(140), [30, 31]), "are missing")],
+)
+def test_episodes_that_lost_rows_in_different_ways_each_get_their_own_cause(data, kept, words):
+    log = p.load(data, "robotwin")
+    for columns, rows in zip(log.episodes, (slice(None, None, 2), kept), strict=True):
+        columns.update({name: values[rows] for name, values in columns.items()})
+    causes = replay.diagnose(p.save(log, data, Path("a"))).causes
+    by_episodes = {tuple(cause.episodes): cause.message for cause in causes}
+    assert "one row in 2" in by_episodes["episode0",] and words in by_episodes["episode1",]
