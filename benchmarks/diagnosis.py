@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import replay
+from benchmarks.random_faults import DRAWS, FAMILIES, can_pair, plant_at_random
 from tests.support import planting
 
 _YARDSTICK_STEPS = 30 * 200
@@ -27,7 +28,7 @@ def run_case(data, name, faults, seed):
     with tempfile.TemporaryDirectory() as folder:
         folder = Path(folder)
         try:
-            path, is_lossy = planting.plant(data, name, faults, seed, folder / "faulty")
+            path = plant_at_random(data, name, faults, seed, folder / "faulty")
         except planting.DoesNotApply:
             return None
         started = time.process_time()
@@ -36,13 +37,13 @@ def run_case(data, name, faults, seed):
             "recording": name,
             "faults": [fault.__name__ for fault in faults],
             "seed": seed,
-            "planted": [planting.KINDS[fault] for fault in faults],
+            "planted": [fault.kind for fault in faults],
             "named": [cause.kind for cause in report.causes],
             "is_seen": report.exit_code != 0,
             "is_mismatched": bool(report.counts["mismatched"]),
             "seconds": time.process_time() - started,
         }
-        if faults and outcome["is_seen"] and not is_lossy:
+        if faults and outcome["is_seen"] and not any(fault.is_lossy for fault in faults):
             config = folder / "out/convention.toml"
             outcome["convention_passes"] = _passes(replay.verify(path, config=config))
             if not name.startswith("rlds"):
@@ -69,11 +70,11 @@ def _first_that_applies(data, options, seed):
 
 def cases(seed, pair_count):
     """Each a list of recordings with faults, of which the first that applies is planted."""
-    random, families = np.random.default_rng(seed), list(planting.FAMILIES.values())
+    random, families = np.random.default_rng(seed), list(FAMILIES.values())
     drawn = [[(name, [])] for name in planting.RECORDINGS]
-    for fault, names in product(planting.KINDS, families):
+    for fault, names in product(DRAWS, families):
         drawn.append([(str(name), [fault]) for name in random.permutation(names)])
-    pairs = [list(own) for own in combinations(planting.KINDS, 2) if planting.can_pair(*own)]
+    pairs = [list(own) for own in combinations(DRAWS, 2) if can_pair(*own)]
     for index in range(pair_count):
         name = str(random.choice(families[index % len(families)]))
         drawn.append([(name, pairs[own]) for own in random.permutation(len(pairs))[:30]])

@@ -1,4 +1,4 @@
-"""How often sound recordings of joint targets are blamed, and how near they come to the bars.
+"""How often sound recordings of joint targets are blamed, and how near they come to the thresholds.
 
 python -m benchmarks.servo_false_alarms DATA FOLDER [FIRST_SEED]
 
@@ -10,9 +10,23 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
+
 from tests.support import aloha_recorder as aloha
 
 EPISODES = 20
+
+
+def varied(data, source, seed):
+    """Return a real episode's actions at another speed and with a wobble, and moved objects."""
+    random = np.random.default_rng(seed)
+    actions = aloha.real_actions(data, source)
+    times = np.arange(0, len(actions) - 1, random.uniform(0.9, 1.6))
+    actions = np.array([np.interp(times, np.arange(len(actions)), a) for a in actions.T]).T
+    wobble = np.sin(np.outer(np.arange(len(actions)), random.uniform(0.005, 0.08, 14)))
+    actions += random.uniform(0, 0.03) * wobble * random.normal(size=14)
+    positions = [p + random.normal(0, 0.008, 3) * (1, 1, 0) for p in aloha.STARTS[source].values()]
+    return actions.astype(np.float32).astype(float), positions
 
 
 def record_aloha(data, folder, seeds):
@@ -22,7 +36,7 @@ def record_aloha(data, folder, seeds):
         for seed in seeds:
             name = f"{Path(source).name}-{seed}.hdf5"
             if not (folder / "aloha-logged" / name).exists():
-                columns, _ = aloha.record(*aloha.varied(data, source, seed))
+                columns, _ = aloha.record(*varied(data, source, seed))
                 aloha.write(folder / "aloha-logged" / name, columns, sim=True)
                 del columns["observations/env_state"]
                 aloha.write(folder / "aloha-unlogged" / name, columns, sim=True)

@@ -109,7 +109,7 @@ def test_another_releases_collisions_are_recognised(data):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(aloha, "make", older)
-        columns, _ = aloha.record(*aloha.varied(data, INSERTION, seed=3))
+        columns, _ = aloha.record(aloha.real_actions(data, INSERTION), STARTS[INSERTION].values())
     result = first(aloha.write("older.hdf5", columns, sim=True))
     assert result.verdict in SOUND
     assert mentions(result.assumed, "3.2 and earlier")

@@ -13,9 +13,9 @@ from tests.support import planting as p
 from tests.support.faults import copy_hdf5, scaled
 
 
-def diagnosed(data, name, *faults, seed=1, episodes=None):
-    path, is_lossy = p.plant(data, name, faults, seed, Path("faulty"), episodes)
-    return path, is_lossy, replay.diagnose(path, out="out")
+def diagnosed(data, name, *faults, episodes=None):
+    path = p.plant(data, name, faults, "faulty", episodes)
+    return path, replay.diagnose(path, out="out")
 
 
 def kinds(report):
@@ -30,34 +30,56 @@ def assert_undone(path):
 @pytest.mark.parametrize(
     ("name", "faults"),
     [
-        ("lift-ph", [p.start_state]),
-        ("lift-ph", [p.absolute_poses]),
-        ("lift-ph", [p.action_frame]),
-        ("lift-ph", [p.euler_actions]),
-        ("lift-ph", [p.normalized]),
-        ("lift-ph", [p.rate_misstated]),
-        ("lift-ph", [p.gains_misstated]),
-        ("lift-ph", [p.rows_dropped]),
-        ("lift-ph", [p.observation_units, p.column_order]),
-        ("rlds-human", [p.quaternion_order]),
-        ("rlds-human", [p.actions_shifted, p.axis_sign]),
-        ("robotwin", [p.observation_frame]),
-        ("robotwin", [p.subsampled]),
-        ("robotwin", [p.joint_deltas, p.gripper]),
-        ("robotwin-stock", [p.action_units]),
-        ("robotwin-stock", [p.observed_rotations, p.action_units]),
-        ("robotwin-stock", [p.observed_rotations, p.joint_deltas]),
-        ("canonical80", [p.observed_rotations]),
-        ("aloha-cube", [p.scaled, p.actions_shifted]),
+        (
+            "lift-ph",
+            [
+                p.start_state(
+                    offsets=[("states", 10, [-0.0964, 0.0518]), ("states", 10, [0.0852, 0.0512])]
+                )
+            ],
+        ),
+        ("lift-ph", [p.absolute_poses()]),
+        ("lift-ph", [p.action_frame(turn=p.rotation_deg([30.42, -119.96, 83.34]))]),
+        ("lift-ph", [p.euler_actions(axes="XYZ")]),
+        ("lift-ph", [p.normalized(to="-1 to 1", with_grippers=True)]),
+        ("lift-ph", [p.rate_misstated(rate_hz=25)]),
+        ("lift-ph", [p.gains_misstated(kp=221)]),
+        ("lift-ph", [p.rows_dropped(rows=[[8, 53], [15, 19, 42]])]),
+        (
+            "lift-ph",
+            [p.observation_units(per_metre=1000), p.column_order(order=[6, 0, 1, 2, 3, 4, 5])],
+        ),
+        ("rlds-human", [p.quaternion_order()]),
+        ("rlds-human", [p.axis_sign(indices=[1]), p.actions_shifted(steps=-2)]),
+        (
+            "robotwin",
+            [p.observation_frame(turn=p.yaw(-33.07), origin_m=[-0.2634, -0.1073, 0.4588])],
+        ),
+        ("robotwin", [p.subsampled(stride=2)]),
+        (
+            "robotwin",
+            [p.joint_deltas(from_state=True, with_grippers=True), p.gripper(scale=-1, offset=1)],
+        ),
+        ("robotwin-stock", [p.action_units(units="degrees")]),
+        (
+            "robotwin-stock",
+            [p.observed_rotations(encoding="euler"), p.action_units(units="degrees")],
+        ),
+        (
+            "robotwin-stock",
+            [p.joint_deltas(from_state=False), p.observed_rotations(encoding="euler")],
+        ),
+        ("canonical80", [p.observed_rotations(encoding="transposed")]),
+        ("aloha-cube", [p.scaled(factor=0.6173, part="arms"), p.actions_shifted(steps=-2)]),
     ],
-    ids=lambda value: value if isinstance(value, str) else "+".join(f.__name__ for f in value),
+    ids=p.case_id,
 )
 @pytest.mark.sweep
 def test_a_planted_fault_is_named_and_its_convention_passes(data, name, faults):
-    path, is_lossy, report = diagnosed(data, name, *faults)
-    assert sorted(kinds(report)) == sorted(p.KINDS[fault] for fault in faults)
+    path, report = diagnosed(data, name, *faults)
+    assert sorted(kinds(report)) == sorted(fault.kind for fault in faults)
     assert report.exit_code == 1
-    if is_lossy:
+    if any(fault.is_lossy for fault in faults):
         assert "Convert the source again" in report.causes[0].remedy
         assert replay.verify(path, config="out/convention.toml").exit_code == 1
     else:
@@ -66,72 +88,135 @@ def test_a_planted_fault_is_named_and_its_convention_passes(data, name, faults):
 
 @pytest.mark.slow
 def test_euler_angles_in_a_frame_that_is_turned_far_are_read_in_their_order(data):
-    faults = p.observed_rotations, p.observation_frame
-    path, _, report = diagnosed(data, "robotwin", *faults, seed=920138837)
+    turn = p.rotation_deg([-149.62, -15.93, 87.38])
+    frame = p.observation_frame(turn=turn, origin_m=[-0.6942, -0.0683, 0.5549])
+    path, report = diagnosed(data, "robotwin", frame, p.observed_rotations(encoding="euler"))
     assert kinds(report) == ["rotation_encoding", "frame"]
     assert "rpy, about fixed axes" in report.causes[0].message
     assert_undone(path)
 
 
+# Frequencies and phases from 2 to 25, in no order.
+WAVES = 2 + np.arange(168).reshape(2, 2, 3, 14) ** 2 * 0.618 % 23
+
+
 @pytest.mark.parametrize(
-    ("name", "fault"), [("lift-ph", p.other_episodes), ("robotwin", p.smooth_noise)]
+    ("name", "fault"),
+    [("lift-ph", p.other_episodes()), ("robotwin", p.smooth_noise(waves=WAVES))],
+    ids=["lift-ph-other_episodes", "robotwin-smooth_noise"],
 )
 @pytest.mark.slow
 def test_foreign_actions_are_unexplained(data, name, fault):
-    path, _, report = diagnosed(data, name, fault)
+    path, report = diagnosed(data, name, fault)
     assert kinds(report) == ["unexplained"]
     assert replay.verify(path, config="out/convention.toml").exit_code == 1
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "fault", "seed"),
+    ("name", "faults"),
     [
-        ("aloha-cube", p.normalized, 669584926),
-        ("aloha-human", p.normalized, 910063174),
-        ("aloha-human", p.normalized, 1520069852),  # with grippers whose motors saturate
-        ("aloha-cube", p.joint_deltas, 581333888),
-        ("rlds-can-mg", p.action_frame, 7817980),
+        ("aloha-cube", [p.normalized(to="z-scores", with_grippers=True)]),
+        ("aloha-human", [p.normalized(to="0 to 1", with_grippers=False)]),
+        # The grippers' motors saturate.
+        ("aloha-human", [p.normalized(to="0 to 1", with_grippers=True)]),
+        ("aloha-cube", [p.joint_deltas(from_state=False)]),
+        ("rlds-can-mg", [p.action_frame(turn=p.yaw(-100.73))]),
     ],
+    ids=p.case_id,
 )
-def test_actions_are_restored_to_the_last_digits_that_matter(data, name, fault, seed):
-    path, _, report = diagnosed(data, name, fault, seed=seed)
-    assert kinds(report) == [p.KINDS[fault]]
+def test_actions_are_restored_to_the_last_digits_that_matter(data, name, faults):
+    path, report = diagnosed(data, name, *faults)
+    assert kinds(report) == [fault.kind for fault in faults]
     assert_undone(path)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "faults", "seed"),
+    ("name", "faults"),
     [
-        ("robotwin-stock", [p.gripper, p.axis_sign], 1631921820),
-        ("robotwin-stock", [p.axis_sign, p.observation_units], 262580377),
-        ("robotwin-stock", [p.quaternion_order, p.normalized], 583406683),
-        ("robotwin-stock", [p.observation_frame, p.scaled], 2),
-        ("robotwin-stock", [p.scaled], 1846839518),  # and not `gripper` in the copies
-        ("rlds-human", [p.action_frame, p.scaled], 1959040566),  # a quarter turn
-        ("rlds-human", [p.absolute_poses, p.observation_frame], 1429342714),
-        ("rlds-sac", [p.action_frame], 953986068),  # along the hand's axes, as observed
-        ("canonical80", [p.gripper], 1497302911),  # of the actions, and not of the state
-        ("lerobot-aloha", [p.actions_shifted, p.rate_misstated], 1664841251),
-        ("handover", [p.action_frame, p.euler_actions], 777695717),  # turned, and then encoded
-        ("rlds-can-mg", [p.action_frame, p.normalized], 531727945),
-        ("rlds-can-mg", [p.euler_actions, p.normalized], 1092820629),
-        ("lift-mh", [p.absolute_poses, p.column_order], 1996013093),  # the gripper first
-        ("rlds-human", [p.absolute_poses, p.column_order], 2),  # the rotation first
-        ("lift-1.4", [p.gripper], 2140231069),  # 0, 0 and its 1 are no position
-        ("can-mg", [p.start_state, p.action_units], 1334622449),  # and not a scale beside a unit
-        ("robotwin-stock", [p.start_state, p.observation_frame], 296909501),
+        ("robotwin-stock", [p.gripper(scale=2, offset=-1), p.axis_sign(indices=[1])]),
+        ("robotwin-stock", [p.axis_sign(indices=[9]), p.observation_units(per_metre=100)]),
+        ("robotwin-stock", [p.quaternion_order(), p.normalized(to="0 to 1", with_grippers=False)]),
+        (
+            "robotwin-stock",
+            [
+                p.observation_frame(turn=p.yaw(0), origin_m=[0.1401, 0.32, -0.4369]),
+                p.scaled(factor=0.7076, part="arms"),
+            ],
+        ),
+        # The copies of the gripper's command are not blamed.
+        ("robotwin-stock", [p.scaled(factor=2.2454, part="all")]),
+        # A quarter turn.
+        ("rlds-human", [p.action_frame(turn=p.yaw(90)), p.scaled(factor=1.9644, part="arms")]),
+        (
+            "rlds-human",
+            [
+                p.absolute_poses(),
+                p.observation_frame(turn=p.yaw(-90), origin_m=[-0.007, -0.0049, 0.1065]),
+            ],
+        ),
+        # Along the hand's axes, as observed.
+        ("rlds-sac", [p.action_frame(turn="tool")]),
+        # The actions are blamed, and not the state.
+        ("canonical80", [p.gripper(scale=-2, offset=1)]),
+        ("lerobot-aloha", [p.actions_shifted(steps=1), p.rate_misstated(rate_hz=40)]),
+        # Turned, and then encoded.
+        (
+            "handover",
+            [
+                p.action_frame(turn=p.rotation_deg([0.75, 54.51, -10.69])),
+                p.euler_actions(axes="xyz"),
+            ],
+        ),
+        (
+            "rlds-can-mg",
+            [p.action_frame(turn="tool"), p.normalized(to="0 to 1", with_grippers=True)],
+        ),
+        (
+            "rlds-can-mg",
+            [p.euler_actions(axes="xyz"), p.normalized(to="z-scores", with_grippers=False)],
+        ),
+        # The gripper first.
+        ("lift-mh", [p.absolute_poses(), p.column_order(order=[6, 0, 1, 2, 3, 4, 5])]),
+        # The rotation first.
+        ("rlds-human", [p.absolute_poses(), p.column_order(order=[3, 4, 5, 0, 1, 2, 6])]),
+        # Two idle columns and a gripper of 1 are not a position.
+        ("lift-1.4", [p.gripper(scale=-0.5, offset=0.5)]),
+        # No scale is named beside the unit.
+        (
+            "can-mg",
+            [
+                p.start_state(
+                    offsets=[("states", 1, [0.0329, -0.0683]), ("states", 1, [0.0661, -0.0799])]
+                ),
+                p.action_units(units="millimetres and degrees"),
+            ],
+        ),
+        (
+            "robotwin-stock",
+            [
+                p.start_state(
+                    offsets=[
+                        ("endpose/left_endpose", 0, [0.0878, 0.0822, -0.0639]),
+                        ("endpose/left_endpose", 0, [0.0978, -0.0504, -0.0708]),
+                    ]
+                ),
+                p.observation_frame(turn=p.yaw(0), origin_m=[0.3972, 0.67, 0.6431]),
+            ],
+        ),
     ],
+    ids=p.case_id,
 )
-def test_a_fault_does_not_pass_for_another(data, name, faults, seed):
-    path, _, report = diagnosed(data, name, *faults, seed=seed)
-    assert sorted(kinds(report)) == sorted(p.KINDS[fault] for fault in faults)
+def test_a_fault_does_not_pass_for_another(data, name, faults):
+    path, report = diagnosed(data, name, *faults)
+    assert sorted(kinds(report)) == sorted(fault.kind for fault in faults)
     assert_undone(path)
 
 
 def test_another_origin_is_not_called_a_normalisation_that_fits_the_noise(data):
-    path, _, report = diagnosed(data, "robotwin", p.observation_frame, seed=244273868)
+    moved = p.observation_frame(turn=p.yaw(0), origin_m=[-0.6234, -0.5061, -0.5712])
+    path, report = diagnosed(data, "robotwin", moved)
     (cause,) = report.causes
     assert (cause.kind, cause.tied_with) == ("frame", ["normalized"])
     assert_undone(path)
@@ -164,7 +249,7 @@ def test_a_scale_that_no_list_holds_is_measured(data):
 
 
 def test_a_fault_of_some_episodes_leaves_the_others_alone(data):
-    path, _, report = diagnosed(data, "lift-ph", p.axis_sign, episodes=[1])
+    path, report = diagnosed(data, "lift-ph", p.axis_sign(indices=[2]), episodes=[1])
     (cause,) = report.causes
     faulty = [episode.id for episode in report.episodes if episode.verdict == "mismatched"]
     assert (cause.kind, cause.episodes, len(faulty)) == ("axis_sign", faulty, 1)
@@ -231,5 +316,5 @@ def test_no_cause_is_fitted_to_a_few_steps(data):
 
 @pytest.mark.slow
 def test_a_fault_of_the_observations_is_named_though_the_actions_are_foreign(data):
-    _, _, report = diagnosed(data, "lift-ph", p.quaternion_order, p.other_episodes)
+    _, report = diagnosed(data, "lift-ph", p.quaternion_order(), p.other_episodes())
     assert kinds(report) == ["quaternion_order", "unexplained"]

@@ -9,6 +9,9 @@ import pytest
 import replay
 from tests.support import planting as p
 
+SCATTERED_ROWS = [17, 19, 25, 26, 52, 90, 104, 158, 162, 198, 201, 205, 217, 279, 298, 299, 305]
+SCATTERED_ROWS += [315, 333, 336, 355, 369, 424, 425, 490]
+
 
 def causes_of(log, data):
     return {cause.kind: cause for cause in replay.diagnose(p.save(log, data, Path("a"))).causes}
@@ -20,34 +23,73 @@ def late(log, steps):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize(
-    ("name", "faults", "seed"),
+    ("name", "faults"),
     [
-        ("robotwin", [p.axis_sign, p.subsampled], 3),  # of an arm that rests in the first episode
-        ("aloha-cube", [p.subsampled], 8),  # whose script leaps at once
-        ("lift-mh", [p.subsampled], 1089114248),  # whose rough fit proposes absolute poses
-        ("can-mg", [p.subsampled], 2),  # whose actions jump
-        ("lerobot-aloha", [p.action_units, p.subsampled], 1950359932),
-        ("aloha-human", [p.start_state, p.subsampled], 623559576),
-        ("lift-mh", [p.observation_units, p.subsampled], 438076323),
-        ("lift-ph", [p.observations_shifted, p.subsampled], 3),
-        ("lift-mh", [p.gains_misstated, p.rows_dropped], 2108828614),
-        ("can-mg", [p.clipped, p.rows_dropped], 1812582469),
-        ("aloha-human", [p.start_state, p.rows_dropped], 370579747),
-        ("canonical80", [p.scaled, p.rows_dropped], 1528245894),
+        # That arm rests in the first episode.
+        ("robotwin", [p.axis_sign(indices=[2, 0]), p.subsampled(stride=2)]),
+        # Its script starts with a jump.
+        ("aloha-cube", [p.subsampled(stride=3)]),
+        # Its rough fit proposes absolute poses.
+        ("lift-mh", [p.subsampled(stride=3)]),
+        # Its actions jump.
+        ("can-mg", [p.subsampled(stride=3)]),
+        ("lerobot-aloha", [p.action_units(units="degrees"), p.subsampled(stride=2)]),
+        (
+            "aloha-human",
+            [
+                p.start_state(
+                    offsets=[
+                        (
+                            "observations/qpos",
+                            0,
+                            [-0.0512, -0.0554, 0.0859, -0.0531, -0.0708, -0.0962],
+                        )
+                    ]
+                ),
+                p.subsampled(stride=2),
+            ],
+        ),
+        ("lift-mh", [p.observation_units(per_metre=100), p.subsampled(stride=3)]),
+        ("lift-ph", [p.observations_shifted(steps=2), p.subsampled(stride=2)]),
+        ("lift-mh", [p.gains_misstated(kp=80), p.rows_dropped(rows=[[17]])]),
+        ("can-mg", [p.clipped(share=0.0291), p.rows_dropped(rows=[[26, 31, 59], [14, 77, 87]])]),
+        (
+            "aloha-human",
+            [
+                p.start_state(
+                    offsets=[
+                        (
+                            "observations/qpos",
+                            0,
+                            [-0.0781, 0.0943, 0.0487, -0.0709, -0.0601, 0.0346],
+                        )
+                    ]
+                ),
+                p.rows_dropped(rows=[SCATTERED_ROWS]),
+            ],
+        ),
+        (
+            "canonical80",
+            [
+                p.scaled(factor=1.2398, part="arms"),
+                p.rows_dropped(rows=[[10, 24, 80, 87], [12, 123]]),
+            ],
+        ),
     ],
-    ids=lambda own: "+".join(f.__name__ for f in own) if isinstance(own, list) else str(own),
+    ids=p.case_id,
 )
-def test_a_loss_and_a_second_fault_are_named_and_nothing_else(data, name, faults, seed):
-    path, _ = p.plant(data, name, faults, seed, Path("faulty"))
+def test_a_loss_and_a_second_fault_are_named_and_nothing_else(data, name, faults):
+    path = p.plant(data, name, faults, "faulty")
     causes = replay.diagnose(path, out="out").causes
-    assert sorted(cause.kind for cause in causes) == sorted(p.KINDS[fault] for fault in faults)
+    assert sorted(cause.kind for cause in causes) == sorted(fault.kind for fault in faults)
     assert "Convert the source again" in causes[-1].remedy
     assert replay.verify(path, config="out/convention.toml").exit_code == 1
 
 
 @pytest.mark.slow
 def test_a_log_is_not_scaled_down_until_it_passes(data):
-    path, _ = p.plant(data, "aloha-cube", [p.joint_deltas, p.subsampled], 530244644, Path("faulty"))
+    faults = [p.joint_deltas(from_state=False), p.subsampled(stride=2)]
+    path = p.plant(data, "aloha-cube", faults, "faulty")
     causes = replay.diagnose(path, out="out").causes
     assert causes and not {"scale", "normalized", "units"} & {cause.kind for cause in causes}
     assert replay.verify(path, config="out/convention.toml").exit_code == 1

@@ -71,7 +71,8 @@ def test_only_the_faulty_camera_is_blamed(data):
 
 @pytest.mark.slow
 def test_a_fresh_act_recording_is_sound(data):
-    actions, positions = aloha_recorder.varied(data, aloha_recorder.INSERTION, seed=3)
+    actions = aloha_recorder.real_actions(data, aloha_recorder.INSERTION)
+    positions = list(aloha_recorder.STARTS[aloha_recorder.INSERTION].values())
     np.savez("script", actions=actions[:96:4], positions=positions)
     record_by("record_aloha('episode_0.hdf5', **np.load('script.npz'), cameras=['angle'])")
     result = check(Path("episode_0.hdf5"))

@@ -127,8 +127,8 @@ def test_a_joint_that_turns_against_its_actions_within_tolerance_is_caught(episo
 
 def test_unevenly_spaced_rows_are_no_fault(episode):
     def thin(columns):
-        random = np.random.default_rng(0)
-        rows = np.sort(np.r_[0, random.choice(len(columns["action"]), 110)])
+        rows = np.cumsum(np.resize([0, 1, 3, 0, 2, 1, 0, 0, 5, 1, 1], 200))
+        rows = rows[rows < len(columns["action"])]
         columns.update({name: values[rows] for name, values in columns.items()})
         columns["action"] = faults.early(columns["joint_action/vector"])
 

@@ -43,17 +43,9 @@ def record(actions, positions):
     return columns | {"action": np.array(actions)}, max(step.reward for step in steps[1:-1])
 
 
-def varied(data, source, seed):
-    """A real episode's actions at another speed, with a wobble and with the objects moved."""
-    random = np.random.default_rng(seed)
+def real_actions(data, source):
     with h5py.File(data / source / "episode_0.hdf5") as file:
-        actions = file["action"][()]
-    times = np.arange(0, len(actions) - 1, random.uniform(0.9, 1.6))
-    actions = np.array([np.interp(times, np.arange(len(actions)), a) for a in actions.T]).T
-    wobble = np.sin(np.outer(np.arange(len(actions)), random.uniform(0.005, 0.08, 14)))
-    actions += random.uniform(0, 0.03) * wobble * random.normal(size=14)
-    positions = [p + random.normal(0, 0.008, 3) * (1, 1, 0) for p in STARTS[source].values()]
-    return actions.astype(np.float32).astype(float), positions
+        return file["action"][()].astype(float)
 
 
 def write(path, columns, **attributes):

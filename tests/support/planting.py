@@ -1,14 +1,16 @@
-"""Plants every kind of convention fault in copies of the real recordings, with seeded parameters.
+"""Plants every kind of convention fault in copies of the real recordings.
 
-Nothing of the product is used. A fault takes a `Log` and a random generator; it changes the log,
-and says whether it lost information.
+Nothing of the product is used. Calling a fault with its parameters, as in `scaled(factor=0.7)`,
+gives a `Fault` that `plant` applies. `benchmarks.random_faults` draws the parameters at random.
 """
 
 import io
 import json
 import re
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial, wraps
 from pathlib import Path
 
 import h5py
@@ -37,14 +39,7 @@ JOINT = {
     "canonical80": "lerobot/canonical80-v3.0",
 }
 RECORDINGS = OSC | JOINT
-FAMILIES = {
-    "robosuite HDF5": [name for name in OSC if not name.startswith("rlds")],
-    "RLDS": [name for name in OSC if name.startswith("rlds")],
-    "RoboTwin": ["robotwin", "robotwin-stock"],
-    "ALOHA": ["aloha-cube", "aloha-human"],
-    "LeRobot": ["lerobot-aloha", "canonical80"],
-}
-_UNIT = np.repeat([0.05, 0.5], 3)  # of robosuite's default controller
+OSC_STEP = np.repeat([0.05, 0.5], 3)  # metres and radians for an action of 1, by default
 _WIDE = [*range(6), 16, *range(29, 35), 45]  # the joints and grippers of the 80-wide layout
 
 
@@ -71,12 +66,12 @@ class Log:
 
     @property
     def grippers(self):
-        _needs(self.width % 7 == 0)  # a quaternion has moved every place
+        _needs(self.width % 7 == 0)  # a quaternion has moved every column
         return list(range(6, self.width, 7))
 
     @property
-    def arm_places(self):
-        return [place for place in range(self.width) if place not in self.grippers]
+    def arm_columns(self):
+        return [index for index in range(self.width) if index not in self.grippers]
 
     def actions(self, columns):
         return (
@@ -117,7 +112,42 @@ class Log:
 
 
 class DoesNotApply(Exception):
-    pass
+    """The recording lacks what the fault would change."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    kind: str  # of the cause that a diagnosis should name
+    is_lossy: bool  # no convention can undo it
+    apply: Callable[[Log], None]
+
+
+def _fault(kind, is_lossy=False):
+    """Turn `change(log, **parameters)` into a function from the parameters to a `Fault`."""
+
+    def decorate(change):
+        @wraps(change)
+        def make(**parameters):
+            return Fault(change.__name__, kind, is_lossy, partial(change, **parameters))
+
+        make.kind, make.is_lossy = kind, is_lossy
+        return make
+
+    return decorate
+
+
+def yaw(angle_deg):
+    return Rotation.from_euler("z", angle_deg, degrees=True)
+
+
+def rotation_deg(axis_angle_deg):
+    return Rotation.from_rotvec(axis_angle_deg, degrees=True)
+
+
+def case_id(value):
+    """Return a test id for a list of faults, and leave any other value to pytest."""
+    return "+".join(fault.name for fault in value) if isinstance(value, list) else None
 
 
 def _needs(condition):
@@ -129,12 +159,6 @@ def _shifted(values, steps):
     return values[np.clip(np.arange(len(values)) - steps, 0, len(values) - 1)]
 
 
-def _moving(log):
-    """The arm places in which some episode's actions vary."""
-    spread = np.max([np.ptp(log.actions(columns), axis=0) for columns in log.episodes], axis=0)
-    return [place for place in log.arm_places if spread[place] > 0.1]
-
-
 def _tool(columns):
     """The logged position and rotation of robosuite's hand."""
     group = "obs" if "obs/robot0_eef_pos" in columns else "observation"
@@ -144,261 +168,245 @@ def _tool(columns):
     )
 
 
-def _any_turn(random):
-    if random.random() < 0.7:
-        yaw_deg = random.choice([90, -90, random.uniform(10, 170), -random.uniform(10, 170)])
-        return Rotation.from_euler("z", yaw_deg, degrees=True)
-    return Rotation.random(random_state=random)
-
-
 def _each_vector(actions, change):
     for first in (7 * arm + own for arm in range(actions.shape[1] // 7) for own in (0, 3)):
         actions[:, first : first + 3] = change(actions[:, first : first + 3])
     return actions
 
 
-def actions_shifted(log, random):
-    steps = random.choice([1, 1, -1, -1, 2, -2, 3])
+@_fault("time_shift")
+def actions_shifted(log, steps):
     if log.name == "canonical80":
         log.change_columns("^action$", lambda values: _shifted(values, steps))
     else:
         log.change_actions(lambda actions, _: _shifted(actions, steps))
 
 
-def observations_shifted(log, random):
+@_fault("time_shift")
+def observations_shifted(log, steps):
     pattern = r"^obs/|^endpose/.*endpose|^observations/qpos"
     _needs(log.has(pattern))
-    steps = random.choice([1, -1, 2])
     log.change_columns(pattern, lambda values: _shifted(values, steps))
 
 
-def rate_misstated(log, random):
+@_fault("control_rate")
+def rate_misstated(log, rate_hz):
     _needs(log.name == "lerobot-aloha" or (log.is_osc and not log.name.startswith("rlds")))
-    log.metadata["rate_hz"] = int(random.choice([10, 25, 40, 100]))
+    log.metadata["rate_hz"] = rate_hz
 
 
-def subsampled(log, random):
+@_fault("control_rate", is_lossy=True)
+def subsampled(log, stride):
     _needs(log.name not in ("robotwin-stock", "canonical80", "rlds-can-mg"))
-    stride = random.choice([2, 2, 3])
     log.change_columns("", lambda values: values[::stride])
-    return "lossy"
 
 
-def rows_dropped(log, random):
+@_fault("dropped_steps", is_lossy=True)
+def rows_dropped(log, rows):
+    """Remove rows. `rows` holds a list for each episode."""
     _needs(log.name != "robotwin-stock")
-    for columns in log.episodes:
-        actions = log.actions(columns)[:, log.arm_places]
-        busy = np.abs(actions if log.is_osc else np.gradient(actions, axis=0)).max(axis=1)[4:-4]
-        count = max(1, round(len(actions) * random.uniform(0.01, 0.05)))
-        rows = (
-            4 + random.choice(len(busy), count, replace=False, p=busy / busy.sum())
-            if busy.any()
-            else []
-        )
+    for columns, own in zip(log.episodes, rows, strict=True):
         for name in columns:
-            columns[name] = np.delete(columns[name], rows, axis=0)
-    return "lossy"
+            columns[name] = np.delete(columns[name], own, axis=0)
 
 
-def absolute_poses(log, random):
+@_fault("absolute_vs_delta")
+def absolute_poses(log):
     _needs(log.is_osc)
 
     def change(actions, columns):
         position, hand = _tool(columns)
-        moves = np.clip(actions[:, :6], -1, 1) * _UNIT
-        site = hand * Rotation.from_euler("z", -90, degrees=True)
-        turn = (Rotation.from_rotvec(moves[:, 3:]) * site).as_rotvec()
+        moves = np.clip(actions[:, :6], -1, 1) * OSC_STEP
+        turn = (Rotation.from_rotvec(moves[:, 3:]) * (hand * yaw(-90))).as_rotvec()
         return np.hstack([position + moves[:, :3], turn, actions[:, 6:]])
 
     log.change_actions(change)
 
 
-def joint_deltas(log, random):
+@_fault("absolute_vs_delta")
+def joint_deltas(log, from_state, with_grippers=False):
+    """Subtract the state from each action, or else the previous action."""
     _needs(not log.is_osc)
-    from_state = log.name != "robotwin-stock" and random.random() < 0.7
-    places = log.arm_places if random.random() < 0.7 or not from_state else slice(None)
+    indices = slice(None) if with_grippers else log.arm_columns
 
     def change(actions, columns):
         start = log.state(columns)
         before = start if from_state else np.vstack([start[:1], actions[:-1]])
-        actions[:, places] -= before[:, places]
+        actions[:, indices] -= before[:, indices]
         return actions
 
     log.change_actions(change)
 
 
-def scaled(log, random):
-    factor = random.choice([random.uniform(0.3, 0.92), random.uniform(1.08, 2.5)])
-    places = [log.arm_places, slice(None), [p for p in log.arm_places if p % 7 < 3]]
-    places = places[random.integers(3 if log.is_osc else 2)]
+@_fault("scale")
+def scaled(log, factor, part):
+    indices = {
+        "arms": log.arm_columns,
+        "all": slice(None),
+        "positions": [index for index in log.arm_columns if index % 7 < 3],
+    }[part]
 
     def change(actions, _):
-        actions[:, places] *= factor
+        actions[:, indices] *= factor
         return actions
 
     log.change_actions(change)
 
 
-def normalized(log, random):
+@_fault("normalized")
+def normalized(log, to, with_grippers):
     every = np.vstack([log.actions(columns) for columns in log.episodes]).astype(float)
     low, high = np.quantile(every, [0.01, 0.99], axis=0)
-    centre, spread = [
-        (every.mean(axis=0), every.std(axis=0)),
-        ((every.max(axis=0) + every.min(axis=0)) / 2, np.ptp(every, axis=0) / 2),
-        (every.min(axis=0), np.ptp(every, axis=0)),
-        ((high + low) / 2, (high - low) / 2),
-    ][random.integers(4)]
+    centre, spread = {
+        "z-scores": (every.mean(axis=0), every.std(axis=0)),
+        "-1 to 1": ((every.max(axis=0) + every.min(axis=0)) / 2, np.ptp(every, axis=0) / 2),
+        "0 to 1": (every.min(axis=0), np.ptp(every, axis=0)),
+        "quantiles": ((high + low) / 2, (high - low) / 2),
+    }[to]
     spread = np.where(spread > 1e-6, spread, 1)
-    if random.random() < 0.5:
+    if not with_grippers:
         centre[log.grippers], spread[log.grippers] = 0, 1
     log.change_actions(lambda actions, _: (actions - centre) / spread)
 
 
-def clipped(log, random):
+@_fault("normalized", is_lossy=True)
+def clipped(log, share):
+    """Clip that share of the arms' actions at either end."""
     _needs(log.name in ("lift-ph", "lift-mh", "can-mg", "handover", "aloha-human"))
     every = np.vstack([log.actions(columns) for columns in log.episodes])
-    share = random.uniform(0.02, 0.04)
     low, high = np.quantile(every, [share, 1 - share], axis=0)
     low[log.grippers], high[log.grippers] = -np.inf, np.inf
     log.change_actions(lambda actions, _: np.clip(actions, low, high))
-    return "lossy"
 
 
-def action_units(log, random):
+@_fault("units")
+def action_units(log, units):
+    """Store the actions in other units. Joint targets can only be in "degrees"."""
     factors = np.ones(log.width)
     if log.is_osc:
-        options = [_UNIT, _UNIT * np.repeat([1000, 180 / np.pi], 3), np.repeat([1, 90 / np.pi], 3)]
-        factors[log.arm_places] = np.tile(options[random.integers(3)], log.width // 7)
+        of_one_arm = {
+            "metres and radians": OSC_STEP,
+            "millimetres and degrees": OSC_STEP * np.repeat([1000, 180 / np.pi], 3),
+            "degrees": np.repeat([1, 90 / np.pi], 3),
+        }[units]
+        factors[log.arm_columns] = np.tile(of_one_arm, log.width // 7)
     else:
-        factors[log.arm_places] = 180 / np.pi
+        _needs(units == "degrees")
+        factors[log.arm_columns] = 180 / np.pi
     log.change_actions(lambda actions, _: actions * factors)
 
 
-def observation_units(log, random):
-    factor = random.choice([1000, 100])
+@_fault("units")
+def observation_units(log, per_metre=1000, with_actions=False):
+    """Scale the tool's position. Where only joints are logged, store those in degrees."""
     if log.is_osc:
         _needs(log.has("eef_pos"))
-        log.change_columns("/robot0_eef_pos$", lambda values: factor * values)
+        log.change_columns("/robot0_eef_pos$", lambda values: per_metre * values)
     elif log.has("endpose"):
-        log.change_columns("_endpose", lambda poses: np.c_[factor * poses[:, :3], poses[:, 3:]])
+        log.change_columns("_endpose", lambda poses: np.c_[per_metre * poses[:, :3], poses[:, 3:]])
     else:
         _needs(log.name != "canonical80")
         degrees = np.where(np.arange(14) % 7 == 6, 1, 180 / np.pi)
-        both = "|^action$" if random.random() < 0.5 else ""
-        log.change_columns(f"qpos|observation.state{both}", lambda values: values * degrees)
+        pattern = "qpos|observation.state" + ("|^action$" if with_actions else "")
+        log.change_columns(pattern, lambda values: values * degrees)
 
 
-def euler_actions(log, random):
+@_fault("rotation_encoding")
+def euler_actions(log, axes):
+    """Store the actions' rotations as Euler angles about SciPy's `axes`, or as a "quaternion"."""
     _needs(log.is_osc and log.name != "lift-1.4")  # a keyboard turns about one axis at a time
-    axes = random.choice(["xyz", "XYZ", "zyx"])
-    is_wide = random.random() < 0.3 and not log.name.startswith("rlds")
+    arm_count = log.width // 7
 
     def change(actions, _):
         arms = []
-        for arm in np.split(actions, log.width_before // 7, axis=1):
+        for arm in np.split(actions, arm_count, axis=1):
             turn = Rotation.from_rotvec(0.5 * arm[:, 3:6])
-            own = turn.as_quat() if is_wide else 2 * turn.as_euler(axes)
+            own = turn.as_quat() if axes == "quaternion" else 2 * turn.as_euler(axes)
             arms += [arm[:, :3], own, arm[:, 6:]]
         return np.hstack(arms)
 
-    log.width_before = log.width
     log.change_actions(change)
 
 
-def observed_rotations(log, random):
-    if log.name == "canonical80":
+@_fault("rotation_encoding")
+def observed_rotations(log, encoding):
+    """Store the tool's logged rotation in another encoding. A 6D one can only be "transposed"."""
+    _needs((encoding == "transposed") == (log.name == "canonical80"))
+    if encoding == "transposed":
         for columns in log.episodes:
             for name, first in ((n, f) for n in ("observation.state", "action") for f in (10, 39)):
                 own = columns[name][:, first : first + 6]
                 own[:] = lerobot_files.transposed(own)
-    elif log.has("endpose"):
-
-        def as_euler(poses):
-            return np.hstack(
-                [poses[:, :3], Rotation.from_quat(poses[:, [4, 5, 6, 3]]).as_euler("xyz")]
-            )
-
-        log.change_columns("_endpose", as_euler)
+        return
+    encode = {
+        "axis-angle": Rotation.as_rotvec,
+        "euler": lambda turn: turn.as_euler("xyz"),
+        "inverse": lambda turn: turn.inv().as_quat(),
+    }[encoding]
+    if log.has("endpose"):
+        log.change_columns(
+            "_endpose",
+            lambda poses: np.c_[poses[:, :3], encode(Rotation.from_quat(poses[:, [4, 5, 6, 3]]))],
+        )
     else:
         _needs(log.has("^obs/"))
-        how = [
-            Rotation.as_rotvec,
-            lambda turn: turn.as_euler("xyz"),
-            lambda turn: turn.inv().as_quat(),
-        ]
-        encode = how[random.integers(3)]
         log.change_columns("/robot0_eef_quat$", lambda xyzw: encode(Rotation.from_quat(xyzw)))
 
 
-def quaternion_order(log, random):
+@_fault("quaternion_order")
+def quaternion_order(log, with_objects=False):
     if log.has("endpose"):
         log.change_columns("_endpose", lambda poses: poses[:, [0, 1, 2, 4, 5, 6, 3]])
     else:
         _needs(log.has("eef_quat"))
-        pattern = random.choice(["/robot0_eef_quat$", "_quat$"])
+        pattern = "_quat$" if with_objects else "/robot0_eef_quat$"
         log.change_columns(pattern, lambda xyzw: xyzw[:, [3, 0, 1, 2]])
 
 
-def action_frame(log, random):
+@_fault("frame")
+def action_frame(log, turn):
+    """Turn the actions by a `Rotation`, or with "tool" into the tool's own axes."""
     _needs(log.is_osc)
-    if log.has("eef_quat") and random.random() < 0.3:
+    if turn == "tool":
         log.change_actions(lambda a, columns: _each_vector(a, _tool(columns)[1].inv().apply))
     else:
-        turn = _any_turn(random)
         log.change_actions(lambda actions, _: _each_vector(actions, turn.apply))
 
 
-def observation_frame(log, random):
-    turn, origin = _any_turn(random), random.uniform(-0.7, 0.7, 3)
-    if random.random() < 0.3:
-        turn = Rotation.identity()
+@_fault("frame")
+def observation_frame(log, turn=None, origin_m=None, at_grasp=False):
+    """Log the tool in another frame, or with `at_grasp` log RoboTwin's point of grasp instead."""
     if log.has("endpose"):
 
         def moved(poses):
             xyzw = (turn * Rotation.from_quat(poses[:, [4, 5, 6, 3]])).as_quat()
-            return np.hstack([turn.apply(poses[:, :3]) + origin, xyzw[:, [3, 0, 1, 2]]])
+            return np.hstack([turn.apply(poses[:, :3]) + origin_m, xyzw[:, [3, 0, 1, 2]]])
 
         def at_the_grasp(poses):
             poses[:, :3] += Rotation.from_quat(poses[:, [4, 5, 6, 3]]).apply([0.12, 0, 0])
             return poses
 
-        log.change_columns("_endpose", moved if random.random() < 0.7 else at_the_grasp)
+        log.change_columns("_endpose", at_the_grasp if at_grasp else moved)
     else:
         _needs(log.has("eef_pos"))
-        log.change_columns("/robot0_eef_pos$", lambda position: turn.apply(position) + origin)
+        log.change_columns("/robot0_eef_pos$", lambda position: turn.apply(position) + origin_m)
         log.change_columns("/robot0_eef_quat$", lambda q: (turn * Rotation.from_quat(q)).as_quat())
 
 
-def axis_sign(log, random):
-    moving = _moving(log)
-    _needs(moving)
+@_fault("axis_sign")
+def axis_sign(log, indices):
     signs = np.ones(log.width)
-    signs[random.choice(moving, min(random.choice([1, 1, 2]), len(moving)), replace=False)] = -1
+    signs[indices] = -1
     log.change_actions(lambda actions, _: actions * signs)
 
 
-def column_order(log, random):
-    order, moving = np.arange(log.width), _moving(log)
-    _needs(len(moving) > 1)
-    option = random.integers(3)
-    if option == 0:
-        pair = random.choice(moving, 2, replace=False)
-        order[pair] = pair[::-1]
-    elif option == 1:  # each gripper first
-        order = np.roll(order.reshape(-1, 7), 1, axis=1).ravel()
-    else:  # the arms swapped, or the rotation first
-        order = np.roll(order, 7) if log.width == 14 else order[[3, 4, 5, 0, 1, 2, 6]]
+@_fault("column_order")
+def column_order(log, order):
     log.change_actions(lambda actions, _: actions[:, order], in_poses_too=False)
 
 
-def gripper(log, random):
-    options = (
-        [(-1, 0), (-0.5, 0.5), (0.5, 0.5)] if log.is_osc else [(-1, 1), (2, -1), (100, 0), (-2, 1)]
-    )
-    if log.name == "robotwin-stock":  # no finger is measured, so only the range can show
-        options = options[1:3]
-    scale, offset = options[random.integers(len(options))]
-
+@_fault("gripper")
+def gripper(log, scale, offset):
     def change(actions, _):
         actions[:, log.grippers] = scale * actions[:, log.grippers] + offset
         return actions
@@ -406,85 +414,38 @@ def gripper(log, random):
     log.change_actions(change)
 
 
-def gains_misstated(log, random):
+@_fault("controller_gains")
+def gains_misstated(log, **gains):
     _needs(log.is_osc and not log.name.startswith("rlds"))
-    if random.random() < 0.6:
-        log.metadata["kp"] = round(
-            150 * random.choice([random.uniform(0.3, 0.8), random.uniform(1.3, 2.5)])
-        )
-    else:
-        log.metadata["damping_ratio"] = round(
-            random.choice([random.uniform(0.4, 0.8), random.uniform(1.3, 2)]), 2
-        )
+    log.metadata |= gains
 
 
-def start_state(log, random):
-    for columns in log.episodes:
-        nudge = random.choice([-1, 1], 6) * random.uniform(0.03, 0.1, 6)
-        if "states" in columns:
-            first = (
-                10
-                if random.random() < 0.5 and log.name != "handover" and "can" not in log.name
-                else 1
-            )
-            columns["states"][0, first : first + 2] += nudge[:2]
-        elif "observation/Can_pos" in columns:
-            columns["observation/Can_pos"][0, :2] += nudge[:2]
-        elif "endpose/left_endpose" in columns:
-            columns["endpose/left_endpose"][0, :3] += nudge[:3]
-        else:
-            columns["observations/qpos" if "aloha-" in log.name else "observation.state"][
-                0, :6
-            ] += nudge
+@_fault("start_state")
+def start_state(log, offsets):
+    """Change each episode's first row. `offsets` holds a column, an index and amounts for each."""
+    for columns, (name, first, amounts) in zip(log.episodes, offsets, strict=True):
+        columns[name][0, first : first + len(amounts)] += amounts
 
 
-def smooth_noise(log, random):
+@_fault("unexplained", is_lossy=True)
+def smooth_noise(log, waves):
+    """Replace the actions by three sines. `waves` is (episodes, frequency and phase, 3, width)."""
+    waves = iter(waves)
+
     def change(actions, _):
-        times = np.linspace(0, 1, len(actions))[:, None, None]
-        waves = np.sin(
-            random.uniform(2, 25, (3, log.width)) * times + random.uniform(0, 7, (3, log.width))
-        )
-        return actions.mean(axis=0) + np.maximum(actions.std(axis=0), 0.1) * waves.sum(axis=1) / 2
+        frequencies, phases = next(waves)
+        sines = np.sin(frequencies * np.linspace(0, 1, len(actions))[:, None, None] + phases)
+        return actions.mean(axis=0) + np.maximum(actions.std(axis=0), 0.1) * sines.sum(axis=1) / 2
 
     log.change_actions(change)
-    return "lossy"
 
 
-def other_episodes(log, random):
-    """A recording of one episode gets its own, backwards."""
+@_fault("unexplained", is_lossy=True)
+def other_episodes(log):
+    """Give each episode the next one's actions. A single episode gets its own, backwards."""
     others = [log.actions(columns).copy() for columns in log.episodes]
     others = iter([*others[1:], others[0]] if len(others) > 1 else [others[0][::-1]])
     log.change_actions(lambda actions, _: np.resize(next(others), actions.shape))
-    return "lossy"
-
-
-# In the order in which a converter would make them.
-KINDS = {
-    start_state: "start_state",
-    absolute_poses: "absolute_vs_delta",
-    joint_deltas: "absolute_vs_delta",
-    action_frame: "frame",
-    observation_frame: "frame",
-    euler_actions: "rotation_encoding",
-    observed_rotations: "rotation_encoding",
-    quaternion_order: "quaternion_order",
-    gripper: "gripper",
-    axis_sign: "axis_sign",
-    action_units: "units",
-    observation_units: "units",
-    scaled: "scale",
-    clipped: "normalized",
-    normalized: "normalized",
-    column_order: "column_order",
-    actions_shifted: "time_shift",
-    observations_shifted: "time_shift",
-    rate_misstated: "control_rate",
-    gains_misstated: "controller_gains",
-    rows_dropped: "dropped_steps",
-    subsampled: "control_rate",
-    smooth_noise: "unexplained",
-    other_episodes: "unexplained",
-}
 
 
 def load(data, name):
@@ -511,7 +472,7 @@ def load(data, name):
 
 
 def _demos(file):
-    """Of the long recordings, the three shortest."""
+    """Return the names of the three shortest episodes."""
     return sorted(file["data"], key=lambda name: len(file["data"][name]["actions"]))[:3]
 
 
@@ -564,23 +525,10 @@ def _stating(attributes, metadata):
     return {key: json.dumps(stated)}
 
 
-def plant(data, name, chosen, seed, target, episodes=None):
-    """The faulty copy, and whether information was lost. `episodes` are the positions to change."""
-    log, random = load(data, name), np.random.default_rng(seed)
+def plant(data, name, chosen, target, episodes=None):
+    """Write a copy with the faults, applied in order. `episodes` are the positions to change."""
+    log = load(data, name)
     part = log if episodes is None else Log(name, [log.episodes[index] for index in episodes])
-    losses = [fault(part, random) for fault in sorted(chosen, key=list(KINDS).index)]
-    return save(log, data, Path(target)), any(losses)
-
-
-def can_pair(first, second):
-    """Two kinds that can both be told afterwards, and of which the second can follow the first."""
-    kinds, pair = {KINDS[first], KINDS[second]}, {first, second}
-    if len(kinds) == 1 or "unexplained" in kinds or kinds <= {"scale", "units", "normalized"}:
-        return False  # a line after a line is one line
-    if (normalized in pair and pair & {gripper}) or pair == {subsampled, rows_dropped}:
-        return False
-    # These read a column in its declared form, or change its width.
-    return not (euler_actions in pair and absolute_poses in pair) and pair != {
-        observed_rotations,
-        quaternion_order,
-    }
+    for fault in chosen:
+        fault.apply(part)
+    return save(log, data, Path(target))

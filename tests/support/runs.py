@@ -48,7 +48,8 @@ def stored(folder):
 def wait_until(condition, limit_s=300):
     deadline_s = time.monotonic() + limit_s
     while not condition():
-        assert time.monotonic() < deadline_s
+        if time.monotonic() > deadline_s:
+            raise TimeoutError(f"The condition did not come true in {limit_s} s.")
         time.sleep(0.02)
 
 

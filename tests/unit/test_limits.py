@@ -1,12 +1,14 @@
 """Small files that declare enormous sizes, and datasets of very many episodes."""
 
+import cProfile
 import struct
-import time
+import sys
 import zlib
 from pathlib import Path
 
 import h5py
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -61,16 +63,25 @@ def many_in_lerobot(count):
     return folder
 
 
-def test_reading_takes_linear_time_and_keeps_few_files_open():
-    def seconds_each(count):
-        folder, start_s = many_in_lerobot(count), time.process_time()
+def work_per_episode(count):
+    """Return the function calls made and the bytes read, for each of that many episodes."""
+    folder, process = many_in_lerobot(count), psutil.Process()
+    before = process.io_counters().read_chars
+    with cProfile.Profile() as profile:
         for entry in Dataset(folder).entries:
             assert len(entry.source.read(entry.index).columns["action"]) == 1
-        return (time.process_time() - start_s) / count
+    calls = sum(function.callcount for function in profile.getstats())
+    return np.array([calls, process.io_counters().read_chars - before]) / count
 
-    few, many = seconds_each(200), seconds_each(3000)
-    assert many < 4 * few
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux counts the bytes that are read")
+def test_the_work_of_reading_an_episode_does_not_grow_with_the_dataset():
+    work_per_episode(1)  # imports the reader, which is not to be counted
+    few, many = work_per_episode(50), work_per_episode(750)
+    assert (many < 2 * few).all()
+
+
+def test_reading_keeps_few_files_open():
     lerobot_files.write("tree/a", [{"action": np.zeros((1, 2))}] * 50, "v2.1")
     for index in range(50):
         with h5py.File(f"tree/{index}.hdf5", "w") as file:
