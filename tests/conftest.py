@@ -1,7 +1,10 @@
+import fcntl
+import hashlib
 import json
 import os
 import signal
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -17,6 +20,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    """Leave all cases of a sweep but its first to the slow run, and put the unit tests first."""
+    items.sort(key=lambda item: item.path.parent.name != "unit")
     begun = set()
     for item in (item for item in items if item.get_closest_marker("sweep")):
         if item.function in begun:
@@ -47,10 +52,19 @@ def field():
     return shared_folder("field")
 
 
+@pytest.fixture(scope="session")
+def run_folder(tmp_path_factory):
+    """Return a folder that all workers share. With TEST_RUN_FOLDER, several pytest runs do."""
+    if stated := os.environ.get("TEST_RUN_FOLDER"):
+        return Path(stated)
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+
 @pytest.fixture(scope="session", autouse=True)
-def own_cache(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+def own_cache(run_folder):
+    with pytest.MonkeyPatch.context() as changes:
+        changes.setenv("XDG_CACHE_HOME", str(run_folder / "cache"))
         yield
 
 
@@ -60,32 +74,50 @@ def own_working_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def stock(tmp_path_factory):
-    """`stock(task, ...)` is a file recorded by stock robosuite, made once."""
-    from tests.support import recorder
+def made_once(run_folder):
+    """Return `made_once(key, name, write)`, which gives the path that `write(path)` has filled.
 
-    files = {}
+    The first worker that asks for a key writes it, and the others wait. No test may change it.
+    """
+
+    def made(key, name, write):
+        folder = run_folder / hashlib.sha256(key.encode()).hexdigest()[:16]
+        folder.mkdir(parents=True, exist_ok=True)
+        with (folder / ".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (folder / ".done").exists():
+                write(folder / name)
+                (folder / ".done").touch()
+        return folder / name
+
+    return made
+
+
+@pytest.fixture(scope="session")
+def stock(made_once):
+    """Return `stock(task, ...)`, which gives a file that stock robosuite has recorded."""
 
     def recording(task="Lift", controller=None, **options):
-        key = json.dumps([task, controller, options], sort_keys=True)
-        if key not in files:
+        def write(path):
+            from tests.support import recorder
+
             if controller is not None:
                 options["controller_configs"] = recorder.controller_config(**controller)
-            path = tmp_path_factory.mktemp("stock") / "demo.hdf5"
-            files[key] = recorder.record(path, task, **options)
-        return files[key]
+            recorder.record(path, task, **options)
+
+        key = json.dumps([task, controller, options], sort_keys=True)
+        return made_once(key, "demo.hdf5", write)
 
     return recording
 
 
 @pytest.fixture(scope="session")
-def mobile(tmp_path_factory):
-    """Return the demo's LeRobot dataset of a mobile robot with two arms."""
+def mobile(made_once):
+    """Return the demo's LeRobot dataset of a mobile robot with two arms, without its videos."""
     from replay.demo.mobile import write_mobile_dataset
 
-    folder = tmp_path_factory.mktemp("mobile")
-    write_mobile_dataset(folder)
-    return folder
+    with patch.dict(os.environ, MUJOCO_GL="off"):
+        return made_once("mobile", "mobile", write_mobile_dataset)
 
 
 @pytest.fixture(params=range(PROPERTY_ROUNDS))

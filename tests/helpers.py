@@ -1,9 +1,13 @@
 import os
 import subprocess
 import sys
+from contextlib import redirect_stderr, redirect_stdout
+from io import StringIO
 from pathlib import Path
+from unittest.mock import patch
 
 import replay
+from replay.cli import main
 
 SOUND = ("reproduced", "drifted")
 HUMAN = "rlds/can-tfrecord/human_dc29b40a/1.0.0"
@@ -30,7 +34,7 @@ def mentions(notes, words):
 
 
 def run_python(*arguments, **environment):
-    """In a new process, without the MUJOCO_GL that importing robosuite leaves in this one."""
+    """Run a new Python, without the MUJOCO_GL that importing robosuite leaves in this process."""
     inherited = {k: v for k, v in os.environ.items() if k not in ("MUJOCO_GL", "PYOPENGL_PLATFORM")}
     return subprocess.run(
         [sys.executable, *map(str, arguments)],
@@ -41,7 +45,24 @@ def run_python(*arguments, **environment):
     )
 
 
+def call_replay(*arguments):
+    """Run the command in this process, which is seconds quicker than `run_replay`."""
+    argv, out, errors, code = ["replay", *map(str, arguments)], StringIO(), StringIO(), 0
+    with (
+        patch.object(sys, "argv", argv),
+        patch.dict(os.environ, COLUMNS="200"),
+        redirect_stdout(out),
+        redirect_stderr(errors),
+    ):
+        try:
+            main()
+        except SystemExit as stop:
+            code = stop.code
+    return subprocess.CompletedProcess(argv, code, out.getvalue(), errors.getvalue())
+
+
 def run_replay(*arguments, **environment):
+    """Run the command in a new process."""
     done = run_python("-m", "replay", *arguments, **environment)
     assert "Traceback" not in done.stderr, done.stderr
     return done

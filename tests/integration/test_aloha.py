@@ -17,11 +17,15 @@ from tests.support.joint_faults import edited, nudged, without
 
 
 @pytest.fixture(scope="module")
-def handover(tmp_path_factory):
-    """The demo's actions, recorded by gym-aloha with the cube's pose."""
-    columns, reward = aloha.record(record_handover()["action"], [[0.1, 0.5, 0.05]])
-    assert reward == 4
-    return aloha.write(tmp_path_factory.mktemp("aloha") / "episode_0.hdf5", columns, sim=True)
+def handover(made_once):
+    """Return the demo's actions, recorded by gym-aloha with the cube's pose."""
+
+    def record(path):
+        columns, reward = aloha.record(record_handover()["action"], [[0.1, 0.5, 0.05]])
+        assert reward == 4
+        aloha.write(path, columns, sim=True)
+
+    return made_once("handover", "episode_0.hdf5", record)
 
 
 @pytest.mark.slow

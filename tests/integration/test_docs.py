@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import run_python, run_replay
+from tests.helpers import call_replay, run_python, run_replay
 from tests.support.manual import ROOT, blocks, commands
 
 
@@ -28,5 +28,5 @@ def test_the_demo_and_the_examples_that_use_its_files():
     assert {own[0] for own in runnable} == {"verify", "compare", "diagnose", "fix"}
     for own in dict.fromkeys(map(tuple, runnable)):
         is_faulty = own[0] == "compare" or ("faulty" in own[1] and "--config" not in own)
-        done = run_replay(*own)
+        done = call_replay(*own)
         assert (done.returncode, done.stderr) == (int(is_faulty), ""), own

@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 
 import replay
 from replay.backends.fitted.chain import Chain
-from tests.helpers import first, mentions, run_replay
+from tests.helpers import call_replay, first, mentions
 from tests.support import joint_faults as faults
 from tests.support import lerobot_files as files
 from tests.support.lerobot_files import STATE, slices
@@ -26,7 +26,7 @@ def states(recording):
 
 @pytest.mark.slow
 def test_the_saved_fit_predicts_unseen_episodes(states):
-    done = run_replay("verify", dataset(states[:2], folder="seen"), "--save-env", "fit")
+    done = call_replay("verify", dataset(states[:2], folder="seen"), "--save-env", "fit")
     assert (done.returncode, "saved in fit" in done.stdout) == (0, True)
     report = replay.verify(dataset(states[2:]), env="fit")
     assert report.counts["reproduced"] == 2
@@ -38,7 +38,7 @@ def test_the_saved_fit_predicts_unseen_episodes(states):
         assert mentions(result.unchecked, "a joint's sign or zero")
         assert mentions(result.assumed, "first two columns")
         assert mentions(result.assumed, "by 3 steps")
-    assert run_replay("verify", "seen", "--save-env", "fit").returncode == 2
+    assert call_replay("verify", "seen", "--save-env", "fit").returncode == 2
 
 
 def test_poses_that_were_sampled_before_the_joints_are_allowed_for(recording):

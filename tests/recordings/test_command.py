@@ -10,7 +10,7 @@ import h5py
 import pytest
 
 import replay
-from tests.helpers import HUMAN, run_replay
+from tests.helpers import HUMAN, call_replay, run_replay
 from tests.support.faults import copy_hdf5, first_rows, late
 
 
@@ -47,7 +47,7 @@ def test_the_worst_episode_comes_first_and_its_name_stays_text(data):
     )
     with h5py.File(file, "a") as stored:
         stored.move("data/demo_1", "data/z[bold]:smile:\x1b[2J")
-    done = run_replay("verify", file)
+    done = call_replay("verify", file)
     assert done.returncode == 1
     assert done.stdout.index(r"z[bold]:smile:\x1b[2J") < done.stdout.index("demo_0")
     assert "\x1b" not in done.stdout
@@ -56,7 +56,7 @@ def test_the_worst_episode_comes_first_and_its_name_stays_text(data):
 
 def test_nothing_verified_is_exit_3(data):
     file = copy_hdf5(data / "robosuite/lift-ph.hdf5", "a.hdf5", first_rows(1))
-    assert run_replay("verify", file).returncode == 3
+    assert call_replay("verify", file).returncode == 3
 
 
 @pytest.mark.parametrize(
@@ -70,13 +70,13 @@ def test_nothing_verified_is_exit_3(data):
 )
 def test_wrong_usage_is_exit_2(data, options, message):
     shutil.copyfile(data / "robosuite/lift-ph.hdf5", "a.hdf5")
-    done = run_replay("verify", "a.hdf5", *options)
+    done = call_replay("verify", "a.hdf5", *options)
     assert done.returncode == 2
     assert message in done.stderr
 
 
 def test_inspect(data):
-    done = run_replay("inspect", data / HUMAN)
+    done = call_replay("inspect", data / HUMAN)
     assert done.returncode == 0
     assert re.search(r"task +PickPlaceCan", done.stdout)
     assert re.search(

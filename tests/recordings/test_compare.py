@@ -6,7 +6,7 @@ import pytest
 
 import replay
 from replay.pipeline.fingerprint import actions_digest
-from tests.helpers import ROBOMIMIC_RLDS, run_replay
+from tests.helpers import ROBOMIMIC_RLDS, call_replay
 from tests.support.faults import copy_hdf5
 from tests.support.runs import compare, many_episodes
 
@@ -28,7 +28,7 @@ def test_a_converter_that_renumbers_rounds_loses_and_spoils(data):
         del file["data/episode_3"]
         file["data/episode_1/obs/robot0_eef_pos"][10:] += 0.05
     replay.verify("b.hdf5", out="b")
-    done = run_replay("compare", "a", "b")
+    done = call_replay("compare", "a", "b")
     assert done.returncode == 1
     assert "lost: demo_0: was reproduced\n" in done.stdout
     assert "worse: demo_2 -> episode_1: was reproduced, is mismatched." in done.stdout

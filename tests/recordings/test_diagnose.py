@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import replay
-from tests.helpers import mentions, run_replay
+from tests.helpers import call_replay, mentions
 from tests.support import planting as p
 from tests.support.faults import copy_hdf5, scaled
 
@@ -294,7 +294,7 @@ def test_the_command_speaks_plainly_and_its_advice_works(data):
         columns["actions"] = np.roll(columns["actions"], 1, axis=0)
 
     path = copy_hdf5(data / "robosuite/lift-ph.hdf5", "my data.hdf5", late)
-    done = run_replay("diagnose", path, "--episodes", "0", "--videos", "failed", "--out", "out")
+    done = call_replay("diagnose", path, "--episodes", "0", "--videos", "failed", "--out", "out")
     assert done.returncode == 1
     assert "Actions are one step late: action[t] produced observation[t]." in done.stdout
     before_mm, after_mm = re.search(r"falls from ([\d.]+) mm to ([\d.]+) mm", done.stdout).groups()

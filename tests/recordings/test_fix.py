@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 
 import replay
-from tests.helpers import HUMAN, SOUND, convention, first_episode, mentions, run_replay
+from tests.helpers import HUMAN, SOUND, call_replay, convention, first_episode, mentions
 from tests.support import joint_faults, lerobot_files
 from tests.support.aloha_recorder import CUBE
 from tests.support.fixing import contents, env_args, fix, stating
@@ -533,8 +533,8 @@ def test_a_full_disk_leaves_nothing_behind(aloha, monkeypatch):
 
 def test_the_command(data):
     command = ("fix", halved(data), "--config", convention(DOUBLE), "--out", "new/a.hdf5")
-    done = run_replay(*command)
+    done = call_replay(*command)
     assert (done.returncode, done.stderr) == (0, "")
     assert "2 episodes: 2 reproduced" in done.stdout and "Copy: new/a.hdf5" in done.stdout
-    done = run_replay(*command)
+    done = call_replay(*command)
     assert done.returncode == 2 and "fix replaces nothing" in done.stderr

@@ -18,7 +18,7 @@ from PIL import Image
 
 import replay
 from replay.formats.lerobot import parquet
-from tests.helpers import first, first_episode, mentions, run_python, run_replay
+from tests.helpers import call_replay, first, first_episode, mentions, run_python
 from tests.support import lerobot_files as files
 from tests.support.lerobot_files import STATE
 
@@ -178,7 +178,7 @@ def test_aloha_gives_the_figures_of_its_act_file_without_torch_or_video(data):
 )
 @pytest.mark.sweep
 def test_robots_without_poses_or_model_are_read_and_never_passed(data, name, understood, absent):
-    shown = run_replay("inspect", data / "lerobot" / name, "--write-config", "start.toml")
+    shown = call_replay("inspect", data / "lerobot" / name, "--write-config", "start.toml")
     assert (shown.returncode, understood in shown.stdout) == (0, True)
     report = replay.verify(data / "lerobot" / name)
     assert report.exit_code == 3
@@ -192,7 +192,7 @@ def test_robots_without_poses_or_model_are_read_and_never_passed(data, name, und
 
 def test_a_written_convention_never_replaces_a_file(data):
     Path("mine.toml").write_text("# mine")
-    done = run_replay("inspect", data / "lerobot/g1-v2.1", "--write-config", "mine.toml")
+    done = call_replay("inspect", data / "lerobot/g1-v2.1", "--write-config", "mine.toml")
     assert (done.returncode, Path("mine.toml").read_text()) == (2, "# mine")
 
 

@@ -9,7 +9,8 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 import replay
-from tests.helpers import SOUND, first, first_episode, mentions, run_replay
+from replay.demo.mobile import write_mobile_dataset
+from tests.helpers import SOUND, call_replay, first, first_episode, mentions
 from tests.support import joint_faults as faults
 from tests.support import lerobot_files as files
 from tests.support.lerobot_files import STATE, edited, slices
@@ -67,7 +68,7 @@ def test_faults_in_the_real_episodes_are_caught(wide, change):
 
 def test_a_convention_corrects_units_and_rows(wide):
     path = edited(wide, in_both(lambda rows: (centimetres(rows), transpose(rows))))
-    run_replay("inspect", path, "--write-config", "mine.toml")
+    call_replay("inspect", path, "--write-config", "mine.toml")
     text = Path("mine.toml").read_text().replace('"columns"', '"rows"')
     Path("mine.toml").write_text(text.replace('"position"', '"position", scale = 0.01'))
     assert replay.verify(path, config="mine.toml").counts["reproduced"] == 2
@@ -174,7 +175,8 @@ def test_robotwin_and_robosuite_in_lerobots_form(data):
 
 
 @pytest.mark.slow
-def test_the_demo_dataset_has_the_layout_and_everything_moves(mobile, data):
+def test_the_demo_dataset_has_the_layout_and_everything_moves(data):
+    write_mobile_dataset(mobile := Path("mobile"))
     layout = json.loads((data.parent / "layouts/modality.json").read_text())
     assert json.loads((mobile / "meta/modality.json").read_text()) == layout
     result, episode = first(mobile), first_episode(mobile)

@@ -12,7 +12,7 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 import replay
-from tests.helpers import convention, first, first_episode, mentions, run_replay
+from tests.helpers import call_replay, convention, first, first_episode, mentions
 from tests.support import joint_faults as faults
 from tests.support.aloha_recorder import write
 from tests.support.joint_faults import ROBOTWIN, edited, without
@@ -190,7 +190,7 @@ def test_every_layout_gives_the_same_answer(episode, layout, camera):
     np.testing.assert_array_equal(
         first_episode(path).image(camera, 9), first_episode(episode).image("head_camera", 9)
     )
-    assert "of right" in run_replay("inspect", path).stdout
+    assert "of right" in call_replay("inspect", path).stdout
 
     def late_and_laid_out(columns):
         faults.in_all_targets(faults.late)(columns)

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import replay
-from tests.helpers import HUMAN, mentions, run_python, run_replay
+from tests.helpers import HUMAN, call_replay, mentions, run_python, run_replay
 from tests.support.runs import (
     has_ended,
     many_episodes,
@@ -159,7 +159,7 @@ def test_a_sample_is_seeded_and_says_what_it_cannot(data):
     assert set(positions(sample=4)) < set(positions(sample=6))
     assert set(positions(sample=2, episodes="9:")) < {9, 10, 11}
 
-    done = run_replay("verify", file, "--out", "out", "--sample", 4, "--seed", 1)
+    done = call_replay("verify", file, "--out", "out", "--sample", 4, "--seed", 1)
     sample = stored("out")["sample"]
     assert (sample["size"], sample["population"], sample["seed"]) == (4, 12, 1)
     assert sample["sound_low"] < 0.5 < sample["sound_high"]
