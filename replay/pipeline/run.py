@@ -92,7 +92,7 @@ def verified(path: AnyPath, loader: Loader, options: VerifyOptions) -> Iterator[
     )
 
     with open_journal(options.out, dataset.entries) as journal:
-        notes += _fill(journal, Workload(job, entries), Path(path), options)
+        notes += _run_episodes(journal, Workload(job, entries), Path(path), options)
         report = build_report(path, loader, Results(journal, entries), notes)
         if options.sample is not None and entries:
             sound = sum(episode.is_sound for episode in report.episodes)
@@ -102,29 +102,29 @@ def verified(path: AnyPath, loader: Loader, options: VerifyOptions) -> Iterator[
         yield report
 
 
-def _fill(journal: Journal, plan: Workload, path: Path, options: VerifyOptions) -> list[str]:
-    """Give every entry a result that is true today, and return the notes that came with them."""
-    answers = _answers(plan, _tasks(journal, plan, options.resume), path, options)
+def _run_episodes(journal: Journal, workload: Workload, path: Path, options: VerifyOptions) -> list[str]:
+    """Give every entry an up-to-date result in the journal, and return the results' notes."""
+    results = _start_tasks(workload, _tasks(journal, workload, options.resume), path, options)
     notes, kept_count, lost_count = {}, 0, 0
-    with closing(answers), _progress(len(plan.entries), options.progress) as advance:
-        for task, answer in answers:
+    with closing(results), _progress(len(workload.entries), options.progress) as advance:
+        for task, result in results:
             advance()
-            entry = plan.entries[task.number]
-            if answer is None:
+            entry = workload.entries[task.number]
+            if result is None:
                 kept_count += 1
                 kept = journal[entry]
-                if (outcome := _updated_for_this_run(kept, plan.job, entry)) == kept:
+                if (outcome := _updated_for_this_run(kept, workload.job, entry)) == kept:
                     continue
-            elif isinstance(answer, WorkerLost):
+            elif isinstance(result, WorkerLost):
                 lost_count += 1
-                outcome = _unfinished(entry, answer)
+                outcome = _lost_outcome(entry, result)
             else:
-                outcome = answer
+                outcome = result
             journal.add(entry, outcome)
             if outcome.note:
                 notes[task.number] = outcome.note
     if options.resume:
-        options.say(f"Resumed: {kept_count} of {len(plan.entries)} results were kept.")
+        options.say(f"Resumed: {kept_count} of {len(workload.entries)} results were kept.")
     lost = (
         f"Episodes that were lost with their worker, and count as unreadable: {lost_count}. "
         "--resume tries them again, and --timeout allows more time."
@@ -142,17 +142,17 @@ def _progress(total: int, is_wanted: bool) -> Iterator[Callable[[], None]]:
         yield lambda: progress.advance(task)
 
 
-def _tasks(journal: Journal, plan: Workload, resume: bool) -> Iterator[EpisodeTask]:
-    """What has no result comes first, so that even a short run adds some."""
+def _tasks(journal: Journal, workload: Workload, resume: bool) -> Iterator[EpisodeTask]:
+    """Yield the episodes without a result first, so that even a short run makes progress."""
     done = []
-    for number, entry in enumerate(plan.entries):
+    for number, entry in enumerate(workload.entries):
         if resume and entry in journal:
             done.append(number)
         else:
             yield EpisodeTask(number)
     for number in done:
-        kept = journal[entry := plan.entries[number]]
-        video = _updated_for_this_run(kept, plan.job, entry).result.video
+        kept = journal[entry := workload.entries[number]]
+        video = _updated_for_this_run(kept, workload.job, entry).result.video
         has_video = video is None or (video == kept.result.video and Path(video).is_file())
         yield EpisodeTask(number, kept.fingerprint if has_video else None)
 
@@ -165,28 +165,28 @@ def _updated_for_this_run(kept: Outcome, job: Job, entry: Entry) -> Outcome:
     return Outcome(result, fingerprint=kept.fingerprint)
 
 
-def _unfinished(entry: Entry, lost: WorkerLost) -> Outcome:
-    """Unreadable, since that is the verdict that blames no action and yet fails the run."""
+def _lost_outcome(entry: Entry, lost: WorkerLost) -> Outcome:
+    """Return `unreadable`, the verdict that blames no action and yet fails the run."""
     name = entry.full_id(f"#{entry.index}") if lost.episode_id is None else lost.episode_id
     reason = f"Its worker {lost.cause}, so it was not judged. The data may be sound."
     return Outcome(result_without_replay(name, entry.position, NoReplay(reason, True)))
 
 
-def _answers(
-    plan: Workload, tasks: Iterable[EpisodeTask], path: Path, options: VerifyOptions
+def _start_tasks(
+    workload: Workload, tasks: Iterable[EpisodeTask], path: Path, options: VerifyOptions
 ) -> TaskResults:
     few = _FEW_EPISODES if options.jobs in (None, 1) else 1
     needs_workers = options.timeout_s is not None or options.scheduler is not None
-    if not needs_workers and (options.stays_in_process or len(plan.entries) <= few):
-        return run_here(plan, tasks)
-    order = WorkerSetup.of(plan, path, options.timeout_s or _TIMEOUT_S)
+    if not needs_workers and (options.stays_in_process or len(workload.entries) <= few):
+        return run_here(workload, tasks)
+    setup = WorkerSetup.of(workload, path, options.timeout_s or _TIMEOUT_S)
     if options.scheduler is not None:
         from replay.pipeline.cluster import run_on_cluster
 
-        return run_on_cluster(order, tasks, options.scheduler, options.say)
+        return run_on_cluster(setup, tasks, options.scheduler, options.say)
     from joblib import cpu_count  # it knows of affinity and of a container's quota
 
-    return run_on_cores(order, tasks, options.jobs or cpu_count())
+    return run_on_cores(setup, tasks, options.jobs or cpu_count())
 
 
 def _write(report: Report, options: VerifyOptions, is_partial: bool) -> None:
