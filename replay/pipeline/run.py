@@ -102,7 +102,9 @@ def verified(path: AnyPath, loader: Loader, options: VerifyOptions) -> Iterator[
         yield report
 
 
-def _run_episodes(journal: Journal, workload: Workload, path: Path, options: VerifyOptions) -> list[str]:
+def _run_episodes(
+    journal: Journal, workload: Workload, path: Path, options: VerifyOptions
+) -> list[str]:
     """Give every entry an up-to-date result in the journal, and return the results' notes."""
     results = _start_tasks(workload, _tasks(journal, workload, options.resume), path, options)
     notes, kept_count, lost_count = {}, 0, 0

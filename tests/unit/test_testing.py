@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from replay.checks.action_values import beyond_range
 
 import replay
 import replay.testing
-from replay.checks.action_values import beyond_range
 from replay.testing import faults
 
 
