@@ -17,7 +17,7 @@ import numpy as np
 from benchmarks.speed import pin_to_one_core
 from replay import read_episodes
 from replay.backends.robosuite.stock_env import import_robosuite, quietly
-from replay.demo.recording import record_pick_and_place, write_episode
+from replay.demo.pick_and_place import record_pick_and_place, write_episode
 from replay.pipeline.assess import assess
 from replay.pipeline.render import render
 from replay.video.divergence import write_divergence_video

@@ -13,7 +13,7 @@ import numpy as np
 from replay.conventions.lerobot import LeRobotHint
 from replay.conventions.schema import Convention
 from replay.core.episode import Episode, Origin, Setup
-from replay.formats.base import Record, Restate
+from replay.formats.base import MetadataUpdate, Record
 
 if TYPE_CHECKING:
     import mujoco
@@ -82,7 +82,7 @@ class TaskSimulation(NamedTuple):
 class MetadataEdit(NamedTuple):
     """How a corrected copy can state a convention's rate and controller in its own metadata."""
 
-    restate: Restate
+    restate: MetadataUpdate
     unstatable_keys: set[str]  # of `[controller]`, which have to stay in a convention file
 
 

@@ -319,7 +319,7 @@ def demo() -> None:
     from replay.core.startup import import_mujoco_without_opengl
 
     import_mujoco_without_opengl()
-    from replay.demo.story import run_demo
+    from replay.demo.run import run_demo
 
     if not run_demo(DEFAULT_OUT / "demo", _console()):
         raise typer.Exit(1)

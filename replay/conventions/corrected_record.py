@@ -27,7 +27,7 @@ class CorrectedRecord:
         self._record = record
         self.changed: dict[str, Floats] = {}
         # rows dropped at each end, because some column has no value there
-        self.lost_first = self.lost_last = 0
+        self.dropped_first = self.dropped_last = 0
         self._shifts: dict[str, Floats] = {}  # by column, the total shift of each index so far
         self._computed: set[str] = set()  # the other changed columns were only shifted
 
@@ -98,8 +98,14 @@ class CorrectedRecord:
 
         A column that does not have a row for each step, such as a matrix, is kept whole.
         """
-        is_by_step = (self.lost_first or self.lost_last) and count > 1 >= abs(count - self.rows)
-        return slice(self.lost_first, max(count - self.lost_last, 0)) if is_by_step else slice(None)
+        is_by_step = (self.dropped_first or self.dropped_last) and count > 1 >= abs(
+            count - self.rows
+        )
+        return (
+            slice(self.dropped_first, max(count - self.dropped_last, 0))
+            if is_by_step
+            else slice(None)
+        )
 
     def as_stored(self, column: str) -> NDArray[Any]:
         """Return a changed column in its stored shape and type.
@@ -113,22 +119,25 @@ class CorrectedRecord:
 
     def lose(self, first: int, last: int) -> None:
         """Drop at least this many rows at the start and at the end."""
-        self.lost_first, self.lost_last = max(self.lost_first, first), max(self.lost_last, last)
+        self.dropped_first, self.dropped_last = (
+            max(self.dropped_first, first),
+            max(self.dropped_last, last),
+        )
 
     def summary(self) -> list[str]:
         """Return the report's notes on what the corrections changed."""
         notes = [f"the convention corrects {', '.join(self.changed)}"] if self.changed else []
-        if self.lost_first or self.lost_last:
+        if self.dropped_first or self.dropped_last:
             notes.append(
-                f"the convention leaves out {self.lost_first} rows at the start and "
-                f"{self.lost_last} at the end"
+                f"the convention leaves out {self.dropped_first} rows at the start and "
+                f"{self.dropped_last} at the end"
             )
         return notes
 
     def record(self, is_cut: bool = True) -> Record:
         """Return the corrected record. The dropped rows stay in it unless `is_cut` is set."""
         record = self._record
-        first, last = (self.lost_first, self.lost_last) if is_cut else (0, 0)
+        first, last = (self.dropped_first, self.dropped_last) if is_cut else (0, 0)
         loaders = {
             name: partial(_load_kept_frame, loader, first, last) if first or last else loader
             for name, loader in record.image_loaders.items()

@@ -89,7 +89,7 @@ class SkipStart(_Correction):
     rows: PositiveInt
 
     def apply(self, record: CorrectedRecord) -> None:
-        record.lose(record.lost_first + self.rows, 0)
+        record.lose(record.dropped_first + self.rows, 0)
 
 
 class Shift(_ColumnCorrection):

@@ -32,7 +32,7 @@ def with_gaps(
         start += Explanation(StepResiduals(assessment).wrong_start())
     results = [cache.trial(trial.entry, start) for trial in searched]
     residuals = [StepResiduals(t.assessment) for t in results if t.assessment and not t.is_sound]
-    first_row = SearchEpisode(cache, shortest, start).corrected_record.lost_first
+    first_row = SearchEpisode(cache, shortest, start).corrected_record.dropped_first
     if not (faults := tuple(lossy_faults(residuals, first_row))):
         return None
     shown = [c for c in trials if _shows_loss(cache.trial(c.entry, start), faults, c in searched)]

@@ -116,7 +116,7 @@ class Copier:
         """Return an episode's corrected record, or None if it has to stay unchanged."""
         try:
             corrected = self._loader.correct(entry, entry.source.read(entry.index))
-            dropped_rows = corrected.lost_first + corrected.lost_last
+            dropped_rows = corrected.dropped_first + corrected.dropped_last
             if dropped_rows >= corrected.rows:
                 raise Unverifiable(f"The corrections leave none of its {corrected.rows} rows.")
             self._check_passes_corrected(entry, corrected)
@@ -137,7 +137,7 @@ class Copier:
         without_corrections = replace(
             self._loader, changes=changes.model_copy(update={"corrections": ()})
         )
-        result = Job(without_corrections).assess(entry.holding(corrected.record()))[0]
+        result = Job(without_corrections).assess(entry.with_record(corrected.record()))[0]
         if not result.is_sound:
             raise Unverifiable(f"It passes neither as it is nor corrected. {result.reason}")
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from replay.core.arrays import Image
 
 # Takes a dataset's stored metadata (None if it has none) and returns the updated metadata.
-Restate = Callable[[Any], Any]
+MetadataUpdate = Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class Record:
 class RecordChanges(Protocol):
     """The changes to a record that a writer has to store."""
 
-    lost_first: int  # the number of rows dropped at the start
-    lost_last: int  # and at the end
+    dropped_first: int  # the number of rows dropped at the start
+    dropped_last: int  # and at the end
 
     @property
     def changed(self) -> Collection[str]:

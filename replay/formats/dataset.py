@@ -26,7 +26,7 @@ class Entry:
     def full_id(self, local_id: str) -> str:
         return "/".join(part for part in (self.prefix, local_id) if part)
 
-    def holding(self, record: Record) -> "Entry":
+    def with_record(self, record: Record) -> "Entry":
         """Return an entry that reads as `record`, in place of the stored episode."""
         return replace(self, source=cast(Source, _Overlay(self.source, self.index, record)))
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from replay.core.errors import ReplayError
-from replay.formats.base import RecordChanges, Restate, Source
+from replay.formats.base import MetadataUpdate, RecordChanges, Source
 from replay.formats.discover import DamagedSource
 from replay.formats.hdf5.reader import Hdf5Episode, Hdf5Source
 from replay.formats.hdf5.writer import write_hdf5
@@ -34,7 +34,7 @@ def write_copy(
     source: Source,
     target: Path,
     corrections: Sequence[Callable[[], RecordChanges | None]],
-    restate: Restate | None,
+    restate: MetadataUpdate | None,
     rate_hz: float | None,
 ) -> list[str]:
     """Write a corrected copy of `source`, and return notes for the user.

@@ -63,7 +63,7 @@ class Loader:
         corrected = self.correct(entry, record)
         episode = self.decode(entry, corrected.record())
         assumed = (*corrected.summary(), *episode.assumed)
-        return replace(episode, assumed=assumed, first_row=corrected.lost_first)
+        return replace(episode, assumed=assumed, first_row=corrected.dropped_first)
 
     def correct(self, entry: Entry, record: Record) -> CorrectedRecord:
         """Apply every correction. This replays the episode if some apply only to mismatches."""

@@ -59,7 +59,7 @@ def test_joints_agree_until_the_first_contact(stock, case):
     events = assessment.open_loop.contacts.robot_events()
     contacts = [e.step for e in events if not e.is_limit and e.between[1] != "itself"]
     rows = min(contacts, default=70)
-    if assessment.replayer.noise().linkage_arms:  # one rattles as it closes, which is chaos too
+    if assessment.one_step.noise.linkage_arms:  # one rattles as it closes, which is chaos too
         rows = min(rows, np.argmax(first_episode(path).actions[:, -1] > 0))
     assert rows > 10
     layout = assessment.replayer.simulator.layout

@@ -6,18 +6,18 @@ import pytest
 from replay.backends.environments import find_environment
 from replay.backends.physics.kinematics import Kinematics
 from replay.backends.physics.success import solved
-from replay.backends.robosuite.catalog import stock
+from replay.backends.robosuite.catalog import robosuite_facts
 from replay.backends.robosuite.layout import RobosuiteLayout
 from tests.support import recorder
 
 
-@pytest.mark.parametrize("robot", stock().robots, ids=lambda robot: robot.name)
+@pytest.mark.parametrize("robot", robosuite_facts().robots, ids=lambda robot: robot.name)
 def test_nominal_poses(robot):
     model = recorder.robosuite.models.robots.create_robot(robot.name)
     np.testing.assert_allclose(robot.nominal_joints_rad, model.init_qpos, atol=1e-15)
 
 
-@pytest.mark.parametrize("gripper", stock().grippers, ids=lambda gripper: gripper.name)
+@pytest.mark.parametrize("gripper", robosuite_facts().grippers, ids=lambda gripper: gripper.name)
 def test_grippers(gripper):
     model = recorder.robosuite.models.grippers.gripper_factory(gripper.name)
     expected = gripper.change_per_action * np.array(gripper.closing_direction)

@@ -40,8 +40,8 @@ def test_the_real_episodes_are_sound_without_their_objects(data):
 
 @pytest.mark.parametrize("source", STARTS)
 def test_the_joints_are_exact_until_an_object_is_within_reach(data, source):
-    run = assess(first_episode(data / source)).run
-    end = min(event.step for event in run.contacts.unseen.values())
+    run = assess(first_episode(data / source)).open_loop
+    end = min(event.step for event in run.contacts.unlogged.values())
     assert end > 80
     assert max(e[:end].max() for c, e in run.errors.items() if c.kind == "joint_rad") < 1e-6
 

@@ -37,7 +37,7 @@ def reason_of_first(made):
     assert sound.verdict == "reproduced"
     assert damaged.verdict in ("unreadable", "unverifiable")
     assert str(made.file) in damaged.reason
-    assert "unforeseen" not in damaged.reason
+    assert damaged.internal_error is None
     return damaged.reason
 
 

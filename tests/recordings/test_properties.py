@@ -1,6 +1,7 @@
 """Random damage to real recordings is refused and never misread."""
 
 import json
+from contextlib import suppress
 
 import h5py
 import numpy as np
@@ -102,12 +103,9 @@ def with_odd_value(stated, random):
     return json.dumps(root)
 
 
-def assert_nothing_is_unforeseen(path, text):
-    try:
-        reasons = [episode.reason for episode in replay.verify(path, episodes="0").episodes]
-    except replay.ReplayError as error:
-        reasons = [str(error)]
-    assert "unforeseen" not in reasons[0], text
+def assert_no_internal_error(path, text):
+    with suppress(replay.ReplayError):  # a clear refusal of the whole dataset
+        assert replay.verify(path, episodes="0").episodes[0].internal_error is None, text
 
 
 @pytest.mark.parametrize(
@@ -125,7 +123,7 @@ def test_any_value_in_the_metadata_gets_an_answer(data, random, reader, name):
     stated = json.loads(file.read_bytes())
     for _ in range(12):
         file.write_text(text := with_odd_value(stated, random))
-        assert_nothing_is_unforeseen("dataset", text)
+        assert_no_internal_error("dataset", text)
 
 
 def test_any_value_in_a_controllers_config_gets_an_answer(data, random):
@@ -136,4 +134,4 @@ def test_any_value_in_a_controllers_config_gets_an_answer(data, random):
     for _ in range(12):
         with h5py.File(path, "a") as file:
             file["data"].attrs["env_args"] = text = with_odd_value(stated, random)
-        assert_nothing_is_unforeseen(path, text)
+        assert_no_internal_error(path, text)

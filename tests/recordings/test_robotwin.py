@@ -249,7 +249,7 @@ def test_a_tree_is_read_in_natural_order_and_damage_costs_one_episode(episode):
         ("b/data/episode6", "unreadable"),
         ("b/data/episode10", "reproduced"),
     ]
-    assert not any("unforeseen" in result.reason for result in report.episodes)
+    assert not any(result.internal_error for result in report.episodes)
     assert [e.id for e in replay.read_episodes("tree", episodes="episode10")] == [
         "b/data/episode10"
     ]

@@ -118,10 +118,10 @@ def test_the_function_does_not_get_a_row_of_padding(data):
 def test_the_range_of_a_gripper_of_which_only_the_sign_acts(lift):
     halved = faults.scaled([1] * 6 + [0.5])
     said = failure(assert_replays, lift(halved))
-    assert "the gripper's range: place 6 goes from -0.5 to 0.5" in said
+    assert "the gripper's range: actions[6] ranges from -0.5 to 0.5" in said
     assert assert_replays(lift(halved), check_gripper_range=False).exit_code == 0
     said = failure(assert_round_trip, lift(), halved)
-    assert "range: in place 6, values from -1 to 1 went in, and from -0.5 to 0.5 came out" in said
+    assert "actions[6] ranges from -1 to 1 before the function, and from -0.5 to 0.5 after" in said
 
 
 @pytest.mark.slow
@@ -135,22 +135,22 @@ def test_clipping_that_the_controller_would_do_too(data):
     file = copy_hdf5(source, "a.hdf5", first_rows(60), episodes=["demo_1"])
     assert assert_replays(file).exit_code == 0
     said = failure(assert_round_trip, file, faults.clipped(-1, 1))
-    assert "demo_1: clipped actions: in place" in said and "mismatched" not in said
+    assert "demo_1: clipped actions: actions[" in said and "mismatched" not in said
 
 
 def test_a_change_that_no_logged_state_shows(data, lift):
     said = failure(assert_round_trip, lift(), with_values(np.s_[-1, 0], 0.1))
-    assert "changed values: place 0 of action 58" in said and "mismatched" not in said
+    assert "changed values: actions[0] at step 58" in said and "mismatched" not in said
     unused = with_values(np.s_[:, 75], 1)
     said = failure(assert_round_trip, data / CANONICAL, unused, episodes="0")
-    assert "changed values: place 75" in said
+    assert "changed values: actions[75]" in said
 
 
 def test_nan(lift, aloha):
     nan = with_values(np.s_[5, 2], np.nan)
     for episode in (lift, aloha):
         assert "is NaN or huge at row 5" in failure(assert_replays, episode(nan))
-        assert "NaN: place 2 of action 5" in failure(assert_round_trip, episode(), nan)
+        assert "NaN: actions[2] at step 5" in failure(assert_round_trip, episode(), nan)
 
 
 def test_a_normaliser_that_divides_by_zero(data):

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from replay.checks.consistency import RedundantColumn, contradiction
+from replay.checks.consistency import is_contradicted
+from replay.core.check_inputs import RedundantColumn
 
 
 def test_a_sample_between_rows_may_swing_back_after_a_fall_and_not_at_rest():
@@ -11,4 +12,4 @@ def test_a_sample_between_rows_may_swing_back_after_a_fall_and_not_at_rest():
     for row, is_caught in ((3, False), (4, True), (1, True)):
         logged = implied + 0.002 * (np.arange(6) == row)[:, None]
         duplicate = RedundantColumn("can", "position", logged, implied, 0, latest=latest)
-        assert (contradiction(duplicate, "") is not None) == is_caught
+        assert is_contradicted(duplicate) == is_caught

@@ -7,7 +7,7 @@ import pytest
 
 from replay.core.channels import KINDS, Channel
 from replay.report import page_data
-from replay.report.curves import MOST_POINTS, Curves
+from replay.report.curves import MAX_POINTS, Curves
 from replay.report.task_text import task_text
 from tests.support.reports import CHANNELS, TOOL
 
@@ -15,7 +15,7 @@ from tests.support.reports import CHANNELS, TOOL
 def test_curves_are_small_however_long_the_episode():
     errors = {channel: np.ones(100_000) for channel in CHANNELS}
     curves = Curves.of(errors, errors)
-    assert curves.values.shape == (12, MOST_POINTS)
+    assert curves.values.shape == (12, MAX_POINTS)
     assert len(pickle.dumps(curves)) < 6000
 
 

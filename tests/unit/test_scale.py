@@ -5,7 +5,7 @@ from math import comb
 import pytest
 
 import replay
-from replay.pipeline.sampling import estimate, in_words
+from replay.pipeline.sampling import describe, estimate
 
 
 def test_the_interval_covers_the_truth_95_times_in_100_whatever_it_is():
@@ -24,7 +24,7 @@ def test_the_interval_covers_the_truth_95_times_in_100_whatever_it_is():
 
 
 def test_a_clean_sample_does_not_clear_the_dataset():
-    assert "96.3 to 100%" in in_words(estimate(100, 100, 100_000, 0))  # 0.025 ** (1 / 100)
+    assert "96.3 to 100%" in describe(estimate(100, 100, 100_000, 0))  # 0.025 ** (1 / 100)
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from replay.checks.action_values import beyond_range
 
 import replay
 import replay.testing
+from replay.checks.ranges import clipped_actions
+from replay.core.check_inputs import ActionLimits
 from replay.testing import faults
 
 
@@ -39,5 +40,5 @@ def test_what_the_faults_do():
 
 def test_an_action_without_limits_hides_no_other():
     low, high = np.array([-np.inf, -1]), np.array([np.inf, 1])
-    (said,) = beyond_range(np.array([[50.0, 0], [0, 3]]), low, high, [])
-    assert "1 go beyond" in said and "3 in place 1" in said
+    (warning,) = clipped_actions(ActionLimits(np.array([[50.0, 0], [0, 3]]), low, high))
+    assert "1 go beyond" in warning.details and "3 in actions[1]" in warning.details

@@ -208,19 +208,19 @@ class CompiledSimulator(BoundSimulator):
         arms["moving_base_site"] = self._moving_base_sites if release.composite else -1
         arms["base_velocity"] = 0
         mujoco.mj_resetData(model, data)
-        data.qpos[:] = hidden.built_at_qpos
+        data.qpos[:] = hidden.rest_qpos
         self._read_arm_states()
         arms["rest_rad"] = arms["q"]
         rest_rotations = arms["rotation"].copy()
         data.qpos[:], data.qvel[:] = qpos, qvel
-        if not hidden.starts_from_built_pose:
+        if not hidden.starts_from_rest_pose:
             self._read_arm_states()
-        arms["skips_next_read"] = hidden.starts_from_built_pose
-        goals = rest_rotations if hidden.keeps_built_goal else arms["rotation"]
-        if hidden.goal_turns_rad is not None:
+        arms["skips_next_read"] = hidden.starts_from_rest_pose
+        goals = rest_rotations if hidden.keeps_rest_goal else arms["rotation"]
+        if hidden.goal_rotations_rad is not None:
             from scipy.spatial.transform import Rotation
 
-            goals = Rotation.from_rotvec(hidden.goal_turns_rad).as_matrix() @ goals
+            goals = Rotation.from_rotvec(hidden.goal_rotations_rad).as_matrix() @ goals
         arms["goal_rotation"] = arms["frame_to_world"].transpose(0, 2, 1) @ goals
         arms["gripper_command"] = hidden.gripper_commands
         arms["keeps_rotation_goal"] = not release.composite

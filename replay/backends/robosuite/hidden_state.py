@@ -160,12 +160,12 @@ class _HiddenStateSearch:
 
     def _choose_rest_pose(self) -> None:
         guesses = [
-            replace(self._hidden, built_at_qpos=qpos, starts_from_built_pose=is_cached)
+            replace(self._hidden, rest_qpos=qpos, starts_from_rest_pose=is_cached)
             for qpos, is_cached in self._rest_poses[1:]
         ]
         if not self._hidden.release.composite:  # the first idle rows may have been trimmed
-            running = replace(self._hidden, built_at_qpos=self._nominal, keeps_built_goal=True)
-            guesses.append(replace(running, starts_from_built_pose=False))
+            running = replace(self._hidden, rest_qpos=self._nominal, keeps_rest_goal=True)
+            guesses.append(replace(running, starts_from_rest_pose=False))
         self._choose(guesses, _Residuals.arm_score, margin=1)  # all are equally likely
 
     def _choose_release_and_grippers(self) -> None:
@@ -267,10 +267,10 @@ class _HiddenStateSearch:
             rotations_rad = offsets_rad[len(indices) :].reshape(-1, 3) if fits_goal else None
             return replace(
                 self._hidden,
-                built_at_qpos=qpos,
-                starts_from_built_pose=is_cached,
-                goal_turns_rad=rotations_rad,
-                keeps_built_goal=False,
+                rest_qpos=qpos,
+                starts_from_rest_pose=is_cached,
+                goal_rotations_rad=rotations_rad,
+                keeps_rest_goal=False,
             )
 
         offsets_rad = _solve_within_bounds(
@@ -287,7 +287,7 @@ class _HiddenStateSearch:
         hidden = self._hidden
         if is_fitted:
             pose = "a fitted pose"
-        elif hidden.built_at_qpos is self._start:
+        elif hidden.rest_qpos is self._start:
             pose = "the first logged pose"
         else:
             pose = "robosuite's default"

@@ -52,7 +52,7 @@ class RobosuiteReplayer(Replayer):
         self.fit = fit_hidden_state(episode, simulator, self.log)
         self.assumed = [*episode.assumed, *notes, *self.log.assumed, *self.fit.assumed]
         self.unchecked = [*episode.unchecked, *self.log.unchecked]
-        if self.fit.rest_pose_is_fitted and self.fit.hidden.starts_from_built_pose:
+        if self.fit.rest_pose_is_fitted and self.fit.hidden.starts_from_rest_pose:
             self.unchecked.append("the first action: the fitted pose could stand in for it")
 
     def _check_action_width(self) -> None:

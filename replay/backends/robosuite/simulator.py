@@ -20,15 +20,15 @@ class HiddenState:
     release: Release
     native_collisions: bool
     # The robots' pose when their controllers were created. It stays the null-space target.
-    built_at_qpos: Floats
+    rest_qpos: Floats
     # A controller caches that pose, and starts its first action from it unless it has run since.
-    starts_from_built_pose: bool
+    starts_from_rest_pose: bool
     gripper_commands: tuple[float, ...]  # by arm; -1 is open and 1 closed
     # (arms, 3): the rotation vector from each tool's first orientation to a goal that was left by
     # actions before the recording.
-    goal_turns_rad: Floats | None = None
+    goal_rotations_rad: Floats | None = None
     # Whether the goal is still the rest pose's rotation, as no action has rotated the tool since.
-    keeps_built_goal: bool = False
+    keeps_rest_goal: bool = False
 
 
 class RobosuiteSimulator(Simulator, Protocol):

@@ -58,17 +58,17 @@ class StockSimulator:
         env, data = self._env, self.data
         choose_collisions(self.layout.model, hidden.native_collisions)
         env.sim.reset()
-        data.qpos[:] = hidden.built_at_qpos
+        data.qpos[:] = hidden.rest_qpos
         with robosuite_errors("reset its robots"), no_warning_log():
             for robot in env.robots:
-                rest_rad = hidden.built_at_qpos[robot._ref_joint_pos_indexes]
+                rest_rad = hidden.rest_qpos[robot._ref_joint_pos_indexes]
                 with patch.object(robot, "init_qpos", rest_rad):
                     robot.reset(deterministic=True)
             data.qpos[:], data.qvel[:] = qpos, qvel
             env.sim.forward()
         for robot in env.robots:
             for controller in robot.part_controllers.values():
-                controller.new_update |= not hidden.starts_from_built_pose
+                controller.new_update |= not hidden.starts_from_rest_pose
         commands = hidden.gripper_commands
         for arm, gripper, command in zip(self.layout.arms, self._grippers, commands, strict=True):
             if gripper is not None:

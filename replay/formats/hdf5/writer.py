@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 
 from replay.core.errors import ReplayError
-from replay.formats.base import RecordChanges, Restate
+from replay.formats.base import MetadataUpdate, RecordChanges
 from replay.formats.done_flags import DONE_FLAGS, move_done_flag
 from replay.formats.hdf5.links import open_file
 
@@ -24,7 +24,7 @@ def write_hdf5(
     source: Path,
     target: Path,
     episodes: ChangesByGroup,
-    restate: Restate | None,
+    restate: MetadataUpdate | None,
 ) -> None:
     """Write a corrected copy of `source` to `target`.
 
@@ -80,8 +80,8 @@ def _copy_group(old: h5py.Group, new: h5py.Group, episodes: ChangesByGroup) -> i
     """Copy a group with all that it holds, and return the number of rows dropped from episodes."""
     if new.name in episodes and (changes := episodes[new.name]()) is not None:
         _copy_episode(old, new, changes, "")
-        _reduce_count(new, "num_samples", changes.lost_first + changes.lost_last)
-        return changes.lost_first + changes.lost_last
+        _reduce_count(new, "num_samples", changes.dropped_first + changes.dropped_last)
+        return changes.dropped_first + changes.dropped_last
 
     def holds_episodes(name: str) -> bool:
         path = f"{new.name.rstrip('/')}/{name}"

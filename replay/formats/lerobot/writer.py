@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from replay.core.errors import ReplayError, Unreadable
 from replay.core.toml_files import read_text
-from replay.formats.base import RecordChanges, Restate
+from replay.formats.base import MetadataUpdate, RecordChanges
 from replay.formats.done_flags import DONE_FLAGS, move_done_flag
 from replay.formats.lerobot import parquet
 from replay.formats.lerobot.metadata_writer import MetadataUpdater, RowCounts, VideoSpan
@@ -48,7 +48,7 @@ class LeRobotCopy:
     def _in_copy(self, file: Path) -> Path:
         return self._target / file.relative_to(self._source.path)
 
-    def write(self, corrections: Sequence[_Correct], restate: Restate | None) -> None:
+    def write(self, corrections: Sequence[_Correct], restate: MetadataUpdate | None) -> None:
         """Correct the copy.
 
         `corrections` has a function for each episode, which returns its changes or None.
@@ -110,7 +110,7 @@ class LeRobotCopy:
 
         Even an episode without corrections gets the new rate and the new row indices.
         """
-        first, last = (changes.lost_first, changes.lost_last) if changes else (0, 0)
+        first, last = (changes.dropped_first, changes.dropped_last) if changes else (0, 0)
         numeric = {field.name for field in table.schema if parquet.holds_numbers(field.type)}
         if changes is not None:
             for name in changes.changed:
@@ -214,7 +214,7 @@ class LeRobotCopy:
             retime(file, self._in_copy(file), time_scale, skip_s)
         return time_scale
 
-    def _write_info(self, restate: Restate | None) -> None:
+    def _write_info(self, restate: MetadataUpdate | None) -> None:
         info = self._info
         features = info.get("features", {})
         for name, new_types in self._new_types.items():

@@ -162,7 +162,7 @@ def _world_moves(
     """Return the motions that the corrected actions command, by arm and row, in m and rad."""
     episode, rows = solver.episode, solver.log.rows
     corrected = episode.after(explanation)
-    first_row = episode.corrected_record.lost_first
+    first_row = episode.corrected_record.dropped_first
     actions = corrected.corrected_record.read([matcher.column])[first_row:][:rows]
     actions = np.pad(actions, ((0, rows - len(actions)), (0, 0)))
     stated = corrected.convention.controller

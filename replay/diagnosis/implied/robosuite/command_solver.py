@@ -142,7 +142,7 @@ class CommandSolver:
             False,
             open_grippers,
         )
-        guesses = [default, replace(default, built_at_qpos=start)]
+        guesses = [default, replace(default, rest_qpos=start)]
         return guesses[::-1] if self.episode.decoded.states is None else guesses
 
     def _play(self, commands: Floats, steps: Ints) -> Trajectory:

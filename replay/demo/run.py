@@ -12,7 +12,7 @@ from replay.conventions.writing import CONVENTION_FILE
 from replay.core.files import atomic_path
 from replay.demo.handover import record_handover
 from replay.demo.mobile import write_mobile_dataset
-from replay.demo.recording import record_pick_and_place, write_episode
+from replay.demo.pick_and_place import record_pick_and_place, write_episode
 from replay.demo.robotwin import record_robotwin
 from replay.diagnosis.api import diagnose
 from replay.pipeline.assess import assess
