@@ -52,7 +52,7 @@ class TrialCache:
             if record.rows > LONGEST_ROWS:
                 record.lose(0, record.rows - LONGEST_ROWS)
                 self._cut.add(entry.position)
-            return entry.holding(record.record())
+            return entry.with_record(record.record())
         return entry
 
     def trial(self, entry: Entry, explanation: Explanation) -> Trial:

@@ -50,7 +50,7 @@ def round_trip(loader: Loader, entry: Entry, function: Callable[[Floats], Any]) 
     before = stored[: len(episode.actions)]  # without a row of padding
     after = _call(function, before)
     if unplayable := _unplayable_reason(before, after):
-        return RoundTrip(entry.holding(record), [unplayable])
+        return RoundTrip(entry.with_record(record), [unplayable])
     corrected.write(columns, np.vstack([after, stored[len(after) :]]))
 
     widths = [corrected.read([name]).shape[1] for name in columns]
@@ -64,7 +64,7 @@ def round_trip(loader: Loader, entry: Entry, function: Callable[[Floats], Any]) 
             after[:, span] = _restore_equivalent_rotations(
                 before[:, span], after[:, span], origin.encoding
             )
-    trip = RoundTrip(entry.holding(corrected.record()))
+    trip = RoundTrip(entry.with_record(corrected.record()))
     _compare(before, after, grippers, trip)
     return trip
 
