@@ -9,6 +9,7 @@ from tests.helpers import run_python
 # It prints the result, and whether the function was loaded from the cache.
 SCRIPT = """
 import sys
+import types
 if sys.argv[1] == "with replay":
     import replay
 import numba
@@ -17,6 +18,7 @@ def triple(value):
     return 3 * value
 
 triple.__module__ = sys.argv[2]
+__name__, sys.modules[sys.argv[2]] = sys.argv[2], types.ModuleType(sys.argv[2])
 compiled = numba.njit(cache=True)(triple)
 print(compiled(14), "loaded" if compiled.stats.cache_hits else "compiled")
 """

@@ -127,7 +127,7 @@ def test_a_page_with_nothing_verified_says_so(visit, verdicts):
 @pytest.mark.slow
 def test_a_large_page_thins_its_curves_then_drops_them_and_keeps_peaks(visit, monkeypatch):
     monkeypatch.setattr(page_data, "_DETAILED_EPISODES", 1)
-    monkeypatch.setattr(page_data, "_MOST_CURVE_BYTES", 480)
+    monkeypatch.setattr(page_data, "_MAX_CURVE_BYTES", 480)
     spike = np.where(np.arange(5003) == 3217, 1.0, 0.001)
     page = visit(report_of([result_of(i, "drifted", {TOOL: (90 - i) * spike}) for i in range(3)]))
     lengths = []

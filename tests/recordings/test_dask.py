@@ -56,13 +56,13 @@ def test_two_workers_of_which_one_is_killed(data, tmp_path_factory, monkeypatch)
         with started(*verify, "--out", "there") as run:
             wait_until(lambda: len(workers_of(survivor)) == 2 and workers_of(victim))
             wait_for_results(run, "there", 3)
-            (_, helper), (orphan,) = workers_of(survivor), workers_of(victim)
+            helpers = workers_of(survivor)[1:] + workers_of(victim)
             victim.kill()
             assert not Path("there/report.json").exists()
             _, said = run.communicate()
         assert (run.returncode, said) == (1, "")
         assert outputs("there") == outputs("here")
-        wait_until(lambda: has_ended(orphan) and has_ended(helper), limit_s=60)
+        wait_until(lambda: all(map(has_ended, helpers)), limit_s=60)
 
         with monkeypatch.context() as patch:
             patch.setitem(software(), "mujoco", "2.1")

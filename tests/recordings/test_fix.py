@@ -460,7 +460,7 @@ def test_a_fault_that_lost_information_gets_advice(data):
     with pytest.raises(replay.ReplayError, match=r"information was lost, convert.*keep\.txt"):
         fix(file, "# No convention can mend this.")
     report = fix(file, DOUBLE)
-    assert report.exit_code == 1 and mentions(report.notes, "still mismatched lost information")
+    assert report.exit_code == 1 and mentions(report.notes, "still mismatched have lost information")
 
 
 def test_rlds_gets_advice(data):

@@ -78,7 +78,7 @@ def test_the_command_takes_the_cores_it_may_use_and_ctrl_c_ends_them_all(data, c
         _, said = run.communicate()
         assert all(map(has_ended, workers))
     assert run.returncode == 130
-    assert said == "replay: Interrupted. To go on, run the same with --resume.\n"
+    assert said == "replay: Interrupted. To continue, run it again with --resume.\n"
     assert [file.name for file in Path("replay-out").iterdir()] == ["resume.jsonl"]
 
 

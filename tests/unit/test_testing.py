@@ -32,7 +32,7 @@ def test_what_the_faults_do():
         assert_array_equal(fault(actions).round(3), expected)
         assert_array_equal(fault(actions.tolist()).round(3), expected)
     assert actions.tolist() == [[0, 2], [2, 2], [4, 2]]
-    with pytest.raises(replay.ReplayError, match="places in actions 16 wide"):
+    with pytest.raises(replay.ReplayError, match="not known for actions of 16 values"):
         faults.flipped_gripper(closed=0, open=1)(np.zeros((3, 16)))
     with pytest.raises(replay.ReplayError, match="each of 0 to 1 once"):
         faults.reordered([0, 0])(actions)
