@@ -161,7 +161,11 @@ def _fit_from_starts(rows: Rows, axes: Floats, starts: int) -> Chain:
 def _refine(
     chain: Chain, rows: Rows, components: slice = slice(None), iterations: int = _ITERATIONS
 ) -> Chain:
-    """Levenberg-Marquardt, reweighted at each step by a Cauchy loss at the median miss."""
+    """Improve the chain by Levenberg-Marquardt steps, under a Cauchy loss on each row's residual.
+
+    The loss's scale follows the median residual at every step. `scipy.optimize.least_squares` keeps
+    its scale fixed, so it has to be restarted as the fit improves, and takes twice as long.
+    """
     damping = 1e-3
     for _ in range(iterations):
         residuals_m = chain.misses_m(rows.inputs_at_pose_time(chain), rows.poses)[:, components]
