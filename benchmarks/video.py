@@ -29,7 +29,7 @@ WRONG_SCALE = 0.85  # so that the ghost stands apart
 PEAKS = """
 import re, sys, threading, time
 from pathlib import Path
-from replay.rendering import render
+from replay.pipeline.render import render
 
 def peak(pid):
     return int(re.search(r"VmHWM:\\s+(\\d+)", Path(f"/proc/{pid}/status").read_text())[1])
