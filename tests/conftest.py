@@ -1,4 +1,5 @@
 import fcntl
+import gc
 import hashlib
 import json
 import os
@@ -11,6 +12,7 @@ import pytest
 pytest.register_assert_rewrite("tests.helpers", "tests.support")
 
 SHARED = Path(__file__).parents[2] / "shared"
+UNIT_TESTS = Path(__file__).parent / "unit"
 PROPERTY_ROUNDS = int(os.environ.get("PROPERTY_ROUNDS", "1"))  # raise it for a longer search
 # Two test processes on two cores; more threads for 7x7 matrices only get in the way.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -20,13 +22,20 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Leave all cases of a sweep but its first to the slow run, and put the unit tests first."""
-    items.sort(key=lambda item: item.path.parent.name != "unit")
+    """Order the tests, and leave all cases of a sweep but its first to the slow run."""
+    items.sort(key=lambda item: not item.path.is_relative_to(UNIT_TESTS))
+    items.sort(key=lambda item: not item.get_closest_marker("early"))
     begun = set()
     for item in (item for item in items if item.get_closest_marker("sweep")):
         if item.function in begun:
             item.add_marker("slow")
         begun.add(item.function)
+
+
+def pytest_collection_finish():
+    """Hide the imported modules from the garbage collector, which robosuite runs at each close."""
+    gc.collect()
+    gc.freeze()
 
 
 def skip_outside_ci(reason):

@@ -10,6 +10,7 @@ from tests.support.manual import ROOT, blocks, commands
 
 
 @pytest.mark.slow
+@pytest.mark.early
 def test_the_demo_and_the_examples_that_use_its_files():
     done = run_replay("demo")
     assert (done.returncode, done.stderr) == (0, "")

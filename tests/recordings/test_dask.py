@@ -12,7 +12,7 @@ from distributed import Client
 
 import replay
 from replay.pipeline.fingerprint import software
-from tests.helpers import run_python, run_replay
+from tests.helpers import run_python
 from tests.support.runs import (
     has_ended,
     many_episodes,
@@ -24,6 +24,13 @@ from tests.support.runs import (
 )
 
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+IMPATIENT_COMMAND = """
+from unittest.mock import patch
+from replay.cli import main
+
+with patch("replay.pipeline.cluster._CONNECT_TIMEOUT_S", 0.5):
+    main()
+"""
 
 
 @contextmanager
@@ -82,8 +89,10 @@ def test_a_scheduler_that_is_not_there(data):
     file = many_episodes(data, "a.hdf5", 1)
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))  # it does not listen, and nothing else can
-        done = run_replay("verify", file, "--scheduler", f"127.0.0.1:{ours.getsockname()[1]}")
+        address = f"127.0.0.1:{ours.getsockname()[1]}"
+        done = run_python("-c", IMPATIENT_COMMAND, "verify", file, "--scheduler", address)
     assert done.returncode == 2
+    assert "Traceback" not in done.stderr
     assert done.stderr.startswith("replay: No Dask scheduler answers at '127.0.0.1:")
 
 
