@@ -77,7 +77,7 @@ OWN_POSE = [0, -0.16, 0, -2.44, 0, 2.23, 0.79]
     ("start", "nominal_rad"),
     [("other-reset", None), ("settled", None), ("xml", OWN_POSE), ("settled", OWN_POSE)],
 )
-@pytest.mark.sweep
+@pytest.mark.slow
 def test_a_controller_built_in_a_pose_that_is_not_logged(stock, start, nominal_rad):
     episode = first(stock(start=start, nominal_rad=nominal_rad))
     assert episode.verdict == "reproduced"
@@ -114,7 +114,7 @@ def test_the_rest_goes_through_stock_robosuite(stock, options):
         ("TwoArmTransport", 2),
     ],
 )
-@pytest.mark.sweep
+@pytest.mark.slow
 def test_every_packed_observation_is_understood(stock, task, arms):
     episode = first(stock(task, robots=["Panda"] * arms, steps=12))
     assert episode.verdict == "reproduced"
@@ -122,6 +122,7 @@ def test_every_packed_observation_is_understood(stock, task, arms):
     assert not mentions(episode.unchecked, "_pos")
 
 
+@pytest.mark.slow
 def test_articulated_joints_are_compared(stock):
     parts = first(stock("Door")).open_loop["object_joint_deg"].parts
     assert set(parts) == {"Door_hinge", "Door_latch_joint"}
@@ -129,7 +130,7 @@ def test_articulated_joints_are_compared(stock):
 
 @pytest.mark.parametrize("task", ["PickPlaceCan", "NutAssemblySquare", "Stack", "Door"])
 @pytest.mark.parametrize("missing", [["env_args"], ["env_args", "model_file"]], ids=" and ".join)
-@pytest.mark.sweep
+@pytest.mark.slow
 def test_the_task_is_told_from_what_is_left(stock, task, missing):
     file = copy_hdf5(stock(task), "a.hdf5", attributes=dict.fromkeys(missing))
     episode = first(file)

@@ -50,6 +50,7 @@ def test_the_insertion_scene_is_chosen_by_its_objects_and_judged_as_gym_aloha_do
         assert result.success.replayed == is_solved == (reward == 4)
 
 
+@pytest.mark.slow
 def test_the_registered_environment_steps_as_gym_aloha(handover):
     episode, theirs = first_episode(handover), aloha.make("transfer_cube")
     aloha.start(theirs, [[0.1, 0.5, 0.05]])

@@ -56,6 +56,7 @@ def damage_cache(suffix, damage):
     file.write_bytes(damage(file.read_bytes()))
 
 
+@pytest.mark.slow
 def test_damaged_files_are_recompiled_and_replaced():
     assert call() == "42 compiled"
     for suffix, damage in [
@@ -76,6 +77,7 @@ def test_robosuites_cache_is_repaired_and_stays_readable_without_replay():
     assert call("robosuite.example", "alone") == "42 loaded"
 
 
+@pytest.mark.slow
 def test_the_cache_of_another_package_is_left_alone():
     assert call("other", "alone") == "42 compiled"
     assert call("other") == "42 loaded"

@@ -10,6 +10,7 @@ from tests.helpers import convention, first, mentions
 from tests.support.faults import copy_hdf5, without
 
 
+@pytest.mark.slow
 def test_the_controller_and_rate_can_be_stated(stock):
     source = stock(control_freq=10, controller={"input_type": "absolute", "kp": 200})
     file = copy_hdf5(source, "a.hdf5", without("states"), attributes={"env_args": None})

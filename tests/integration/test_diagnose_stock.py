@@ -26,7 +26,7 @@ def gapped(columns):
     columns.update({name: np.delete(values, [12, 31], axis=0) for name, values in columns.items()})
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "fault", "kind"),
     [
@@ -56,7 +56,7 @@ def test_of_two_explanations_that_pass_the_nearer_is_named(stock):
     assert cause.kind == "axis_sign" and "another frame" in cause.runner_up
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "rows"),
     [
@@ -73,6 +73,7 @@ def test_an_episode_without_its_first_rows_is_sound(stock, options, rows):
     assert report.episodes[0].is_sound and not report.causes
 
 
+@pytest.mark.slow
 def test_a_file_that_the_caller_has_open_is_diagnosed_and_fixed(stock):
     path = copy_hdf5(stock(), "a.hdf5", negated)
     with h5py.File(path):

@@ -1,8 +1,11 @@
 """`replay fix` on a recording by stock robosuite."""
 
+import pytest
+
 from tests.support.fixing import env_args, fix, stating
 
 
+@pytest.mark.slow
 def test_the_controller_and_the_rate_go_into_the_metadata(stock):
     def misstate(stated):
         stated["env_kwargs"]["control_freq"] = 10

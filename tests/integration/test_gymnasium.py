@@ -34,6 +34,7 @@ def test_registration_in_either_order(imports):
     assert done.stdout.strip() == "replay/Lift-v0", done.stderr
 
 
+@pytest.mark.slow
 def test_a_registered_environment_moves_as_robosuites_does():
     theirs, ours = recorder.make("Stack"), gymnasium.make("replay/Stack-v0")
     start = ours.reset(seed=0)[0]["qpos"]
@@ -111,6 +112,7 @@ def test_a_users_robosuite_environment(stock):
     assert infos[-2]["error"]["object_position_mm"] < 0.01
 
 
+@pytest.mark.slow
 def test_a_users_environment_keeps_its_own_controller(stock):
     env = recorder.make("Lift", controller_configs=recorder.controller_config(kp=100))
     _, infos = play(replay.ReplayWrapper(env, first_episode(stock())))

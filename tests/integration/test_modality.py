@@ -69,6 +69,7 @@ def seen_from(frame, source):
 
 
 @pytest.mark.parametrize("frame", ["base", "lift"])
+@pytest.mark.sweep
 def test_the_poses_frame_is_found_or_stated(mobile, frame):
     path = edited(mobile, seen_from(frame, mobile))
     result = first(path)
@@ -79,6 +80,7 @@ def test_the_poses_frame_is_found_or_stated(mobile, frame):
         assert verdict == ("reproduced" if stated == frame else "mismatched")
 
 
+@pytest.mark.slow
 def test_a_convention_can_drive_the_arms_by_their_poses(mobile):
     by_poses = convention("[poses]\ndrive_arms = true")
 
@@ -106,6 +108,7 @@ def test_without_its_model_the_mobile_robot_is_fitted(mobile):
         assert first(edited(mobile, in_action(fault), robot_type="secret")).verdict == "mismatched"
 
 
+@pytest.mark.slow
 def test_slots_of_zeros_on_one_side_are_unused(mobile):
     def no_joints(rows):
         rows[:, :7] = rows[:, 29:36] = 0

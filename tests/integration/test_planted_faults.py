@@ -82,6 +82,7 @@ def test_a_door_that_jumps(stock):
     assert "Door_hinge" in episode.reason
 
 
+@pytest.mark.slow
 def test_a_fault_in_the_second_arm_alone(stock):
     episode = planted(stock("TwoArmLift", robots=TWO_PANDAS), add("actions", 0.02, slice(None), 10))
     assert episode.verdict == "mismatched"

@@ -57,6 +57,7 @@ def test_sorting_filtering_paging_and_opening(visit):
     expect(page.locator("#range")).to_have_text("1 to 12 of 31")
 
 
+@pytest.mark.slow
 def test_every_text_is_shown_and_stays_text(visit):
     used = []
 
@@ -90,6 +91,7 @@ def test_every_text_is_shown_and_stays_text(visit):
 
 
 @pytest.mark.parametrize("video", ["videos/0 #1?%.mp4", "replay-out/videos/a:b.mp4"])
+@pytest.mark.slow
 def test_a_video_plays_after_its_folder_has_moved_with_the_page(visit, video):
     file = Path("run", video)
     file.parent.mkdir(parents=True)

@@ -35,6 +35,7 @@ def test_grippers(gripper):
         ("Door", "Door_hinge", 0.0, 0.4),
     ],
 )
+@pytest.mark.sweep
 def test_success_rules_agree_with_robosuite(task, joint, low_m, high_m):
     env, rng = recorder.make(task), np.random.default_rng(0)
     env.reset()

@@ -2,6 +2,7 @@
 
 import h5py
 import numpy as np
+import pytest
 from scipy.spatial.transform import Rotation
 
 from replay.testing import assert_replays, assert_round_trip, episode_from_arrays
@@ -20,6 +21,7 @@ def test_arrays_of_observations_under_other_names(stock):
     assert assert_replays(episode, config=convention('columns.actions = "u"')).exit_code == 0
 
 
+@pytest.mark.slow
 def test_a_rotation_may_come_back_written_another_way(stock):
     def the_long_way(turns_rad):
         return turns_rad * (1 - 2 * np.pi / Rotation.from_rotvec(turns_rad).magnitude()[:, None])

@@ -41,6 +41,7 @@ def test_the_saved_fit_predicts_unseen_episodes(states):
     assert call_replay("verify", "seen", "--save-env", "fit").returncode == 2
 
 
+@pytest.mark.slow
 def test_poses_that_were_sampled_before_the_joints_are_allowed_for(recording):
     for result in replay.verify(dataset(live(recording))).episodes:
         assert result.verdict == "reproduced"
@@ -76,7 +77,7 @@ def changed(column, own, fault):
         changed("action", slice(None), lambda a: faults.late(faults.late(faults.late(a)))),
     ],
 )
-@pytest.mark.sweep
+@pytest.mark.slow
 def test_a_fault_in_one_episode_is_found_in_that_one(states, change):
     report = replay.verify(dataset(states[:4], change))
     verdicts = [result.verdict for result in report.episodes]
@@ -90,6 +91,7 @@ def test_the_answer_depends_on_neither_selection_nor_workers(states):
     assert whole[2:] == replay.verify(path, episodes="2").episodes
 
 
+@pytest.mark.slow
 def test_the_fit_is_drawn_as_a_stick_figure(states):
     result = first(dataset([s[:40] for s in states]), videos="all")
     with imageio.get_reader(result.video) as video:
@@ -113,6 +115,7 @@ def test_what_cannot_be_fitted_is_not_passed(states, change, words):
     assert words in report.episodes[0].reason
 
 
+@pytest.mark.slow
 def test_actions_of_unknown_meaning_leave_the_verdict_open(states):
     episodes = [
         {STATE: s, "action": np.random.default_rng(0).normal(size=(len(s), 7))} for s in states
@@ -141,11 +144,12 @@ def joints_only(states, action, **entry):
         ),
     ],
 )
-@pytest.mark.sweep
+@pytest.mark.slow
 def test_the_state_has_to_be_seen_to_follow(states, action, is_absolute, verdict):
     assert first(joints_only(states, action, absolute=is_absolute)).verdict == verdict
 
 
+@pytest.mark.slow
 def test_actions_that_hold_only_poses_are_checked_in_rotation_too(states):
     def only_poses(episodes):
         for episode in episodes:
@@ -156,6 +160,7 @@ def test_actions_that_hold_only_poses_are_checked_in_rotation_too(states):
     assert [result.verdict for result in report.episodes] == ["reproduced", "mismatched"]
 
 
+@pytest.mark.slow
 def test_a_joint_that_wraps_is_no_fault(states):
     def wrap(episodes):
         for episode in episodes:

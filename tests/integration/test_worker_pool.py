@@ -7,6 +7,8 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
 TIMEOUT_S = 4
 SCRIPT = f"""
 import time
@@ -29,6 +31,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 def test_a_run_that_is_suspended_past_its_timeout_loses_no_episode(tmp_path):
     Path(tmp_path, "script.py").write_text(SCRIPT)
     with subprocess.Popen(

@@ -39,6 +39,7 @@ def test_the_real_episodes_are_sound_without_their_objects(data):
 
 
 @pytest.mark.parametrize("source", STARTS)
+@pytest.mark.sweep
 def test_the_joints_are_exact_until_an_object_is_within_reach(data, source):
     run = assess(first_episode(data / source)).open_loop
     end = min(event.step for event in run.contacts.unlogged.values())
@@ -56,6 +57,7 @@ def test_the_cube_is_transferred_from_its_stated_start(data):
     assert first(data / INSERTION, config=starts(INSERTION)).verdict in SOUND
 
 
+@pytest.mark.slow
 def test_a_wrong_start_fails_the_task_and_blames_no_action(data):
     result = first(data / CUBE, config=convention("[objects]\ncube.position_m = [0.2, 0.6, 0.05]"))
     assert (result.verdict, result.success.replayed) == ("drifted", False)
@@ -80,7 +82,7 @@ def test_faults_in_the_actions_are_caught(data, source, fault):
         (nudged(QPOS, slice(300, None), 7, 0.05), 300),
     ],
 )
-@pytest.mark.sweep
+@pytest.mark.slow
 def test_a_local_fault_is_caught_before_the_grasp_and_a_large_one_after(data, change, step):
     result = first(edited(real(data, CUBE), change))
     assert (result.verdict, result.first_divergence) == ("mismatched", step)
@@ -91,6 +93,7 @@ def test_states_that_copy_the_actions_are_no_evidence(data):
     assert "no evidence" in first(path).reason
 
 
+@pytest.mark.slow
 def test_a_real_robot_is_not_blamed_for_other_servos(data):
     columns = faults.read(real(data, CUBE))
     columns[QPOS] = faults.late(faults.late(columns[QPOS]))
@@ -99,6 +102,7 @@ def test_a_real_robot_is_not_blamed_for_other_servos(data):
     assert "real robot" in result.reason
 
 
+@pytest.mark.slow
 def test_another_releases_collisions_are_recognised(data):
     make = aloha.make
 
@@ -131,7 +135,7 @@ def cropped(first_row):
         lambda c: c.update({"observations/qvel": 50 * np.gradient(c[QPOS], axis=0)}),
     ],
 )
-@pytest.mark.sweep
+@pytest.mark.slow
 def test_what_converters_do_to_sound_episodes_is_no_fault(data, source, change):
     result = first(edited(real(data, source), change))
     assert result.verdict in SOUND, result.reason
@@ -139,7 +143,7 @@ def test_what_converters_do_to_sound_episodes_is_no_fault(data, source, change):
 
 @pytest.mark.parametrize("source", STARTS)
 @pytest.mark.parametrize("fault", ["late", "early", "gripper flipped"])
-@pytest.mark.sweep
+@pytest.mark.slow
 def test_faults_that_begin_after_the_grasp_are_caught(data, source, fault):
     def change(columns):
         columns["action"][220:] = FAULTS[fault](columns["action"])[220:]

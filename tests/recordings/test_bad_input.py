@@ -135,6 +135,7 @@ def test_a_missing_parquet_file_is_noted_by_name(data):
 
 
 @each_reader
+@pytest.mark.sweep
 def test_a_hubs_cache_under_a_path_in_other_scripts(data, reader):
     made, blobs = make(data, reader), Path("blobs").absolute()
     folder = made.folder.rename(

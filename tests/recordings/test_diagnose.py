@@ -214,6 +214,7 @@ def test_a_fault_does_not_pass_for_another(data, name, faults):
     assert_undone(path)
 
 
+@pytest.mark.slow
 def test_another_origin_is_not_called_a_normalisation_that_fits_the_noise(data):
     moved = p.observation_frame(turn=p.yaw(0), origin_m=[-0.6234, -0.5061, -0.5712])
     path, report = diagnosed(data, "robotwin", moved)
@@ -242,12 +243,14 @@ def test_a_drift_against_an_unlogged_object_is_not_put_down_to_chaos(data):
     assert "an object that the replay lacks" in drift.message
 
 
+@pytest.mark.slow
 def test_a_scale_that_no_list_holds_is_measured(data):
     path = copy_hdf5(data / "robosuite/lift-ph.hdf5", "a.hdf5", scaled(0.7342))
     (cause,) = replay.diagnose(path).causes
     assert "0.7342 times what they should be" in cause.message
 
 
+@pytest.mark.slow
 def test_a_fault_of_some_episodes_leaves_the_others_alone(data):
     path, report = diagnosed(data, "lift-ph", p.axis_sign(indices=[2]), episodes=[1])
     (cause,) = report.causes
@@ -289,6 +292,7 @@ def test_a_large_dataset_is_sampled_and_the_convention_covers_the_rest(data):
     assert checked.counts["reproduced"] == 2
 
 
+@pytest.mark.slow
 def test_the_command_speaks_plainly_and_its_advice_works(data):
     def late(columns):
         columns["actions"] = np.roll(columns["actions"], 1, axis=0)

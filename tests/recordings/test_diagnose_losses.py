@@ -133,6 +133,7 @@ def test_thinned_rows_are_named_where_their_rate_is_stated_truly(data):
     assert "in 2 was kept, so the data is at 25 Hz and its actions are for 50" in cause.message
 
 
+@pytest.mark.slow
 def test_a_gap_is_named_by_its_stored_row_and_only_in_the_episode_that_has_it(data):
     log = p.load(data, "robotwin")
     log.change_actions(lambda actions, _: actions * np.where(np.arange(14) % 7 == 1, -1, 1))

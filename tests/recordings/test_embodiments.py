@@ -82,6 +82,7 @@ def test_sapiens_recordings_are_sound_on_each_embodiment(robots, name):
 
 @needs_sapien
 @pytest.mark.parametrize("name", EMBODIMENTS)
+@pytest.mark.sweep
 def test_tool_frames_are_robotwins(robots, name):
     rig = recorded(robots / name)
     layout = (simulator := task_simulation.build(find_environment(robots / name), None)[1]).layout
@@ -98,7 +99,7 @@ def test_tool_frames_are_robotwins(robots, name):
 
 @needs_sapien
 @pytest.mark.parametrize("name", EMBODIMENTS)
-@pytest.mark.sweep
+@pytest.mark.slow
 def test_faults_are_caught_on_each_embodiment(robots, name):
     columns = recorded(robots / name).columns()
     verdicts = {
@@ -125,6 +126,7 @@ def test_a_stated_arm_distance_is_not_fitted(robots):
 
 
 @needs_sapien
+@pytest.mark.slow
 def test_a_policy_rollout_reproduces_and_a_press_only_drifts(robots):
     folder = robots / "aloha-agilex"
     assert first(write("policy.hdf5", sapien.policy_rollout(folder))).verdict == "reproduced"
@@ -134,6 +136,7 @@ def test_a_policy_rollout_reproduces_and_a_press_only_drifts(robots):
 
 
 @needs_sapien
+@pytest.mark.slow
 def test_wrist_cameras_are_a_second_measurement(robots):
     columns = recorded(robots / "aloha-agilex").columns()
     to_world = "observation/left_camera/cam2world_gl"
@@ -164,7 +167,7 @@ def test_wrist_cameras_are_a_second_measurement(robots):
 
 
 @pytest.mark.parametrize("name", EMBODIMENTS)
-@pytest.mark.sweep
+@pytest.mark.slow
 def test_each_embodiment_is_drawn_with_or_without_meshes(robots, name):
     setup, simulator = task_simulation.build(find_environment(robots / name), None)
     home = task_simulation.home_action(setup.environment)

@@ -130,12 +130,14 @@ def test_a_column_can_change_its_width(data):
 
 
 @pytest.mark.parametrize("episodes", [["demo_1"], "mismatched"])
+@pytest.mark.sweep
 def test_a_fault_of_some_episodes(data, episodes):
     text = correction("rescale", ["actions"], scale=2, episodes=episodes)
     assert fix(halved(data, "demo_1/actions"), text).exit_code == 0
     assert described("fixed") == described(data / LIFT)
 
 
+@pytest.mark.slow
 def test_an_episode_with_another_fault_is_not_given_a_second(data):
     file = planted(halved(data, "demo_1/actions"), "b.hdf5", "demo_0/actions", np.negative)
     report = fix(file, correction("rescale", ["actions"], scale=2, episodes="mismatched"))
@@ -344,6 +346,7 @@ VERSIONS = pytest.mark.parametrize("version", ["v2.1", "v3.0"])
 
 @VERSIONS
 @pytest.mark.parametrize(("fault", "steps"), [(late, 1), (early, -1)])
+@pytest.mark.sweep
 def test_lerobot_after_a_shift(aloha, version, fault, steps):
     folder, kept = lerobot(aloha, version, fault), slice(0, -1) if steps > 0 else slice(1, None)
     report = fix(folder, correction("shift", ["action"], steps=steps))
@@ -357,6 +360,7 @@ def test_lerobot_after_a_shift(aloha, version, fault, steps):
 
 @VERSIONS
 @pytest.mark.parametrize("video_fps", [30, 50])
+@pytest.mark.sweep
 def test_lerobot_at_its_true_rate(aloha, version, video_fps):
     folder = lerobot(aloha, version, early, fps=30, video_fps=video_fps)
     report = fix(folder, "recorder.rate_hz = 50\n" + correction("shift", ["action"], steps=-1))
@@ -433,6 +437,7 @@ def test_lerobot_columns_keep_their_form_unless_it_is_corrected(aloha):
 
 
 @pytest.mark.parametrize("name", ["gr1-v2.0", "g1-v2.1", "canonical80-v3.0"])
+@pytest.mark.sweep
 def test_lerobot_datasets_as_others_wrote_them(data, name):
     source = data / "lerobot" / name
     report = fix(source, '[[corrections]]\ndo = "skip_start"\nrows = 2')
@@ -460,7 +465,8 @@ def test_a_fault_that_lost_information_gets_advice(data):
     with pytest.raises(replay.ReplayError, match=r"information was lost, convert.*keep\.txt"):
         fix(file, "# No convention can mend this.")
     report = fix(file, DOUBLE)
-    assert report.exit_code == 1 and mentions(report.notes, "still mismatched have lost information")
+    assert report.exit_code == 1
+    assert mentions(report.notes, "still mismatched have lost information")
 
 
 def test_rlds_gets_advice(data):

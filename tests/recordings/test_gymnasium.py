@@ -16,6 +16,7 @@ from tests.support.wrappers import play
     ("path", "task"),
     [("robosuite/can-mg.hdf5", None), (HUMAN, "PickPlaceCan"), ("robosuite/lift-ph.hdf5", "Lift")],
 )
+@pytest.mark.sweep
 def test_stepping_is_the_whole_episode_call(data, path, task):
     episode = first_episode(data / path)
     env = gymnasium.make(f"replay/{task}-v0") if task else replay.make_env(episode)
@@ -42,6 +43,7 @@ def test_info_holds_the_log_and_a_callers_action_leaves_it(data):
     assert (info["step"], info["error"]["eef_position_mm"]) == (2, pytest.approx(apart_mm))
 
 
+@pytest.mark.slow
 def test_an_old_recording_in_a_users_gym_wrapper(data):
     from robosuite.wrappers import GymWrapper
 

@@ -62,6 +62,7 @@ def test_each_fault_of_a_real_recording_is_named(data, faults, expected):
     assert len(result.checked) == 2 * (3 - len(expected))
 
 
+@pytest.mark.slow
 def test_only_the_faulty_camera_is_blamed(data):
     result = check(in_hdf5(data / LIFT, "lift.hdf5", late(1), only="eye_in_hand"))
     assert_causes(result, {LAG: "of robot0_eye_in_hand_image are 1 row late"})
@@ -81,6 +82,7 @@ def test_a_fresh_act_recording_is_sound(data):
     assert_causes(result, {FLIP: "turned by 180", CHANNELS: "a re-render's hue"})
 
 
+@pytest.mark.slow
 def test_an_unnamed_camera_is_found_among_the_models(data):
     result = check(data / HUMAN)
     assert not result.causes and not result.unchecked
@@ -102,7 +104,7 @@ def test_an_unnamed_camera_is_found_among_the_models(data):
         (1, (mirrored, late(3)), {FLIP: "mirrored", LAG: "3 rows late"}),
     ],
 )
-@pytest.mark.sweep
+@pytest.mark.slow
 def test_robotwin_is_judged_by_its_calibration_but_not_in_colour(data, episode, faults, expected):
     result = check(in_hdf5(data / ROBOTWIN.format(episode), "episode0.hdf5", *faults))
     assert_causes(result, expected)
@@ -119,13 +121,14 @@ def test_robotwin_is_judged_by_its_calibration_but_not_in_colour(data, episode, 
         ((late(3),), {LAG: "3 rows late (60 ms)"}),
     ],
 )
-@pytest.mark.sweep
+@pytest.mark.slow
 def test_aloha_in_lerobot_form(data, aloha_top, faults, expected):
     result = check(data / "lerobot/aloha-v3.0", *faults, top=aloha_top)
     assert_causes(result, expected)
     assert not result.unchecked
 
 
+@pytest.mark.slow
 def test_without_calibration_a_mirror_image_may_be_another_camera(data):
     folder = data / "lerobot/canonical80-v3.0"
     result = check(folder, mirrored, late(4), primary=video(folder)[:143])
@@ -146,12 +149,14 @@ def test_without_a_model_only_a_lag_shows(data):
     assert not backwards.causes and not backwards.checked
 
 
+@pytest.mark.slow
 def test_a_humanoid_without_a_model_is_not_blamed(data):
     folder = data / "lerobot/gr1-v2.0"
     result = check_images_without_model(showing(load(folder), ego_view=video(folder)))
     assert not result.causes and mentions(result.unchecked, "ego_view's")
 
 
+@pytest.mark.slow
 def test_a_displaced_camera_is_not_taken_for_a_lag(data, aloha_top):
     moved = {
         f"by {pixels}": ndimage.shift(aloha_top, (0, 0, pixels, 0), order=0, mode="nearest")
@@ -203,6 +208,7 @@ def test_without_opengl_a_lag_still_shows(data, monkeypatch):
 @pytest.mark.parametrize(
     ("faults", "kinds"), [((), []), ((upside_down, red_for_blue), [CHANNELS, FLIP])]
 )
+@pytest.mark.sweep
 def test_diagnose_reports_them(data, faults, kinds):
     report = replay.diagnose(in_hdf5(data / LIFT, "a.hdf5", *faults))
     assert sorted(cause.kind for cause in report.causes) == kinds
@@ -210,6 +216,7 @@ def test_diagnose_reports_them(data, faults, kinds):
     assert mentions(report.notes, "Frames of")
 
 
+@pytest.mark.slow
 def test_late_actions_are_not_taken_for_late_frames(data):
     path = in_hdf5(data / LIFT, "a.hdf5", late(3))
     with h5py.File(path, "a") as file:

@@ -67,6 +67,7 @@ def test_only_the_needed_columns_are_read_and_none_is_unpickled(aloha):
     assert not Path("unpickled").exists()
 
 
+@pytest.mark.slow
 def test_a_damaged_file_costs_only_its_episodes(aloha):
     ragged = aloha | {"action": [row[: 13 + step % 2] for step, row in enumerate(aloha["action"])]}
     folder = written([aloha, aloha, aloha, ragged, aloha], version="v2.1")

@@ -195,6 +195,7 @@ def test_joints_that_another_episode_fills_are_in_use(wide, side):
 
 
 @pytest.mark.parametrize("robot", [{}, {"robot_type": "secret"}])
+@pytest.mark.sweep
 def test_actions_that_are_all_zeros_are_said_to_be(wide, robot):
     result = first(edited(wide, in_action(lambda rows: rows.fill(0)), **robot))
     assert result.verdict == "unreadable"

@@ -67,6 +67,7 @@ def test_a_removed_row_among_those_that_hidden_state_is_fitted_on(data):
     assert (episode.verdict, episode.first_divergence) == ("mismatched", 3)
 
 
+@pytest.mark.slow
 def test_a_row_removed_at_rest_shows_in_the_clock(data):
     episode = planted(data / "robosuite/lift-1.4.hdf5", row_removed(9, hide_in_clock=False))
     assert (episode.verdict, episode.first_divergence) == ("mismatched", 9)
@@ -107,6 +108,7 @@ def test_a_derived_observation_that_contradicts_its_parts(data, column):
 
 
 @pytest.mark.parametrize("column", ["actions", "obs/robot0_joint_vel", "obs/extra"])
+@pytest.mark.sweep
 def test_one_coarse_column_does_not_widen_the_others_bars(data, column):
     def coarsen(columns):
         columns[column] = columns.get(column, columns["rewards"]).astype(np.float16)
@@ -123,12 +125,14 @@ def test_a_wrong_scale_in_three_steps(data):
 
 
 @pytest.mark.parametrize("fault", THROUGHOUT)
+@pytest.mark.sweep
 def test_open_loop_alone_catches_faults_before_contact(data, fault):
     episode = planted(data / "robosuite/lift-ph.hdf5", THROUGHOUT[fault], open_loop_only=True)
     assert episode.verdict == "mismatched"
     assert mentions(episode.unchecked, "one-step")
 
 
+@pytest.mark.slow
 def test_a_pinned_era_is_not_refitted(data):
     path = data / "robosuite/lift-1.4.hdf5"
     assert first(path, config=convention('recorder.robosuite = "1.5"')).verdict == "mismatched"

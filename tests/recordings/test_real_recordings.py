@@ -28,6 +28,7 @@ def test_gripper_commands_left_by_the_previous_episode_are_found(data):
 @pytest.mark.parametrize(
     ("name", "count"), [("lift-ph", 2), ("lift-mh-images", 1), ("lift-1.4", 3)]
 )
+@pytest.mark.sweep
 def test_lift(data, name, count):
     episodes = replay.verify(data / "robosuite" / f"{name}.hdf5").episodes
     assert len(episodes) == count
@@ -84,6 +85,7 @@ def test_without_states(data, name):
         assert mentions(episode.assumed, "rebuilt from the first observation")
 
 
+@pytest.mark.slow
 def test_a_random_shape_that_is_not_recorded_is_not_blamed_on_the_data(data):
     source = data / "robosuite/two-arm-handover.hdf5"
     episode = first(

@@ -61,6 +61,7 @@ def assert_same_result(result, released):
 @pytest.mark.parametrize(
     "dataset", [pytest.param(n, marks=pytest.mark.slow if n in SLOW else ()) for n in RELEASED]
 )
+@pytest.mark.sweep
 def test_a_dataset_gives_the_released_results(data, dataset):
     results = replay.verify(data / dataset).episodes
     assert [result.id for result in results] == list(RELEASED[dataset])

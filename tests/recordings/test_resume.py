@@ -66,6 +66,7 @@ def test_a_kept_result_is_not_replayed_and_only_resume_keeps_one(finished):
 
 
 @pytest.mark.parametrize("column", ["actions", "states", "obs/robot0_eef_pos"])
+@pytest.mark.sweep
 def test_only_a_changed_episode_is_redone_even_if_the_file_looks_the_same(
     finished, resumed, column
 ):
@@ -77,6 +78,7 @@ def test_only_a_changed_episode_is_redone_even_if_the_file_looks_the_same(
     assert [own["verdict"] for own in stored("out")["episodes"]][1] == "mismatched"
 
 
+@pytest.mark.slow
 def test_a_changed_scene_is_redone(finished, resumed):
     with h5py.File("a.hdf5", "a") as file:
         attributes = file["data/demo_2"].attrs
@@ -92,6 +94,7 @@ def test_a_changed_convention_or_option_is_redone(finished, resumed):
     assert resumed(config="convention.toml", open_loop_only=True) == 0
 
 
+@pytest.mark.slow
 def test_a_changed_environment_is_redone(data, resumed):
     shutil.copytree(ROOT / "envs/aloha-agilex", "robot")
     options = {"path": data / "robotwin", "env": "robot", "episodes": "0"}
@@ -111,6 +114,7 @@ def test_a_changed_mesh_is_redone(data, resumed):
 
 
 @pytest.mark.parametrize("package", ["replay-harness", "mujoco"])
+@pytest.mark.slow
 def test_another_version_is_redone(finished, resumed, monkeypatch, package):
     monkeypatch.setitem(software(), package, "99")
     assert resumed() == 0

@@ -46,6 +46,7 @@ def test_the_episodes_reproduce_by_path_alone_and_on_the_urdf(data):
 @pytest.mark.parametrize("name", ["episode0.hdf5", "episode1.hdf5"])
 @pytest.mark.parametrize("where", [faults.in_actions, faults.in_all_targets])
 @pytest.mark.parametrize("fault", faults.ACTION_FAULTS)
+@pytest.mark.sweep
 def test_faults_in_the_actions_are_caught(data, name, where, fault):
     path = edited(data / ROBOTWIN / name, where(faults.ACTION_FAULTS[fault]))
     assert first(path).verdict == "mismatched"
@@ -229,6 +230,7 @@ def test_jpegs_are_decoded_in_true_colour(episode):
             read.image("head_camera", row)
 
 
+@pytest.mark.slow
 def test_a_tree_is_read_in_natural_order_and_damage_costs_one_episode(episode):
     columns = faults.read(episode)
     without(columns, "rgb")
@@ -289,6 +291,7 @@ def test_lateness_that_begins_after_the_grasp_is_caught(data, name):
     assert first(edited(data / ROBOTWIN / name, late_from)).verdict == "mismatched"
 
 
+@pytest.mark.slow
 def test_lateness_is_caught_in_slow_motion(episode):
     def slowed(late_rows):
         def change(columns):

@@ -62,6 +62,7 @@ def test_the_files_are_the_same_for_any_number_of_jobs(data):
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
 @pytest.mark.parametrize("cores", [1, 2])
+@pytest.mark.slow
 def test_the_command_takes_the_cores_it_may_use_and_ctrl_c_ends_them_all(data, cores):
     allowed = sorted(os.sched_getaffinity(0))[:cores]
     file = many_episodes(data, "a.hdf5", 100)
@@ -82,6 +83,7 @@ def test_the_command_takes_the_cores_it_may_use_and_ctrl_c_ends_them_all(data, c
     assert [file.name for file in Path("replay-out").iterdir()] == ["resume.jsonl"]
 
 
+@pytest.mark.slow
 def test_ctrl_c_while_workers_start_shows_no_traceback(data):
     with started(*VERIFY, many_episodes(data, "a.hdf5", 100), "--jobs", 2) as run:
         wait_until(lambda: any(own.cpu_times().user > 0.1 for own in workers_of(run)))
@@ -99,6 +101,7 @@ def test_ctrl_c_while_workers_start_shows_no_traceback(data):
     [(6, "replay.verify('a.hdf5')"), (4, "replay.cli.app(['verify', 'a.hdf5'])")],
     ids=["from Python", "a tiny dataset"],
 )
+@pytest.mark.slow
 def test_no_worker_is_started_by_default(data, count, call):
     many_episodes(data, "a.hdf5", count)
     Path("unguarded.py").write_text(f"import replay.cli\nprint('imported', flush=True)\n{call}")

@@ -57,6 +57,7 @@ def heavy_imports(path, **environment):
     return done.stdout.split()
 
 
+@pytest.mark.slow
 def test_a_file_with_its_own_xml_needs_neither_robosuite_nor_tfds(data):
     assert heavy_imports(data / "robosuite/lift-ph.hdf5") == []
 

@@ -53,6 +53,7 @@ def test_sound_data_passes_and_gives_its_report(data, lift, aloha):
     assert [(own.id, own.is_sound) for own in report.episodes] == [("episode_0", 1), ("cube", 1)]
 
 
+@pytest.mark.slow
 def test_a_faulty_file_fails_with_its_diagnosis_until_its_convention_is_pinned(data):
     file = copy_hdf5(data / LIFT, "a.hdf5", late, episodes=["demo_0"])
     said = failure(assert_replays, file)

@@ -92,6 +92,7 @@ def test_the_close_up_enlarges_its_part_of_the_scene(data):
 
 
 @pytest.mark.parametrize("layout", ["stock", "newest"])
+@pytest.mark.sweep
 def test_both_tools_land_where_the_camera_matrices_put_them(data, layout):
     columns = robotwin_columns(data, slice(50, 60))
     replayed = columns["endpose/right_endpose"].copy()  # to within 6 mm
@@ -165,6 +166,7 @@ def test_a_video_has_a_frame_for_each_row_at_true_speed(data, source, rows, rate
 @pytest.mark.parametrize(
     ("writer", "frames"), [(write_divergence_video, 12), (write_preview_gif, 6)]
 )
+@pytest.mark.sweep
 def test_a_gif_runs_at_true_speed(data, writer, frames):
     writer(robotwin(robotwin_columns(data, slice(20, 32))), Path("out/a.gif"))
     with Image.open("out/a.gif") as gif:
@@ -173,6 +175,7 @@ def test_a_gif_runs_at_true_speed(data, writer, frames):
     assert [file.name for file in Path("out").iterdir()] == ["a.gif"]
 
 
+@pytest.mark.slow
 def test_the_two_conventions_stay_in_step(data):
     declared = robotwin(robotwin_columns(data, slice(16, 30)), "declared.hdf5")
     corrected = robotwin(robotwin_columns(data, slice(20, 29)), "corrected.hdf5")
@@ -203,6 +206,7 @@ def test_an_object_that_is_not_logged_has_no_ghost(data):
     assert [model.body(b).name for b in np.flatnonzero(unlogged_bodies(log))] == ["box"]
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_frames(data):
     short, long = (robotwin(robotwin_columns(data, slice(n)), f"{n}.hdf5") for n in (3, 18))
     peaks = []

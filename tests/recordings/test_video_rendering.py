@@ -35,6 +35,7 @@ def episodes(data):
     return Path("set")
 
 
+@pytest.mark.slow
 def test_a_damaged_episode_does_not_stop_the_others(episodes):
     with pytest.warns(UserWarning, match="episode1 was not drawn.*NaN"):
         files = render(episodes, out="out", speed=2)
@@ -53,6 +54,7 @@ def test_cameras_stand_side_by_side_and_slow_motion_fills_in_frames(episodes):
     assert all(not is_near(frames[5], frames[row], 40).all() for row in (4, 6))
 
 
+@pytest.mark.slow
 def test_logged_states_ignore_the_actions(episodes):
     def last_frame(source):
         return decoded(render(episodes, episodes="0", source=source, **SMALL)[0])[0][-1]
@@ -64,6 +66,7 @@ def test_logged_states_ignore_the_actions(episodes):
     assert is_near(last_frame("actions"), before, 30).mean() < 0.95
 
 
+@pytest.mark.slow
 def test_in_a_grid_a_short_episode_waits_for_the_longest(episodes):
     with pytest.warns(UserWarning, match="episode1"):
         (file,) = render(episodes, grid=True, source="states", **SMALL)
@@ -132,6 +135,7 @@ def test_stand_in_fingers_hold_on_to_the_hand(data, name):
         assert 2 * model.geom_size[finger, 1] > 0.05
 
 
+@pytest.mark.slow
 def test_aloha_is_bright_but_its_own_camera_sees_what_the_recorder_saw(data):
     episode = first_episode(data / "lerobot/aloha-v3.0")
     states = replay.make_env(episode).replayer_for(episode).log.states
@@ -142,6 +146,7 @@ def test_aloha_is_bright_but_its_own_camera_sees_what_the_recorder_saw(data):
 
 
 @pytest.mark.parametrize(("position", "start"), [("0", 0), ("1", 143)])
+@pytest.mark.slow
 def test_frames_that_are_read_in_order_share_one_decoder(data, monkeypatch, position, start):
     folder = data / "lerobot/canonical80-v3.0"
     expected = decoded(next(folder.glob("videos/*/*/*.mp4")))[0][start:]

@@ -229,6 +229,7 @@ def test_a_robosuite_recording_that_states_nothing(stock):
         assert verified(**{name: stale}).verdict == "mismatched", name
 
 
+@pytest.mark.slow
 def test_absolute_robosuite_actions(stock):
     own, model = read_demo(stock("Lift", {"input_type": "absolute"}, steps=9))
     path = write_demo("run.hdf5", own, model_file=model)
@@ -364,6 +365,7 @@ def test_a_file_that_inspect_wrote_of_joint_targets(log):
     assert_exact(only_result(report), (*TOOL, *OBJECT, *JOINTS))
 
 
+@pytest.mark.slow
 def test_a_file_that_inspect_wrote_of_robosuite(stock):
     report = replay.verify(stock(), config=CONVENTIONS / "written-by-inspect-robosuite.toml")
     assert_exact(only_result(report), (*TOOL, *OBJECT, *JOINTS, "derived_position_mm"), within=0.1)

@@ -104,6 +104,7 @@ def test_a_robosuite_task_with_its_own_model(stock):
 
 
 @pytest.mark.parametrize(("angle_rad", "is_solved"), [(-0.1, True), (0.1, False)])
+@pytest.mark.slow
 def test_a_robosuite_task_with_a_joint(stock, angle_rad, is_solved):
     Path("env.toml").write_text(
         'version = 1\nrobosuite_task = "Door"\njoints = ["Door_hinge", "Door_latch_joint"]\n'
