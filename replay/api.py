@@ -44,6 +44,7 @@ def verify(
     resume: bool = False,
     timeout_s: float | None = None,
     scheduler: str | None = None,
+    source: AnyPath | None = None,
 ) -> Report:
     """Replay the episodes under `path` and judge each, as `replay verify` does.
 
@@ -54,6 +55,7 @@ def verify(
 
     It runs in this process, unless `jobs` is above 1 or None (every core), or `timeout_s` or
     `scheduler` is given. `resume` reuses the results that an earlier run saved in `out`.
+    `source` names the dataset that `path` was converted from, to check it against.
     """
     options = VerifyOptions(
         episodes=episodes,
@@ -72,5 +74,5 @@ def verify(
         scheduler=scheduler,
         stays_in_process=jobs == 1,
     )
-    with verified(path, Loader.of(config, env, assets), options) as report:
+    with verified(path, Loader.of(config, env, assets, source), options) as report:
         return report.model_copy(update={"episodes": list(report.episodes)})

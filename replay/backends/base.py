@@ -12,6 +12,7 @@ import numpy as np
 
 from replay.conventions.lerobot import LeRobotHint
 from replay.conventions.schema import Convention
+from replay.core.arrays import Floats
 from replay.core.episode import Episode, Origin, Setup
 from replay.formats.base import MetadataUpdate, Record
 
@@ -126,6 +127,15 @@ class Backend(Protocol):
     ) -> Resolved:
         """Decide once what a dataset leaves unsaid. Without a `sample`, episodes stand alone."""
         return Resolved(convention, environment)
+
+    def converted_setup(self, original: Any, converted: Any) -> Setup:
+        """Return an original's setup, with what a converted copy states of its own actions."""
+        setup: Setup = original
+        return setup
+
+    def effective_actions(self, episode: Episode[Any]) -> Floats:
+        """Return the actions without what has no effect, such as values that get clipped."""
+        return episode.actions
 
     def metadata_edit(self, setup: Any, changes: Convention) -> MetadataEdit | None:
         return None

@@ -11,6 +11,7 @@ from replay.backends.physics.kinematics import Kinematics
 from replay.backends.physics.simulator import ResetStates, Simulator, Trajectory
 from replay.core.check_inputs import CheckInputs
 from replay.core.episode import Episode
+from replay.core.findings import Evidence
 
 _NUDGE_RAD = 2e-5
 
@@ -24,6 +25,7 @@ class Replayer(ABC):
     assumed: list[str]
     unchecked: list[str]
     has_dynamics = True  # without dynamics there is no one-step replay
+    has_second_run = False  # whether the observations are of another run than the states
     remark = ""  # appended to the reason for every verdict
 
     @abstractmethod
@@ -33,6 +35,17 @@ class Replayer(ABC):
     @abstractmethod
     def check_inputs(self, open_loop: Kinematics) -> CheckInputs:
         """State the noise and the limitations of this replay, and what else can be checked."""
+
+    @property
+    def evidence(self) -> Evidence:
+        """Return what the replay holds: the scene, or only the robot."""
+        if not self.has_dynamics:
+            return "kinematics"
+        return "scene" if self.log.objects else "arm"
+
+    def second_run(self) -> "Replayer":
+        """With `has_second_run`, return a replayer of the observations alone, from row 1 on."""
+        raise NotImplementedError
 
     @property
     def starts_at_home(self) -> bool:
@@ -49,10 +62,16 @@ class Replayer(ABC):
         self.reset()
         return self.simulator.play(self.episode.actions)
 
-    def one_step(self, lag_rows: int = 0) -> Trajectory:
-        """Return, as row `t + 1`, where action `t - lag_rows` leads from logged row `t`."""
+    def one_step(self, lag_rows: int = 0, negated: int | None = None) -> Trajectory:
+        """Return, as row `t + 1`, where action `t - lag_rows` leads from logged row `t`.
+
+        `negated` is the index of a number in the actions to play with the other sign.
+        """
+        actions = self.episode.actions
+        rows = np.clip(np.arange(self.log.rows - 1) - lag_rows, 0, len(actions) - 1)
+        signs = np.where(np.arange(actions.shape[1]) == negated, -1, 1)
         self.reset()
-        return self._play_from(self.log.reset_states, lag_rows)
+        return self.simulator.play(signs * actions[rows], self.log.reset_states)
 
     def perturbed_one_steps(self) -> Iterator[Trajectory]:
         """Repeat `one_step` with perturbations that are too small to be a fault."""
@@ -63,7 +82,5 @@ class Replayer(ABC):
             self.reset()
             yield self._play_from(states._replace(qpos=states.qpos + sign * nudge_rad))
 
-    def _play_from(self, states: ResetStates, lag_rows: int = 0) -> Trajectory:
-        actions = self.episode.actions
-        rows = np.clip(np.arange(self.log.rows - 1) - lag_rows, 0, len(actions) - 1)
-        return self.simulator.play(actions[rows], states)
+    def _play_from(self, states: ResetStates) -> Trajectory:
+        return self.simulator.play(self.episode.actions[: self.log.rows - 1], states)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from replay.core.arrays import Floats, Ints
+from replay.core.check_inputs import Limitation
 from replay.core.findings import Finding, NotChecked, ValueWarning
 
 
@@ -17,6 +18,12 @@ class Allowance(Enum):
     ROUNDING = "the stored numbers are rounded"
     FITTED_REST_POSE = "the controller's rest pose was fitted"
     GRIPPER_LINKAGE = "the gripper's linkage moves differently in each MuJoCo release"
+    TURNED_BASE = "robosuite's releases and its recorder turn a mobile base's action differently"
+    UNKNOWN_MASS = "the arm moves an object whose mass is not known"
+    UNLOGGED_SPEED = "the arm's speed is not logged"
+    FITTED_BASE = "the position of the robot's base was fitted"
+    HELD_OBJECT = "the fingers hold an object that is not logged"
+    UNLOGGED_JOINTS = "the joints are solved from the tool's pose"
     CONTACT = "MuJoCo releases solve contacts differently"
     ROUGH_CONTACT = "the episode's other contacts are rough too"
     UNKNOWN_OBJECT_SIZE = "the tool is near an object whose size is not known"
@@ -42,7 +49,7 @@ class AllowanceUse(NamedTuple):
     rows: Ints
 
 
-CheckResult = Finding | ValueWarning | NotChecked | AllowanceUse
+CheckResult = Finding | ValueWarning | NotChecked | AllowanceUse | Limitation
 
 
 @dataclass(frozen=True)

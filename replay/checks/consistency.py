@@ -8,7 +8,7 @@ from replay.checks.allowances import Allowance, CheckResult, Threshold
 from replay.checks.replays import ReplayedEpisode
 from replay.core.channels import channel_error, distance
 from replay.core.check_inputs import RedundantColumn
-from replay.core.findings import Finding, FindingKind, NotChecked
+from replay.core.findings import Finding, FindingKind, NotChecked, ValueWarning, WarningKind
 
 # Far above rounding in a recorded XML (six digits), and far below any real fault.
 _LIMITS_SI = {"position": 5e-5, "rotation": 1e-3, "joint_velocities": 1e-3}
@@ -80,6 +80,17 @@ def check_clock(episode: ReplayedEpisode) -> Iterator[CheckResult]:
             int(row),
             f"The states' clock moves {gaps_s[row - 1]:.4g} s into step {row}, where one action "
             f"takes {clock.period_s:.4g} s: rows are missing or repeated, or the rate is wrong.",
+        )
+
+
+def check_stated_rate(episode: ReplayedEpisode) -> Iterator[CheckResult]:
+    """Warn of a rate in the metadata at which the actions were not played."""
+    if episode.inputs.stated_rate_hz is not None:
+        stated_hz, played_hz = episode.inputs.stated_rate_hz
+        yield ValueWarning(
+            WarningKind.STATED_RATE,
+            f"the dataset states {stated_hz:g} Hz, but its actions replay at {played_hz:.4g} Hz, "
+            "so its timestamps are not the robot's time",
         )
 
 

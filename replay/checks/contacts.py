@@ -23,6 +23,7 @@ class EventKind(Enum):
     CONTACT = "touched"
     JOINT_LIMIT = "reached"
     UNLOGGED_OBJECT = "may have met"
+    ESTIMATE = "started from"
     FRICTION = "was held back by"
 
 

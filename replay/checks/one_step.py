@@ -25,14 +25,14 @@ _ACCUMULATION_FACTOR = 5.0  # over the single-step limit, for a whole run withou
 
 def check_steps(episode: ReplayedEpisode) -> Iterator[CheckResult]:
     """Find errors that persist, missing rows, and single steps that miss the log."""
-    if (steps := episode.one_step) is None:
+    if (steps := episode.one_step) is None or episode.inputs.arms_alone:
         return
     throughout = [*_persistent_errors(steps), *_bias_along_motion(steps)]
     # The first says it all: a wrong action shows on every channel.
     findings = list(islice((result for result in throughout if isinstance(result, Finding)), 1))
     yield from findings
     yield from (result for result in throughout if not isinstance(result, Finding))
-    yield from _missing_rows(steps)
+    yield from missing_rows(steps)
 
     single = list(jumps(steps, scatter={}))
     if not findings and any(isinstance(result, Finding) for result in single):
@@ -51,7 +51,7 @@ def check_steps(episode: ReplayedEpisode) -> Iterator[CheckResult]:
 
 def check_before_contact(episode: ReplayedEpisode) -> Iterator[CheckResult]:
     """Stand in for `check_steps`: until a contact, open loop has no reason to leave the log."""
-    if episode.one_step is not None:
+    if episode.one_step is not None or episode.inputs.arms_alone:
         return
     run, noise = episode.open_loop, episode.inputs.noise
     end = run.events[0].step - 1 if run.events else None
@@ -129,7 +129,7 @@ def _bias_along_motion(steps: OneStep) -> Iterator[CheckResult]:
             )
 
 
-def _missing_rows(steps: OneStep) -> Iterator[CheckResult]:
+def missing_rows(steps: OneStep) -> Iterator[CheckResult]:
     """Find steps on which the log makes the predicted move and one more, even in contact."""
     for channel, motion_mm, shortfall_mm in _tool_motions_mm(steps):
         before, here, after = motion_mm[:-2], motion_mm[1:-1], motion_mm[2:]

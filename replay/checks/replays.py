@@ -81,10 +81,11 @@ class OneStep:
     predicted: Measurements
     contacts: Contacts
     noise: Noise
-    # These two cost a replay each, so a check calls them only when it has to. The first repeats
-    # the prediction under changes too small to be a fault, and the second with late actions.
+    # These cost a replay each, so a check calls them only when it has to. They repeat the
+    # prediction under changes too small to be a fault, with late actions, and with one negated.
     perturbed: Callable[[], Iterable[Measurements]]
     with_lag: Callable[[int], Measurements]
+    with_negated: Callable[[int], Measurements]
 
     @cached_property
     def errors(self) -> Errors:
@@ -110,8 +111,16 @@ class OneStep:
         return {
             Allowance.UNKNOWN_OBJECT_SIZE: is_near_object,
             Allowance.UNKNOWN_START_SPEED: rows < self.noise.unknown_start_speed_rows,
+            Allowance.UNKNOWN_MASS: self._moves_unknown_mass(channel),
             Allowance.UNLOGGED_OBJECT: self.contacts.may_be_unlogged(channel),
         }
+
+    def _moves_unknown_mass(self, channel: Channel) -> Flags:
+        groups, rows = self.contacts.groups, np.zeros(len(self.logged[channel]), bool)
+        if channel.part in groups.arms:
+            for name in self.noise.objects_of_unknown_mass & set(groups.objects):
+                rows |= self.contacts.is_touched_by(name, [channel.part])
+        return rows
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,13 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from replay.checks.allowances import Allowance, AllowanceUse, CheckResult
-from replay.checks.consistency import check_clock, check_commanded_poses, check_redundant_columns
+from replay.checks.arm_alone import check_arms_alone
+from replay.checks.consistency import (
+    check_clock,
+    check_commanded_poses,
+    check_redundant_columns,
+    check_stated_rate,
+)
 from replay.checks.contacts import Event
 from replay.checks.kinematics import check_fitted_kinematics
 from replay.checks.one_step import check_before_contact, check_steps
@@ -20,8 +26,10 @@ from replay.core.check_inputs import CheckInputs
 CHECKS: tuple[Callable[[ReplayedEpisode], Iterable[CheckResult]], ...] = (
     check_steps,
     check_before_contact,
+    check_arms_alone,
     check_redundant_columns,
     check_clock,
+    check_stated_rate,
     check_joint_limits,
     check_action_limits,
     check_fitted_kinematics,

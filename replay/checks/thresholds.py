@@ -61,15 +61,23 @@ def step_threshold(
     return threshold
 
 
+def _inexact_because(has_linkage: bool, noise: Noise) -> Allowance | None:
+    if has_linkage:
+        return Allowance.GRIPPER_LINKAGE
+    if noise.rest_pose_is_fitted:
+        return Allowance.FITTED_REST_POSE
+    return Allowance.TURNED_BASE if noise.base_has_turned else None
+
+
 def _widened(channel: Channel, noise: Noise) -> Iterator[tuple[Allowance, StepLimits]]:
     limits, has_linkage = STEP_LIMITS[channel.kind], channel.part in noise.linkage_arms
     if channel.kind == "gripper_mm" and has_linkage:
         limits = _LINKAGE_LIMITS_MM
         yield Allowance.GRIPPER_LINKAGE, limits
-    elif channel.kind.startswith("eef") and (has_linkage or noise.rest_pose_is_fitted):
+    elif channel.kind.startswith("eef") and (allowance := _inexact_because(has_linkage, noise)):
         limits = limits._replace(
             persistent=_INEXACT_FACTOR * limits.persistent, free=_INEXACT_FACTOR * limits.free
         )
-        yield Allowance.GRIPPER_LINKAGE if has_linkage else Allowance.FITTED_REST_POSE, limits
+        yield allowance, limits
     rounding = noise.precision * _ROUNDING_PER_PRECISION[channel.unit]
     yield Allowance.ROUNDING, StepLimits(*(limit + rounding for limit in limits))

@@ -21,6 +21,8 @@ _TURNING_DEG, _STEADY_SHARE, _MISSING_SHARE = 0.2, 0.98, 0.6
 def check_near_unlogged_objects(episode: ReplayedEpisode) -> Iterator[CheckResult]:
     """Find a wrong turn of an object, a shift in time, and fingers that close too far."""
     steps, events = episode.one_step, episode.open_loop.contacts.unlogged
+    if episode.inputs.arms_alone:
+        return
     if any(event.kind is EventKind.UNLOGGED_OBJECT for event in events.values()):
         yield NotChecked("small or slow faults of an arm after it may have met such an object")
     if steps is None or not steps.noise.has_same_dynamics:

@@ -9,7 +9,7 @@ from replay.checks.contacts import Event
 from replay.checks.replays import OpenLoop
 from replay.checks.suite import CheckedEpisode
 from replay.core.channels import Channel
-from replay.core.check_inputs import Conclusion
+from replay.core.check_inputs import Conclusion, Limitation
 from replay.core.findings import Finding, Verdict
 
 
@@ -47,7 +47,7 @@ def judge(certain: Sequence[Finding], replay: CheckedEpisode | NoReplay) -> Judg
         conclusion, judgement = Conclusion.FINDING, _mismatch(findings, episode.open_loop)
     else:
         conclusion, judgement = _by_open_loop(episode.open_loop, episode.one_step is not None)
-    for limitation in episode.inputs.limitations:
+    for limitation in (*episode.inputs.limitations, *replay.of_type(Limitation)):
         if conclusion in limitation.prevents:
             reason = f"{limitation.reason} {judgement.reason}"
             return judgement._replace(verdict="unverifiable", reason=reason)

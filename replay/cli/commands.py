@@ -20,6 +20,7 @@ from replay.cli.options import (
     Junit,
     MotionSource,
     OpenLoopOnly,
+    Original,
     Out,
     Resume,
     Sample,
@@ -88,6 +89,7 @@ def verify(
     resume: Resume = False,
     timeout: Timeout = None,
     scheduler: Scheduler = None,
+    source: Original = None,
 ) -> None:
     """Replay each episode and judge it.
 
@@ -116,7 +118,7 @@ def verify(
         scheduler=scheduler,
     )
     try:
-        with verified(path, Loader.of(config, env, assets), options) as report:
+        with verified(path, Loader.of(config, env, assets, source), options) as report:
             print_summary(report, _console())
             _print_outputs(report, out or DEFAULT_OUT)
             if report.counts["mismatched"]:
@@ -158,6 +160,7 @@ def diagnose(
     open_loop_only: Annotated[
         bool, typer.Option("--open-loop-only", help="Ignored: a diagnosis needs one-step replay.")
     ] = False,
+    source: Original = None,
 ) -> None:
     """Find the cause of a mismatch, and write a convention file under which the data passes.
 
@@ -173,7 +176,7 @@ def diagnose(
 
     folder, console = out or DEFAULT_OUT, _console()
     with console.status("Diagnosing"):
-        loader, video_dir = Loader.of(config, env, assets), (out or Path()) / "videos"
+        loader, video_dir = Loader.of(config, env, assets, source), (out or Path()) / "videos"
         report = diagnose_into(path, loader, episodes, folder, videos.value, video_dir)
     print_summary(report, console, with_notes=False)
     console.print()

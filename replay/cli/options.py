@@ -36,6 +36,10 @@ Env = Annotated[
 Assets = Annotated[
     Path | None, typer.Option(metavar="DIR", help="A folder with the meshes that the model needs.")
 ]
+Original = Annotated[
+    Path | None,
+    typer.Option("--source", metavar="ORIGINAL", help="The dataset that PATH was converted from."),
+]
 Episodes = Annotated[
     str | None,
     typer.Option(metavar="SPEC", help="Positions (0, 0:10, 1,4), ids, or masks (mask:train)."),

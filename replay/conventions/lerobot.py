@@ -2,12 +2,20 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from replay.conventions import libero, robocasa
 from replay.conventions.columns import as_table
-from replay.conventions.modality import ACTION_COLUMNS, STATE_COLUMNS, Part, describe, meaning
+from replay.conventions.modality import (
+    ACTION_COLUMNS,
+    STATE_COLUMNS,
+    ColumnDescription,
+    Part,
+    describe,
+    meaning,
+)
 from replay.conventions.patterns import meaning_by_pattern
 from replay.conventions.presets import overlay, preset_named
 from replay.conventions.schema import Convention
@@ -27,7 +35,7 @@ class LeRobotHint(NamedTuple):
 
 
 def lerobot_convention(
-    record: Record,
+    sample: Sequence[Record],
     changes: Convention,
     chosen: LeRobotHint | None,
     shipped: Mapping[str, LeRobotHint],
@@ -36,6 +44,7 @@ def lerobot_convention(
 
     `chosen` is the hint of the user's environment, and `shipped` has those of the shipped ones.
     """
+    record = sample[0]
     robots = {name: hint for name, hint in shipped.items() if hint.state_width}
     described = describe(record)
     robot = re.sub(r"[_ ]", "-", str(record.attributes.get("robot_type")).lower())
@@ -45,7 +54,11 @@ def lerobot_convention(
         for names in (STATE_COLUMNS, ACTION_COLUMNS)
     )
     observations, actions = _meanings(described.states), _meanings(described.actions)
-    name = changes.preset or _fitting_preset(record, observations, state, chosen, robots.get(robot))
+    name = (
+        changes.preset
+        or _robosuite_relative(sample, described, state, action, chosen)
+        or _fitting_preset(record, observations, state, chosen, robots.get(robot))
+    )
     preset = preset_named(name)
     if name == _WIDE_LAYOUT and record.attributes.get("modality") is not None:
         # The preset adds only what the file cannot state, because the file's actions may differ
@@ -55,6 +68,13 @@ def lerobot_convention(
     from_dataset: dict[str, object] = {"version": 1, "columns": {"actions": action}}
     if name == ROBOSUITE_PRESET:
         from_dataset["observations"] = _robosuite_meanings(record, described.states)
+    elif name == libero.LEROBOT_PRESET:
+        is_opening = libero.gripper_is_opening(sample, action)
+        from_dataset["columns"] = {"actions": action, "gripper_is_opening": is_opening}
+    elif name == robocasa.PRESET:
+        parts = robocasa.action_parts(described)
+        from_dataset["columns"] = {"actions": action, "action_parts": parts}
+        from_dataset["observations"] = robocasa.state_meanings(described)
     else:
         from_dataset["columns"] = {"actions": action, "cameras": described.cameras}
         if not preset.observations:
@@ -115,6 +135,31 @@ def _meanings(parts: list[Part]) -> dict[str, Quantity]:
         else Quantity(kind="values", of=f"{part.name}[{part.start}]")
         for part, quantity in meanings.items()
     }
+
+
+def _robosuite_relative(
+    sample: Sequence[Record],
+    described: ColumnDescription,
+    state: str,
+    action: str,
+    chosen: LeRobotHint | None,
+) -> str | None:
+    """Return the preset of RoboCasa or LIBERO, if the dataset is in one of their forms."""
+    if chosen and chosen.preset != ROBOSUITE_PRESET:
+        return None
+    if robocasa.is_robocasa(described):
+        return robocasa.PRESET
+    record = sample[0]
+    has_widths = all(
+        libero.table_of_width(record, column, width) is not None
+        for column, width in ((state, libero.STATE_WIDTH), (action, libero.ACTION_WIDTH))
+    )
+    if not has_widths or _robosuite_meanings(record, described.states):
+        return None
+    is_panda = any(libero.has_tool_state(each, state) for each in sample)
+    if chosen:  # the robot is known, so names are enough, and faulty fingers do not hide the form
+        is_panda |= any("grip" in p.name and (p.start, p.end) == (6, 8) for p in described.states)
+    return libero.LEROBOT_PRESET if is_panda else None
 
 
 def _fitting_preset(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 
+from replay.conventions.libero import PRESET_PREFIX, libero_preset
 from replay.conventions.schema import Convention
 from replay.core.errors import ReplayError, Unverifiable, choices_hint
 from replay.core.files import data_dir, environment_file
@@ -88,7 +89,10 @@ def convention_for(
     """Apply the user's changes to the preset that they name, or else to the best allowed one."""
     if changes.preset:
         return overlay(preset_named(changes.preset), changes)
-    presets = [preset_named(name) for name in _preset_files() if not name.startswith("lerobot")]
+    if (name := libero_preset(record)) and is_allowed(preset_named(name)):
+        return overlay(preset_named(name), changes)
+    chosen_by_numbers = ("lerobot", PRESET_PREFIX)
+    presets = [preset_named(n) for n in _preset_files() if not n.startswith(chosen_by_numbers)]
     best = max(filter(is_allowed, presets), key=lambda preset: _rank(preset, record))
     return overlay(best, changes)
 

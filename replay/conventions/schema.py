@@ -27,8 +27,14 @@ class Columns(Table):
     quaternion_order: Literal["xyzw", "wxyz"] = "wxyz"
     # observations that pack the task's observations into one vector
     object_state: tuple[str, ...] = ()
+    # Joined side by side: slices in the order of robosuite's controller, or joint targets that
+    # have no column `actions`.
+    action_parts: tuple[str, ...] = ()
+    # These three apply to robosuite only.
+    gripper_is_opening: bool = False  # the last action is 1 to open and 0 to close
+    observations_from_second_run: bool = False  # of the same actions, so they may leave the states
+    first_state_may_be_early: bool = False  # it precedes idle steps, as its clock then shows
     # The rest apply to joint targets only.
-    action_parts: tuple[str, ...] = ()  # joined side by side if there is no column `actions`
     images: tuple[str, ...] = ()  # patterns with {camera}
     cameras: dict[str, str] = {}  # or the column of each camera, by name
     stride: str = ""  # an attribute: the number of physics steps between two rows

@@ -4,7 +4,7 @@ Every field of `CheckInputs` is optional, and a check runs wherever its input is
 check has to know which backend made a replay.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Flag, auto
 from typing import NamedTuple
@@ -25,10 +25,12 @@ class Noise:
     # False for another engine or a real robot, where no step of an arm can be exact.
     has_same_dynamics: bool = True
     rest_pose_is_fitted: bool = False
+    base_has_turned: bool = False
     # The arms whose gripper has a sprung linkage, which moves differently in each MuJoCo release.
     linkage_arms: frozenset[str] = frozenset()
     unknown_start_speed_rows: int = 0  # the first rows, which still show a wrong start speed
     near_object_of_unknown_size: Flags | bool = False  # by row
+    objects_of_unknown_mass: frozenset[str] = frozenset()
 
 
 class Conclusion(Flag):
@@ -125,6 +127,21 @@ class ServoArm:
 
 
 @dataclass(frozen=True)
+class ArmAlone:
+    """An arm that is replayed without the objects, so a contact shows in nothing but its errors."""
+
+    name: str
+    has_speeds: bool  # whether each step starts from logged speeds, or carries its own
+    has_joints: bool  # whether its joints are logged, or solved from its tool's pose
+    base_is_fitted: bool
+    joints_are_doubtful: bool  # they are solved for a base or a start that nothing confirms
+    is_unmodelled: Flags  # by row, after a motion that the replay lacks, such as a base's
+    delta_actions: Mapping[int, Floats]  # by their index, the actions along x, y, z and about them
+    open_fingers_m: Floats | None  # where the fingers stand when fully open, if they slide
+    tool_inertia: Callable[[int], Floats]  # (6, 6) on a row, for metres and then radians
+
+
+@dataclass(frozen=True)
 class CheckInputs:
     noise: Noise
     limitations: tuple[Limitation, ...] = ()  # the first that applies gives the reason
@@ -132,12 +149,14 @@ class CheckInputs:
     # If the recorder may sample between actions, these are judged where the ones above disagree.
     loosely_sampled_columns: tuple[RedundantColumn, ...] | None = None
     clock: Clock | None = None
+    stated_rate_hz: tuple[float, float] | None = None  # and the rate that fits, if they differ
     joint_limits: tuple[JointLimits, ...] = ()
     action_limits: ActionLimits | None = None
     commanded_poses: tuple[CommandedPose, ...] = ()
     # By arm and row, where it may touch an object that the replay lacks. It is empty if the
     # recording always describes its whole scene.
     near_unlogged_objects: Mapping[str, Flags] = field(default_factory=dict)
+    arms_alone: tuple[ArmAlone, ...] = ()
     servo_arms: tuple[ServoArm, ...] = ()
     idle_arms: tuple[str, ...] = ()
     # By arm, the median error of kinematics that were fitted to the dataset itself.

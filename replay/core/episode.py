@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from replay.core.arrays import Floats, Image
+from replay.core.arrays import Floats, Image, Ints
 from replay.core.errors import ReplayError, choices_hint
 from replay.core.findings import Finding
 from replay.core.pinhole import Pinhole
 from replay.core.quantity import Quantity
+from replay.core.sample import EpisodeSample
 from replay.core.tolerances import Tolerances
 
 # No column is trusted beyond this precision, because TFDS stores even float64 features as float32.
@@ -37,7 +38,7 @@ class Signal:
 
     name: str
     quantity: Quantity
-    values: Floats  # (rows, width)
+    values: Floats  # (rows, width); NaN on a row that the column does not describe
     precision: float = FLOAT32_PRECISION  # the relative precision of the stored numbers
     was_delta: bool = False
     origin: Origin | None = None  # None if the signal is computed from several stored values
@@ -73,6 +74,15 @@ class Setup(Protocol):
 
     @property
     def backend_name(self) -> str: ...
+
+    @property
+    def environment(self) -> Any: ...
+
+    @property
+    def environment_name(self) -> str | None: ...
+
+    @property
+    def robot_name(self) -> str | None: ...
 
     @property
     def rate_hz(self) -> float: ...
@@ -111,10 +121,29 @@ class Episode(Generic[AnySetup]):
     lags_steps: Mapping[str, int] = field(default_factory=dict, repr=False)
     calibrations: Mapping[str, Pinhole] = field(default_factory=dict, repr=False)  # by camera
     file: Path | None = field(default=None, repr=False)  # for messages
+    stated_rate_hz: float | None = field(default=None, repr=False)  # if it is not the setup's
+    # The lines of `assumed` that say how the stored actions are read.
+    action_notes: tuple[str, ...] = field(default=(), repr=False)
+    source_id: str | None = field(default=None, repr=False)  # of its original, with --source
+    sample: EpisodeSample = field(default_factory=EpisodeSample, repr=False)  # of its dataset
 
     @property
     def cameras(self) -> list[str]:
         return list(self.image_loaders)
+
+    @property
+    def rows(self) -> int:
+        tables = [self.states] if self.states is not None else [s.values for s in self.signals]
+        return len(tables[0] if tables else self.actions)
+
+    def rows_at(self, rows: Ints) -> "Episode[AnySetup]":
+        """Return the episode with only some of its rows, and the actions taken at them."""
+        return replace(
+            self,
+            actions=self.actions[rows[rows < len(self.actions)]],
+            signals=tuple(replace(signal, values=signal.values[rows]) for signal in self.signals),
+            states=None if self.states is None else self.states[rows],
+        )
 
     def image(self, camera: str, row: int) -> Image:
         """Decode one logged frame."""

@@ -29,6 +29,10 @@ class UnexpectedShape(Unverifiable):
     """An episode is too short or of an unexpected width, which may or may not be damage."""
 
 
+class MissingScene(Unverifiable):
+    """The objects of a recording cannot be rebuilt. Its robots may still be replayed alone."""
+
+
 class NoOpenGL(ReplayError):
     """Nothing can be drawn on this machine."""
 

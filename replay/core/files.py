@@ -28,7 +28,8 @@ def data_dir(name: str) -> Path:
 def package_dir(name: str) -> Path | None:
     """Return the folder of an installed package, without importing it."""
     spec = find_spec(name)
-    return Path(spec.origin).parent if spec and spec.origin else None
+    # A namespace package, such as LIBERO's, has folders but no file of its own.
+    return next(map(Path, spec.submodule_search_locations or ()), None) if spec else None
 
 
 def cache_dir() -> Path:

@@ -4,6 +4,8 @@ from enum import Enum, auto
 from typing import Literal, NamedTuple
 
 Verdict = Literal["reproduced", "drifted", "mismatched", "unverifiable", "unreadable"]
+# What was replayed, from the strongest check to the weakest. See docs/method.md.
+Evidence = Literal["scene", "arm", "response", "kinematics", "none"]
 SOUND_VERDICTS: tuple[Verdict, ...] = ("reproduced", "drifted")
 
 
@@ -36,10 +38,11 @@ class WarningKind(Enum):
 
     CLIPPED_ACTIONS = "clipped actions"
     GRIPPER_RANGE = "the gripper's range"
+    STATED_RATE = "the stated rate"
 
 
 class ValueWarning(NamedTuple):
-    """A suspicious value that has no effect on the physics, and so none on the verdict."""
+    """A suspicious value that has no effect on the verdict."""
 
     kind: WarningKind
     details: str

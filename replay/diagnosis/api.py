@@ -24,13 +24,14 @@ def diagnose(
     episodes: str | None = None,
     out: AnyPath | None = None,
     videos: Videos = "none",
+    source: AnyPath | None = None,
 ) -> Report:
     """Name what is wrong with the dataset under `path`, as `replay diagnose` does.
 
     The report has the sampled episodes as declared, and `causes`, best first. With `out` it is
     written there, beside `convention.toml`.
     """
-    folder, loader = None if out is None else Path(out), Loader.of(config, env, assets)
+    folder, loader = None if out is None else Path(out), Loader.of(config, env, assets, source)
     return diagnose_into(path, loader, episodes, folder, videos, Path(out or ".") / "videos")
 
 

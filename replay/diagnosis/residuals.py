@@ -10,9 +10,11 @@ import numpy as np
 from replay.backends.physics.kinematics import Kinematics
 from replay.checks.contacts import ContactLevel
 from replay.checks.thresholds import step_limits
+from replay.checks.unseen_contacts import FreeMotion
 from replay.conventions.corrections import SkipStart
 from replay.core.arrays import Flags, Floats, Ints
 from replay.core.channels import Channel, Errors, distance, motion
+from replay.core.findings import Finding, FindingKind
 from replay.diagnosis.explanation import ACTIONS, Fault
 from replay.report.assessment import Assessment
 
@@ -46,6 +48,11 @@ class StepResiduals:
     @cached_property
     def _error_ratios(self) -> Floats:
         """Return each error over its threshold, as (channels, rows). NaN marks hard contact."""
+        inputs = self.assessment.checked.episode.inputs
+        if inputs.arms_alone and (one_step := self.assessment.one_step):
+            return np.array(
+                [FreeMotion(a, one_step).ratios_without_contacts() for a in inputs.arms_alone]
+            )
         steps, rows = self.assessment.one_step, []
         assert steps is not None
         for channel, errors in steps.errors.items():
@@ -182,6 +189,10 @@ class StepResiduals:
             return np.array([], int)
         if len(self._clock_gaps) or self.is_clipped():  # a clipped action falls short too
             return self._clock_gaps
+        checked = self.assessment.checked
+        missing = [f.step for f in checked.of_type(Finding) if f.kind is FindingKind.MISSING_ROW]
+        if checked.episode.inputs.arms_alone and missing:  # contacts would mislead the tests below
+            return np.array(missing)
         first = self.assessment.result.first_divergence or 0
         if not self.is_failing[max(first - _START_ROWS, 0) : first + _START_ROWS].any():
             return np.array([], int)  # it fails for another reason

@@ -17,6 +17,12 @@ _HDF5_SUFFIXES = (".hdf5", ".h5")
 _LEROBOT_INFO = "meta/info.json"
 _LEROBOT_DATA = "data/chunk-*/*.parquet"
 _TFDS_SHARD = re.compile(r".*\.(tfrecord|array_record)-\d+-of-\d+")
+_RAW_STATES = "state_*.npz"
+_RAW_ADVICE = (
+    "holds robosuite's raw ep_* recordings. Their actions are pickled, and a pickle is never "
+    "opened. Gather them into an HDF5 file with gather_demonstrations_as_hdf5, from robosuite's "
+    "scripts/collect_human_demonstrations.py."
+)
 
 
 class DamagedSource:
@@ -51,6 +57,8 @@ def find_sources(path: Path) -> list[Source]:
     if not path.is_dir():
         return [_open(path, path.parent)]
     candidates = sorted(_dataset_paths(path), key=lambda candidate: natural_key(str(candidate)))
+    if not candidates and any(path.glob(f"**/{_RAW_STATES}")):
+        raise Unreadable(f"{path} {_RAW_ADVICE}")
     if not candidates:
         raise Unreadable(
             f"{path} holds no dataset that can be read: no HDF5 file, no TFDS folder with a "
@@ -121,6 +129,8 @@ def _open(path: Path, root: Path) -> Source:
         return open_hdf5(path, root)
     if cause := explain_unopened(path):
         raise Unreadable(cause)
+    if path.absolute().match(f"ep_*/{_RAW_STATES}"):
+        raise Unreadable(f"{path.parent} {_RAW_ADVICE}")
     for folder in path.absolute().parents:
         if (folder / _LEROBOT_INFO).is_file():
             raise Unreadable(f"{path} is one file of a LeRobot dataset. Pass its folder, {folder}.")

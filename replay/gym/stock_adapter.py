@@ -6,6 +6,8 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict
 
+from replay.backends.robosuite.binding import BoundEpisode
+from replay.backends.robosuite.log import RobosuiteLog
 from replay.backends.robosuite.replayer import RobosuiteReplayer
 from replay.backends.robosuite.stock import StockSimulator, for_users_env
 from replay.core.arrays import Floats
@@ -36,7 +38,8 @@ class StockAdapter(gymnasium.Env[Any, Floats]):
 
     def _load(self) -> None:
         self._simulator = StockSimulator(self._env, self._episode.setup, is_users=True)
-        self._replayer = RobosuiteReplayer(self._episode, self._simulator)
+        log = RobosuiteLog(self._episode, self._simulator)
+        self._replayer = RobosuiteReplayer(BoundEpisode(self._episode, self._simulator, log))
 
     def replayer_for(self, episode: Episode) -> RobosuiteReplayer:
         sim = self._env.sim

@@ -1,5 +1,7 @@
 """The step that replays one episode in open loop and step by step, and builds its result."""
 
+from dataclasses import replace
+
 from replay.backends.physics.kinematics import Kinematics
 from replay.backends.physics.simulator import Trajectory
 from replay.backends.physics.success import solved
@@ -7,7 +9,9 @@ from replay.backends.registry import make_replayer
 from replay.backends.replayer import Replayer
 from replay.checks.contacts import ContactGroups, Contacts
 from replay.checks.replays import OneStep, OpenLoop, ReplayedEpisode
-from replay.checks.suite import run_checks, unlogged_events
+from replay.checks.second_run import leaves_states, with_second_run
+from replay.checks.suite import CheckedEpisode, run_checks, unlogged_events
+from replay.checks.unseen_contacts import first_unseen_event
 from replay.checks.verdict import judge
 from replay.core.channels import Channel, Measurements
 from replay.core.episode import Episode
@@ -23,11 +27,11 @@ def assess(episode: Episode, open_loop_only: bool = False, position: int = 0) ->
     if open_loop_only and replayer.has_dynamics:
         unchecked.append("the one-step measure, so small faults after the first contact")
 
-    trajectory = replayer.open_loop()
-    states = Kinematics(replayer.simulator.layout, trajectory.qpos, trajectory.qvel)
-    with_one_step = replayer.has_dynamics and not open_loop_only
-    replayed = _replayed_episode(replayer, trajectory, states, with_one_step)
-    checked = run_checks(replayed)
+    trajectory, states, checked = _replay_and_check(replayer, open_loop_only)
+    if replayer.has_second_run and leaves_states(checked):
+        second = _replay_and_check(replayer.second_run(), open_loop_only)[2]
+        checked = with_second_run(checked, second)
+    replayed = checked.episode
     verdict, reason, first_divergence, event = judge(episode.consistency_errors, checked)
 
     unchecked += [note for (note,) in checked.of_type(NotChecked)]
@@ -39,6 +43,10 @@ def assess(episode: Episode, open_loop_only: bool = False, position: int = 0) ->
         reason=f"{reason} {replayer.remark}".strip(),
         first_divergence=first_divergence,
         contact=Contact(step=event.step, between=event.between) if event else None,
+        evidence=replayer.evidence,
+        environment=replayer.episode.setup.environment_name,
+        robot=replayer.episode.setup.robot_name,
+        source=episode.source_id,
         simulator=replayer.simulator.name,
         open_loop=summarise(replayed.open_loop.errors),
         one_step=summarise(replayed.one_step.errors) if replayed.one_step else {},
@@ -55,6 +63,19 @@ def assess(episode: Episode, open_loop_only: bool = False, position: int = 0) ->
     return Assessment(result, replayer, trajectory, checked)
 
 
+def _replay_and_check(
+    replayer: Replayer, open_loop_only: bool
+) -> tuple[Trajectory, Kinematics, CheckedEpisode]:
+    trajectory = replayer.open_loop()
+    states = Kinematics(replayer.simulator.layout, trajectory.qpos, trajectory.qvel)
+    with_one_step = replayer.has_dynamics and not open_loop_only
+    return (
+        trajectory,
+        states,
+        run_checks(_replayed_episode(replayer, trajectory, states, with_one_step)),
+    )
+
+
 def _replayed_episode(
     replayer: Replayer, run: Trajectory, states: Kinematics, with_one_step: bool
 ) -> ReplayedEpisode:
@@ -65,6 +86,8 @@ def _replayed_episode(
         return log.measure(Kinematics(layout, trajectory.qpos, trajectory.qvel))
 
     inputs, groups = replayer.check_inputs(states), _contact_groups(replayer)
+    if stated_hz := replayer.episode.stated_rate_hz:
+        inputs = replace(inputs, stated_rate_hz=(stated_hz, replayer.episode.setup.rate_hz))
     replayed, tolerances = log.measure(states), replayer.episode.tolerances.by_channel_kind()
     unlogged = dict(unlogged_events(inputs, log.measurements, replayed, tolerances))
     contacts = Contacts(groups, run.touches, run.at_limit, unlogged)
@@ -81,7 +104,11 @@ def _replayed_episode(
             inputs.noise,
             perturbed=lambda: map(measure, replayer.perturbed_one_steps()),
             with_lag=lambda lag_rows: measure(replayer.one_step(lag_rows)),
+            with_negated=lambda index: measure(replayer.one_step(negated=index)),
         )
+    unseen = {arm.name: first_unseen_event(arm, open_loop, one_step) for arm in inputs.arms_alone}
+    if unseen:
+        open_loop = replace(open_loop, contacts=replace(contacts, unlogged=unseen))
     unstable_step = int(is_unstable.argmax()) + 1 if is_unstable.any() else None
     return ReplayedEpisode(inputs, open_loop, one_step, unstable_step)
 

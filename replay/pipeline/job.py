@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
+from replay.conventions.libero import task_in_file_name
 from replay.core.episode import Episode
 from replay.core.errors import ReplayError, choices_hint
 from replay.formats.dataset import Entry
@@ -88,7 +89,7 @@ class Job:
         task = None
         try:
             record = entry.source.read(entry.index)
-            task = task_text(record.attributes)
+            task = task_text(record.attributes) or task_in_file_name(record)
             return _LoadedEpisode(self.loader.episode(entry, record), task)
         except Exception as error:
             return _LoadedEpisode(error, task)

@@ -1,5 +1,6 @@
 """Loading episodes: the steps from a stored record to an `Episode`, under the user's options."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -20,13 +21,40 @@ from replay.conventions.presets import load_convention, refuse_unused
 from replay.conventions.schema import Convention
 from replay.core.episode import Episode
 from replay.core.errors import ReplayError, Unreadable, Unverifiable, naming
+from replay.core.sample import EpisodeSample
 from replay.formats.base import Record
-from replay.formats.dataset import Entry
+from replay.formats.dataset import Dataset, Entry
 from replay.pipeline.correct import apply_corrections, corrections_for
 from replay.pipeline.resolve import resolve_dataset, resolve_episode
+from replay.pipeline.source.merging import DecodedRecord, merge
+from replay.pipeline.source.pairing import OriginalIndex
 
 AnyPath = str | PathLike[str]
+_SIMULATOR_TABLES = {"recorder", "controller", "servo", "objects"}
 _SAMPLE_EPISODES = 12
+_REPLAYED_EPISODES = 4  # in a sample that a backend may replay
+
+
+@dataclass(frozen=True)
+class Originals:
+    """The dataset that a converted one was made from."""
+
+    path: str
+    entries: list[Entry]
+    index: OriginalIndex
+    loaders: dict[str, "Loader"] = field(default_factory=dict)  # by the settings that they apply
+
+    def loader(self, converted: "Loader") -> "Loader":
+        """Return a loader with the user's settings for the simulator, but none for the columns."""
+        stated = converted.changes.model_dump(include=_SIMULATOR_TABLES, exclude_unset=True)
+        changes = Convention.model_validate(stated | {"version": 1})
+        loader = Loader(changes, converted.environment, converted.assets)
+        return self.loaders.setdefault(repr(changes), loader)
+
+    def entry_of(self, converted: Record) -> Entry:
+        if (position := self.index.position_of(converted)) is None:
+            raise Unverifiable(f"No episode of the source, {self.path}, has its numbers.")
+        return self.entries[position]
 
 
 @dataclass(frozen=True)
@@ -38,9 +66,17 @@ class Loader:
     assets: Path | None
     # How each dataset is read, for the formats in which a sample of episodes decides that.
     by_dataset: dict[Path, Resolved] = field(default_factory=dict)
+    samples: dict[Path, EpisodeSample] = field(default_factory=dict)
+    originals: "Originals | None" = None  # with --source
 
     @classmethod
-    def of(cls, config: AnyPath | None, env: AnyPath | None, assets: AnyPath | None) -> "Loader":
+    def of(
+        cls,
+        config: AnyPath | None,
+        env: AnyPath | None,
+        assets: AnyPath | None,
+        source: AnyPath | None = None,
+    ) -> "Loader":
         changes = load_convention(None if config is None else Path(config))
         given = {"env": env, "assets": assets}
         changes = changes.with_recorder(**{k: str(v) for k, v in given.items() if v is not None})
@@ -51,10 +87,14 @@ class Loader:
             raise ReplayError(f"The assets folder {assets} does not exist.")
         if assets is not None or (env_name is not None and Path(env_name).exists()):
             forget_models()
-        return cls(changes, environment, None if assets is None else Path(assets).resolve())
+        loader = cls(changes, environment, None if assets is None else Path(assets).resolve())
+        if source is None:
+            return loader
+        entries = Dataset(Path(source)).entries
+        return replace(loader, originals=Originals(str(source), entries, OriginalIndex(entries)))
 
     def with_changes(self, changes: Convention) -> "Loader":
-        return Loader(changes, self.environment, self.assets)
+        return Loader(changes, self.environment, self.assets, originals=self.originals)
 
     def episode(self, entry: Entry, record: Record) -> Episode:
         """Correct and decode a stored record."""
@@ -63,7 +103,9 @@ class Loader:
         corrected = self.correct(entry, record)
         episode = self.decode(entry, corrected.record())
         assumed = (*corrected.summary(), *episode.assumed)
-        return replace(episode, assumed=assumed, first_row=corrected.dropped_first)
+        return replace(
+            episode, assumed=assumed, first_row=episode.first_row + corrected.dropped_first
+        )
 
     def correct(self, entry: Entry, record: Record) -> CorrectedRecord:
         """Apply every correction. This replays the episode if some apply only to mismatches."""
@@ -84,8 +126,12 @@ class Loader:
             return resolve_episode(record, self.changes, self.environment)
         check_described(record)
         if source.path not in self.by_dataset:
+            chosen = self.environment or self._environment_of_original(record)
             self.by_dataset[source.path] = resolve_dataset(
-                self._sample(entry), record, self.changes, self.environment
+                [read for _, read in self._sample(entry, _SAMPLE_EPISODES)],
+                record,
+                self.changes,
+                chosen,
             )
         return self.by_dataset[source.path]
 
@@ -98,17 +144,40 @@ class Loader:
 
     def decode(self, entry: Entry, record: Record) -> Episode:
         """Turn a corrected record into an episode, and run the checks that need no model."""
+        if self.originals is None:
+            return self._decode_alone(entry, record)
+        loader, paired = self.originals.loader(self), self.originals.entry_of(record)
+        stored = paired.source.read(paired.index)
+        original = DecodedRecord(stored, loader.decode(paired, stored))
+        converted = DecodedRecord(record, self._decode_alone(entry, record))
+        families = [backend_of(each.episode.setup).recordings for each in (converted, original)]
+        if families[0] != families[1]:
+            raise Unverifiable("It is read as {}, and its source as {}.".format(*families))
+        return merge(converted, original, partial(loader.decode, paired))
+
+    def _environment_of_original(self, record: Record) -> Environment | None:
+        """Return the environment of a record's original, which its converter may not have named."""
+        if self.originals is None:
+            return None
+        paired = self.originals.entry_of(record)
+        original = self.originals.loader(self).decode(paired, paired.source.read(paired.index))
+        environment: Environment = original.setup.environment
+        return environment
+
+    def _decode_alone(self, entry: Entry, record: Record) -> Episode:
         with naming(record.file):
             resolved = self.resolve(entry, record)
             backend = backend_of(resolved.environment)
             refuse_unused(self.changes, backend.unused_settings, backend.recordings)
             episode = backend.decode(record, resolved, self.changes, self.assets)
         findings, lags_steps = check_without_model(episode.model_free, episode.setup.rate_hz)
+        sample = EpisodeSample(partial(self._sample_episodes, entry))
         links = [f"{link}: it is a link, which is not followed" for link in record.links]
         return replace(
             episode,
             id=entry.full_id(record.id),
             file=record.file,
+            sample=self.samples.setdefault(entry.source.path, sample),
             assumed=(*resolved.assumed, *episode.assumed),
             unchecked=(*episode.unchecked, *links),
             consistency_errors=tuple(findings),
@@ -128,13 +197,17 @@ class Loader:
         except (Unreadable, Unverifiable):
             return False
 
-    def _sample(self, entry: Entry) -> list[Record]:
+    def _sample(self, entry: Entry, count: int) -> Iterator[tuple[Entry, Record]]:
         """Read a sample of the entry's dataset. It does not depend on the selected episodes."""
         # A tool's pose is only known once the dataset is resolved.
         corrections = tuple(c for c in self.changes.corrections if not isinstance(c, FromTool))
         loader = self.with_changes(self.changes.model_copy(update={"corrections": corrections}))
-        records = []
-        for index in np.unique(np.linspace(0, len(entry.source) - 1, _SAMPLE_EPISODES).round()):
+        for index in np.unique(np.linspace(0, len(entry.source) - 1, count).round()):
             with suppress(Unreadable, Unverifiable):
-                records.append(loader.read_corrected(replace(entry, index=int(index))))
-        return records
+                other = replace(entry, index=int(index))
+                yield other, loader.read_corrected(other)
+
+    def _sample_episodes(self, entry: Entry) -> Iterator[Episode]:
+        for other, record in self._sample(entry, _REPLAYED_EPISODES):
+            with suppress(Unreadable, Unverifiable):
+                yield self.decode(other, record)

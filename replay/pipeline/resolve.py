@@ -30,7 +30,7 @@ def resolve_dataset(
     sample = of_usual_layout(sample) or [fallback]
     hints = {name: environment.lerobot_hint for name, environment in shipped_environments().items()}
     hint = chosen.lerobot_hint if chosen else None
-    convention = lerobot_convention(sample[0], changes, hint, hints)
+    convention = lerobot_convention(sample, changes, hint, hints)
     environment = chosen or _named_environment(convention)
     resolved = backend_for(convention, environment).resolve(sample, convention, environment)
     if (order := convention.poses.rotation_6d) and not changes.poses.rotation_6d:

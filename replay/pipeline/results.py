@@ -12,6 +12,7 @@ from replay.core.findings import Finding
 from replay.core.internal_errors import name_of, report_internal_error
 from replay.formats.dataset import Entry
 from replay.pipeline.load import AnyPath, Loader
+from replay.pipeline.source.listing import pairing_notes
 from replay.report.model import EpisodeResult, Report
 
 
@@ -20,7 +21,12 @@ def result_without_replay(
 ) -> EpisodeResult:
     verdict, reason, step, _ = judge(certain, cause)
     return EpisodeResult(
-        id=episode_id, position=position, verdict=verdict, reason=reason, first_divergence=step
+        id=episode_id,
+        position=position,
+        verdict=verdict,
+        reason=reason,
+        first_divergence=step,
+        evidence="none",
     )
 
 
@@ -41,7 +47,8 @@ def result_of_error(
     result.internal_error = name_of(error) if is_internal else None
     if episode is not None:
         result.steps, result.assumed = len(episode.actions), list(episode.assumed)
-        result.unchecked = list(episode.unchecked)
+        result.unchecked, result.source = list(episode.unchecked), episode.source_id
+        result.environment, result.robot = episode.setup.environment_name, episode.setup.robot_name
         if result.verdict == "mismatched":
             result.unchecked.insert(0, f"the replay: {reason}")
     return result
@@ -55,8 +62,15 @@ def add_finding(result: EpisodeResult, finding: Finding) -> None:
 
 
 def build_report(
-    path: AnyPath, loader: Loader, results: Sequence[EpisodeResult], notes: Iterable[str] = ()
+    path: AnyPath,
+    loader: Loader,
+    results: Sequence[EpisodeResult],
+    notes: Iterable[str] = (),
+    is_whole: bool = False,
 ) -> Report:
+    """Return the report. `is_whole` says that the results are those of all episodes."""
+    if loader.originals is not None:
+        notes = [*notes, *pairing_notes(loader.originals.entries, results, is_whole)]
     tolerance_sets = {tuple(result.tolerances.items()) for result in results if result.tolerances}
     report = Report(
         path=str(path),

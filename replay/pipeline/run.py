@@ -93,7 +93,8 @@ def verified(path: AnyPath, loader: Loader, options: VerifyOptions) -> Iterator[
 
     with open_journal(options.out, dataset.entries) as journal:
         notes += _run_episodes(journal, Workload(job, entries), Path(path), options)
-        report = build_report(path, loader, Results(journal, entries), notes)
+        is_whole = len(entries) == len(dataset.entries)
+        report = build_report(path, loader, Results(journal, entries), notes, is_whole)
         if options.sample is not None and entries:
             sound = sum(episode.is_sound for episode in report.episodes)
             report.sample = sampling.estimate(sound, len(entries), len(selected), options.seed)

@@ -10,7 +10,7 @@ from xml.sax.saxutils import quoteattr
 
 from replay.core.files import atomic_path
 from replay.core.text import printable
-from replay.report.model import Cause, EpisodeResult, Report, describe_allowances
+from replay.report.model import Cause, EpisodeResult, Report, describe_allowances, describe_evidence
 
 _TAGS = {"mismatched": "failure", "unreadable": "error", "unverifiable": "skipped"}
 
@@ -89,6 +89,7 @@ def _episode_lines(episode: EpisodeResult, causes: list[Cause]) -> Iterator[str]
     if episode.drift:
         yield f"Drift: {episode.drift.message}"
     yield from (f"Warning: {warning}" for warning in episode.warnings)
+    yield from (f"Evidence: {line}" for line in [describe_evidence(episode)] if line)
     yield from (f"Allowed: {line}" for line in describe_allowances(episode))
     yield from (f"Assumed: {note}" for note in episode.assumed)
     yield from (f"Not checked: {note}" for note in episode.unchecked)

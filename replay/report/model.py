@@ -9,10 +9,15 @@ from pydantic import BaseModel, ConfigDict, Field, InstanceOf
 from pydantic.json_schema import SkipJsonSchema
 
 from replay.core.channels import KINDS, Errors
-from replay.core.findings import SOUND_VERDICTS, Verdict
+from replay.core.findings import SOUND_VERDICTS, Evidence, Verdict
 from replay.report.curves import Curves
 
 WORST_FIRST = ("unreadable", "mismatched", "unverifiable", "drifted", "reproduced")
+_EVIDENCE = {
+    "scene": "the robot and the objects were replayed",
+    "arm": "the robot was replayed without the objects, so a fault can hide in a contact",
+    "kinematics": "the joints were held against the poses, and no action was replayed",
+}
 
 
 class Spread(BaseModel):
@@ -62,6 +67,10 @@ class EpisodeResult(BaseModel):
     reason: str
     first_divergence: int | None = None
     contact: Contact | None = None
+    evidence: Evidence | None = None  # a report of the first release does not state it
+    environment: str | None = None
+    robot: str | None = None
+    source: str | None = None  # with --source, the id of the episode's original
     simulator: str | None = None
     open_loop: dict[str, ChannelErrors] = {}
     one_step: dict[str, ChannelErrors] = {}
@@ -136,6 +145,12 @@ class Report(BaseModel):
 
 def count_internal_errors(episodes: Sequence[EpisodeResult]) -> int:
     return sum(episode.internal_error is not None for episode in episodes)
+
+
+def describe_evidence(episode: EpisodeResult) -> str | None:
+    """Return the level of evidence with what it means, or None if nothing was replayed."""
+    meaning = _EVIDENCE.get(str(episode.evidence))
+    return meaning and f"{episode.evidence}: {meaning}"
 
 
 def describe_allowances(episode: EpisodeResult) -> list[str]:

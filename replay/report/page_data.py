@@ -12,7 +12,13 @@ from replay.core.channels import Channel
 from replay.core.text import printable
 from replay.core.tolerances import Tolerances
 from replay.report.curves import Curves
-from replay.report.model import ChannelErrors, EpisodeResult, Report, describe_allowances
+from replay.report.model import (
+    ChannelErrors,
+    EpisodeResult,
+    Report,
+    describe_allowances,
+    describe_evidence,
+)
 
 # Curves are most of a large page, so only the worst episodes keep all their points.
 _DETAILED_EPISODES = 500
@@ -98,6 +104,8 @@ def _episode_fields(episode: EpisodeResult, shared: _SharedValues) -> dict[str, 
         "verdict": episode.verdict,
         "reason": printable(episode.reason),
         "task": episode.task and printable(" ".join(episode.task.split())),
+        "evidence": shared.texts(list(filter(None, [describe_evidence(episode)]))),
+        "source": episode.source and printable(episode.source),
         "divergence": episode.first_divergence,
         "contact": contact and [contact.step, *map(printable, contact.between)],
         "success": [success.logged, success.replayed],

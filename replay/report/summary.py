@@ -5,16 +5,24 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from textwrap import shorten
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from replay.core.text import plural, printable
-from replay.report.model import ChannelErrors, EpisodeResult, Report, each_worst_first
+from replay.report.model import (
+    ChannelErrors,
+    EpisodeResult,
+    Report,
+    describe_evidence,
+    each_worst_first,
+)
 
 _MAX_ROWS = 12
 _MAX_NOTES = 10
+_MAX_NOTE_CHARACTERS, _CUT = 1500, " ... The rest is in report.json."
 _STYLES = {
     "reproduced": "green",
     "drifted": "cyan",
@@ -33,6 +41,8 @@ class _Tally:
     unchecked: Counter[str] = field(default_factory=Counter)
     warnings: Counter[str] = field(default_factory=Counter)
     allowances: Counter[str] = field(default_factory=Counter)
+    evidence: Counter[str] = field(default_factory=Counter)
+    tasks: Counter[str] = field(default_factory=Counter)
     internal_errors: int = 0
     # The keys say whether the task was solved (in the log, in the replay).
     solved: Counter[tuple[bool | None, bool]] = field(default_factory=Counter)
@@ -44,6 +54,8 @@ class _Tally:
         self.unchecked.update(dict.fromkeys(episode.unchecked, 1))
         self.warnings.update(dict.fromkeys(episode.warnings, 1))
         self.allowances.update(f"{name}: {a.reason}" for name, a in episode.allowances.items())
+        self.evidence.update(filter(None, [describe_evidence(episode)]))
+        self.tasks.update(filter(None, [episode.task]))
         if episode.internal_error:
             self.internal_errors += 1
         if episode.success.replayed is not None:
@@ -67,12 +79,16 @@ def print_summary(report: Report, console: Console, with_notes: bool = True) -> 
     if reasons.row_count:
         console.print(reasons, "")
     if with_notes:
+        _print_notes(console, "Task", tally.tasks, total)
+        _print_notes(console, "Evidence", tally.evidence, total)
         _print_notes(console, "Assumed", tally.assumed, total)
         _print_notes(console, "Some steps passed only with an allowance", tally.allowances, total)
         _print_notes(console, "Not checked", tally.unchecked, total)
     _print_notes(console, "Warnings", tally.warnings, total)
     for note in report.notes:
-        console.print(Text(printable(note), "yellow"))
+        console.print(
+            Text(printable(shorten(note, _MAX_NOTE_CHARACTERS, placeholder=_CUT)), "yellow")
+        )
     _print_success(console, tally.solved)
 
     counts = report.counts
@@ -83,7 +99,7 @@ def print_summary(report: Report, console: Console, with_notes: bool = True) -> 
         failure = f"The run failed: internal errors stopped {tally.internal_errors} of them."
         console.print(Text(failure, _STYLES["unreadable"]))
     if counts["drifted"]:
-        console.print("Drifted episodes are sound: contact amplifies rounding in open loop.")
+        console.print("Drifted episodes are sound: open loop leaves the log after a contact.")
 
 
 def print_causes(report: Report, console: Console, convention: Path) -> None:

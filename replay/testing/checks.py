@@ -29,6 +29,7 @@ def assert_replays(
     assets: AnyPath | None = None,
     episodes: str | None = None,
     check_gripper_range: bool = True,
+    source: AnyPath | None = None,
 ) -> Report:
     """Fail, with a diagnosis, unless every episode is reproduced or drifted.
 
@@ -38,8 +39,8 @@ def assert_replays(
     """
     __tracebackhide__ = True
     name, entries = _entries(data, episodes)
-    loader = Loader.of(config, env, assets)
-    report, warnings = _replay_entries(name, loader, entries)
+    loader = Loader.of(config, env, assets, source)
+    report, warnings = _replay_entries(name, loader, entries, is_whole=episodes is None)
     _fail_on(f"{name} does not replay.", _problems(report, loader, entries))
     gripper_warnings = [
         f"{episode_id}: {warning}"
@@ -100,7 +101,7 @@ def _entries(data: Data, episodes: str | None) -> tuple[str, list[Entry]]:
 
 
 def _replay_entries(
-    name: str, loader: Loader, entries: list[Entry]
+    name: str, loader: Loader, entries: list[Entry], is_whole: bool = False
 ) -> tuple[Report, list[tuple[str, ValueWarning]]]:
     """Return the report, and each warning with its episode's id."""
     results, warnings = [], []
@@ -108,7 +109,7 @@ def _replay_entries(
         results.append(result)
         if assessment is not None:
             warnings += [(result.id, w) for w in assessment.checked.of_type(ValueWarning)]
-    return build_report(name, loader, results), warnings
+    return build_report(name, loader, results, is_whole=is_whole), warnings
 
 
 def _problems(report: Report, loader: Loader, entries: list[Entry]) -> list[str]:

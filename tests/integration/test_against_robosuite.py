@@ -81,8 +81,10 @@ OWN_POSE = [0, -0.16, 0, -2.44, 0, 2.23, 0.79]
 def test_a_controller_built_in_a_pose_that_is_not_logged(stock, start, nominal_rad):
     episode = first(stock(start=start, nominal_rad=nominal_rad))
     assert episode.verdict == "reproduced"
-    assert mentions(episode.unchecked, "the first action") == (start != "settled")
-    assert mentions(episode.assumed, "a fitted pose")
+    # Only a pose that differs from episode to episode has to be fitted to this one's start.
+    is_own = start == "other-reset"
+    assert mentions(episode.unchecked, "the first action") == is_own
+    assert mentions(episode.assumed, "a fitted pose" if is_own else "estimated from the dataset")
 
 
 @pytest.mark.parametrize(

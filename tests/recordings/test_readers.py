@@ -183,8 +183,12 @@ def changed(name, change):
         (first_rows(1), "unverifiable", "nothing to compare"),
         (first_rows(0), "unverifiable", "nothing to compare"),
         (without("states", "obs", "next_obs"), "unverifiable", "neither states nor observations"),
-        (without("states", "obs/object"), "unverifiable", "the start of cube"),
-        (without("states", "obs/robot0_joint"), "unverifiable", "the start of robot0"),
+        (without("states", "obs/robot0_gripper"), "unverifiable", "the start of robot0_gripper"),
+        (
+            without("states", "obs/robot0_joint", "obs/robot0_eef"),
+            "unverifiable",
+            "the start of robot0",
+        ),
     ],
 )
 def test_a_bad_episode_costs_only_itself(lift, damage, verdict, words):

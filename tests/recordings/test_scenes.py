@@ -9,19 +9,26 @@ import pytest
 from replay.backends.robosuite.assets import find_asset
 from tests.helpers import HUMAN, first, run_python
 from tests.support.damaged import FINGER, with_mesh_at
-from tests.support.faults import copy_hdf5
+from tests.support.faults import copy_hdf5, scaled
 
 
 @pytest.mark.parametrize("recorded", ["/lab/meshes/custom.stl", r"C:\lab\meshes\custom.stl"])
 def test_a_missing_collision_mesh_is_named_and_can_be_supplied(data, recorded):
     file = with_mesh_at(data / "robosuite/lift-ph.hdf5", "finger.stl", recorded)
     episode = first(file)
-    assert episode.verdict == "unverifiable"
-    assert "meshes/custom.stl" in episode.reason and "--assets" in episode.reason
+    assert (episode.is_sound, episode.evidence) == (True, "arm")
+    assert "meshes/custom.stl" in episode.unchecked[0] and "--assets" in episode.unchecked[0]
 
     Path("mine/deep").mkdir(parents=True)
     shutil.copyfile(find_asset(FINGER, ()), "mine/deep/custom.stl")
-    assert first(file, assets="mine").verdict == "reproduced"
+    assert first(file, assets="mine").evidence == "scene"
+
+
+def test_the_arm_is_judged_without_an_objects_collision_mesh(data):
+    source = data / "robosuite/can-mg.hdf5"
+    file = with_mesh_at(source, "can.stl", "/lab/gone.stl")
+    assert (first(file).is_sound, first(file).evidence) == (True, "arm")
+    assert first(copy_hdf5(file, "b.hdf5", scaled(0.97))).verdict == "mismatched"
 
 
 def test_a_missing_visual_mesh_does_not_matter(data):
@@ -32,7 +39,7 @@ def test_a_missing_visual_mesh_does_not_matter(data):
 def test_a_recorded_path_is_not_opened_even_where_it_exists(data, tmp_path):
     shutil.copyfile(find_asset(FINGER, ()), tmp_path / "custom.stl")
     file = with_mesh_at(data / "robosuite/lift-ph.hdf5", "finger.stl", tmp_path / "custom.stl")
-    assert first(file).verdict == "unverifiable"
+    assert first(file).evidence == "arm"
 
 
 def test_a_model_cannot_include_other_files(data):

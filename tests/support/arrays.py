@@ -62,6 +62,7 @@ def replayed(
     touching=(),
     at_limit=slice(0),
     perturbed=None,
+    with_negated=None,
     with_lag=None,
     with_one_step=True,
     unstable_step=None,
@@ -88,6 +89,7 @@ def replayed(
         contacts,
         inputs.noise,
         perturbed=lambda: [perturbed or predicted],
+        with_negated=with_negated or (lambda index: predicted),
         with_lag=with_lag or (lambda lag_rows: predicted),
     )
     run = OpenLoop(logged, open_loop, contacts, tolerances)

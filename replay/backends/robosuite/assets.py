@@ -11,6 +11,7 @@ from replay.core.files import package_dir
 
 # Installed packages whose assets recordings refer to. None of them is imported.
 _PACKAGES = ("robosuite", "robosuite_models", "mimicgen", "mimicgen_envs", "libero", "robocasa")
+_LIBERO_NAMES = ("libero", "chiliocosm")  # the second is in the paths of the official files
 
 
 @model_cache(4)
@@ -43,6 +44,13 @@ def find_asset(recorded: str, asset_dirs: Sequence[Path]) -> Path | None:
     return installed
 
 
+def _libero_asset_folders() -> list[Path]:
+    """Return where LIBERO keeps its assets, and where hf-libero downloads them to."""
+    package = package_dir("libero")
+    installed = [package / "libero/assets", package / "assets"] if package else []
+    return [*installed, Path.home() / ".cache/libero/assets"]
+
+
 def _common_suffix_length(first: Sequence[str], second: Sequence[str]) -> int:
     pairs = zip(reversed(first), reversed(second), strict=False)
     return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
@@ -59,6 +67,8 @@ def _find_in_packages(parts: list[str]) -> tuple[Path | None, int]:
         if name in head and (package := package_dir(name)):
             starts = [index + 1 for index, part in enumerate(head) if part == name]
             candidates += [package.joinpath(*parts[start:]) for start in starts]
+    if any(name in head for name in _LIBERO_NAMES):
+        candidates += [folder.joinpath(*tail) for folder in _libero_asset_folders()]
     if head[-2:] == ["models", "assets"] and (robosuite := package_dir("robosuite")):
         renamed = ["bases" if part == "mounts" else part for part in tail]
         candidates.append(robosuite.joinpath("models", "assets", *renamed))

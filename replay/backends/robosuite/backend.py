@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from replay.backends.base import Backend, MetadataEdit, Resolved, TaskSimulation, VisualScene
 from replay.backends.robosuite.catalog import parse_environment
 from replay.backends.robosuite.controllers import arm_configs
@@ -14,6 +16,7 @@ from replay.backends.robosuite.environment import RobosuiteEnvironment
 from replay.backends.robosuite.restate import restated, unstatable
 from replay.backends.robosuite.setup import RobosuiteSetup
 from replay.conventions.schema import Convention
+from replay.core.arrays import Floats
 from replay.core.episode import Episode, Origin
 from replay.formats.base import Record
 
@@ -36,7 +39,6 @@ class RobosuiteBackend(Backend):
         "poses.frame",
         "poses.drive_arms",
         "recorder.arm_distance_m",
-        "columns.action_parts",
         "columns.images",
         "columns.cameras",
         "columns.stride",
@@ -74,18 +76,37 @@ class RobosuiteBackend(Backend):
     ) -> list[tuple[str, Origin]]:
         return list(_action_origins(episode.setup, column, episode.actions.shape[1]))
 
+    def converted_setup(
+        self, original: RobosuiteSetup, converted: RobosuiteSetup
+    ) -> RobosuiteSetup:
+        is_own = converted.controller_is_stated and len(converted.robots) == len(original.robots)
+        return replace(original, controllers=converted.controllers) if is_own else original
+
+    def effective_actions(self, episode: Episode[RobosuiteSetup]) -> Floats:
+        actions, controllers = episode.actions.copy(), episode.setup.controllers
+        if actions.shape[1] == _POSE_ACTION_WIDTH * len(controllers):
+            for robot, controller in zip(
+                np.hsplit(actions, len(controllers)), controllers, strict=True
+            ):
+                arm = _first_arm(controller)
+                if arm.get("input_type") != "absolute":
+                    robot[:, :-1] = robot[:, :-1].clip(
+                        arm.get("input_min", -1), arm.get("input_max", 1)
+                    )
+                robot[:, -1] = np.sign(robot[:, -1])
+        return actions
+
     def metadata_edit(self, setup: RobosuiteSetup, changes: Convention) -> MetadataEdit:
         restate = partial(restated, changes=changes, setup=setup)
         return MetadataEdit(restate, unstatable(changes.controller, setup))
 
     def make_log(self, episode: Episode[RobosuiteSetup]) -> "Log":
-        from replay.backends.robosuite.build import build_simulator
-        from replay.backends.robosuite.log import RobosuiteLog
+        from replay.backends.robosuite.binding import bind
 
-        return RobosuiteLog(episode, build_simulator(episode.setup)[0])
+        return bind(episode).log
 
     def make_replayer(self, episode: Episode[RobosuiteSetup]) -> "Replayer":
-        from replay.backends.robosuite.replayer import make_robosuite_replayer
+        from replay.backends.robosuite.dataset_fit import make_robosuite_replayer
 
         return make_robosuite_replayer(episode)
 

@@ -6,7 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from replay.backends.environment_files import shipped_environment_files
-from replay.backends.robosuite.environment import Release, RobosuiteEnvironment, RobosuiteFacts
+from replay.backends.robosuite.environment import (
+    UNNAMED,
+    Release,
+    RobosuiteEnvironment,
+    RobosuiteFacts,
+)
 from replay.core.files import data_dir
 from replay.core.toml_files import read_toml, validate
 
@@ -30,6 +35,13 @@ def parse_environment(data: dict[str, Any], file: Path) -> RobosuiteEnvironment 
 def robosuite_environments() -> list[RobosuiteEnvironment]:
     parsed = (parse_environment(data, file) for file, data in shipped_environment_files().items())
     return [environment for environment in parsed if environment]
+
+
+def unknown_environment() -> RobosuiteEnvironment:
+    """Return the environment of a recording whose task is not known."""
+    return RobosuiteEnvironment(
+        version=1, name=UNNAMED, robosuite_task=UNNAMED, is_stock_task=False
+    )
 
 
 def environment_for_task(task: str) -> RobosuiteEnvironment:

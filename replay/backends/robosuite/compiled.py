@@ -26,6 +26,7 @@ from replay.core.errors import ReplayError, Unreadable
 from replay.core.toml_files import validate
 
 _OUTPUT_MAX = (0.05, 0.05, 0.05, 0.5, 0.5, 0.5)  # metres, then radians
+_FEWEST_JOINTS = 6
 _ABSOLUTE_ACTION_LIMIT = 10.0  # metres or radians; only the gymnasium space needs a bound
 _UNCOMPILED_FEATURES = ("interpolation", "position_limits", "orientation_limits")
 
@@ -97,6 +98,7 @@ class CompiledSimulator(BoundSimulator):
         self._grippers = [known_gripper(model, arm) for arm in layout.arms]
         self._arms: Any = np.zeros(len(layout.arms), osc.ARM)
         self._moving_base_sites: list[int] = []
+        self._robots, self._rest_rad = setup.robots, setup.rest_rad
 
         mujoco.mj_kinematics(model, self.data)
         ranges: list[Any] = []
@@ -120,7 +122,8 @@ class CompiledSimulator(BoundSimulator):
             if model.actuator_trntype[actuator] == int(mujoco.mjtTrn.mjTRN_JOINT)
             and model.actuator_biastype[actuator] == int(mujoco.mjtBias.mjBIAS_NONE)
         }
-        if not self._default_poses(arm) or any(joint not in motors for joint in arm.joints):
+        is_whole_arm = _FEWEST_JOINTS <= count <= osc.MAX_JOINTS
+        if not is_whole_arm or any(joint not in motors for joint in arm.joints):
             raise NotCompiled("this robot")
         actuators = [motors[joint] for joint in arm.joints]
         record["joint_count"], record["site"] = count, arm.site
@@ -186,18 +189,24 @@ class CompiledSimulator(BoundSimulator):
     def _default_poses(self, arm: RobosuiteArm) -> list[Floats]:
         """Return the default pose of each known robot whose joints match the arm's."""
         names = [self.layout.model.joint(joint).name for joint in arm.joints]
-        return [
-            np.array(robot.nominal_joints_rad)
+        matching = [
+            robot
             for robot in robosuite_facts().robots
             if len(robot.nominal_joints_rad) == len(names)
             and names[0] == f"{arm.name}_{robot.first_joint}"
         ]
+        named = [robot for robot in matching if robot.name in self._robots]
+        return [np.array(robot.nominal_joints_rad) for robot in named or matching]
 
     def nominal_qpos(self, start_qpos: Floats) -> Floats:
         qpos = start_qpos.copy()
+        if self._rest_rad is not None:
+            qpos[self.layout.qpos_of(self.layout.arm_joints)] = self._rest_rad
+            return qpos
         for arm in self.layout.arms:
             indices = self.layout.qpos_of(arm.joints)
-            poses = np.array(self._default_poses(arm))  # two robots share their joints' names
+            # Two robots share their joints' names. An unknown one is taken to start at rest.
+            poses = np.array(self._default_poses(arm) or [qpos[indices]])
             qpos[indices] = poses[np.abs(poses - qpos[indices]).sum(axis=1).argmin()]
         return qpos
 

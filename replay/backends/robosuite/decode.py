@@ -8,6 +8,7 @@ import numpy as np
 
 from replay.backends.robosuite.environment import RobosuiteEnvironment
 from replay.backends.robosuite.metadata import RecordingClues, find_setup, read_metadata
+from replay.backends.robosuite.mobile import as_fixed_arm, with_action_order
 from replay.backends.robosuite.setup import RobosuiteSetup
 from replay.backends.robosuite.signals import SignalDecoder
 from replay.conventions.columns import (
@@ -19,6 +20,7 @@ from replay.conventions.columns import (
     required,
     split_slice,
 )
+from replay.conventions.corrected_record import CorrectedRecord
 from replay.conventions.schema import Columns, Convention
 from replay.core.arrays import Floats
 from replay.core.episode import Episode, Origin, Signal, unchecked_images_note
@@ -26,6 +28,7 @@ from replay.core.errors import UnexpectedShape
 from replay.formats.base import Record
 
 _OBSERVATION_PREFIX = re.compile(r"^observation\.(state\.)?")
+_LONG_STEP_PERIODS = 1.5
 
 
 def decode_robosuite(
@@ -35,7 +38,9 @@ def decode_robosuite(
     assets: Path | None,
 ) -> Episode[RobosuiteSetup]:
     columns = convention.columns
-    actions = required(record, columns.actions)
+    assumed: list[str] = []
+    actions = _controller_actions(record, columns, assumed)
+    action_notes = tuple(assumed)
     stored_steps = len(actions)
     if columns.padding in record.columns and record.columns[columns.padding][-1:].any():
         actions = actions[:-1]
@@ -62,19 +67,30 @@ def decode_robosuite(
             "No state is logged after any action, so there is nothing to compare."
         )
 
-    assumed: list[str] = []
     metadata = read_metadata(record)
     packed = [observations[name].shape[1] for name in columns.object_state if name in observations]
     clues = RecordingClues(actions.shape[1], states, observations.keys(), next(iter(packed), None))
     setup = find_setup(record, metadata, clues, convention, environment, assets, assumed)
+    setup = with_action_order(setup, actions, bool(columns.action_parts), assumed)
     decoder = SignalDecoder(convention, setup)
     signals, unknown = decoder.decode({name: v[:rows] for name, v in observations.items()}, origins)
     signals = [
         replace(s, precision=precision_of(record, s.origin.column)) for s in signals if s.origin
     ]
-    signals += _next_signals(record, columns, decoder, signals, rows)
-    for signal in signals:
+    following = _next_signals(record, columns, decoder, signals, rows)
+    for signal in signals + following:
         finite(record, signal.name, signal.values)
+    if is_late := any(signal.origin and signal.origin.lead_rows for signal in signals):
+        assumed.append("each row's observations come after its action")
+        signals = [_on_rows_described(signal) for signal in signals]
+    signals += following
+    setup = replace(setup, has_second_run=columns.observations_from_second_run)
+    may_be_early = columns.first_state_may_be_early or "ep_meta" in record.attributes  # RoboCasa's
+    if states is not None and may_be_early and _has_long_first_step(states, setup.rate_hz):
+        assumed.append("idle steps that are not logged lie between the first state and its action")
+        setup = replace(setup, first_state_is_early=True)
+        states = np.vstack([np.r_[states[1, 0] - 1 / setup.rate_hz, states[0, 1:]], states[1:]])
+        signals = [_without_copied_row(signal, columns) for signal in signals]
 
     prefix = f"{columns.observations}/" if columns.observations else ""
     image_loaders = {
@@ -88,7 +104,7 @@ def decode_robosuite(
         unchecked.append(unchecked_images_note(image_loaders))
     if rows == len(actions):
         unchecked.append("the last action: no state is logged after it")
-    return Episode(
+    episode = Episode(
         id=record.id,
         actions=actions,
         setup=setup,
@@ -98,9 +114,51 @@ def decode_robosuite(
         states_precision=precision_of(record, columns.states),
         success=_logged_success(record, columns, metadata.reward_scale),
         assumed=tuple(assumed),
+        action_notes=action_notes,
         unchecked=tuple(unchecked),
         image_loaders=image_loaders,
     )
+    return as_fixed_arm(from_second_row(episode) if is_late and states is None else episode)
+
+
+def from_second_row(episode: Episode[RobosuiteSetup]) -> Episode[RobosuiteSetup]:
+    """Return an episode from its first observation on, if that comes after its first action."""
+    if episode.rows < 3:
+        raise UnexpectedShape("Only one row is observed, so there is nothing to compare.")
+    later = episode.rows_at(np.arange(1, episode.rows))
+    note = "the first action: no state is logged before it"
+    return replace(later, first_row=episode.first_row + 1, unchecked=(*episode.unchecked, note))
+
+
+def _controller_actions(record: Record, columns: Columns, assumed: list[str]) -> Floats:
+    """Return the actions in the controller's order, with -1 to open a gripper and 1 to close it."""
+    if columns.action_parts:
+        actions = CorrectedRecord(record).read(columns.action_parts)
+        assumed.append(f"the controller takes {', then '.join(columns.action_parts)}")
+    else:
+        actions = required(record, columns.actions)
+    if columns.gripper_is_opening:
+        actions = np.hstack([actions[:, :-1], 1 - 2 * actions[:, -1:]])
+        assumed.append("the gripper's action is 1 to open and 0 to close")
+    return actions
+
+
+def _on_rows_described(signal: Signal) -> Signal:
+    """Move values that were stored a row early to the row that they describe."""
+    if signal.origin is None or not signal.origin.lead_rows:
+        return signal
+    return replace(signal, values=np.vstack([np.nan * signal.values[:1], signal.values[:-1]]))
+
+
+def _has_long_first_step(states: Floats, rate_hz: float) -> bool:
+    return bool((states[1, 0] - states[0, 0]) * rate_hz > _LONG_STEP_PERIODS)
+
+
+def _without_copied_row(signal: Signal, columns: Columns) -> Signal:
+    """Blank the first row of a column beside the states, which is as early as theirs."""
+    if signal.origin is None or signal.origin.column.startswith(columns.observations):
+        return signal
+    return replace(signal, values=np.vstack([np.nan * signal.values[:1], signal.values[1:]]))
 
 
 def _reserved_columns(columns: Columns) -> set[str]:
@@ -125,8 +183,12 @@ def _observation_origins(record: Record, convention: Convention) -> dict[str, Or
     )
     for name in named:
         column, span = split_slice(name)
-        if span is not None and column in origins:
+        if span is None:
+            continue
+        if column in origins:
             origins[name] = origins[column].part(span.start, span.stop - span.start)
+        elif column in record.columns and is_numeric(record, column):  # outside the group
+            origins[name] = Origin(column, span.start, span.stop)
     sliced = {split_slice(name)[0] for name in named if name in origins}
     return {
         name if name in named else _OBSERVATION_PREFIX.sub("", name): origin

@@ -11,6 +11,8 @@ from replay.core.placement import Vector
 from replay.core.quantity import Quantity
 from replay.core.toml_files import Table
 
+UNNAMED = "unnamed"  # a task or a robot that the recording does not name
+
 
 class Release(Table):
     """What differs between robosuite's releases."""
@@ -72,6 +74,10 @@ class RobosuiteEnvironment(Table):
     name: str
     robosuite_task: str
     aliases: tuple[str, ...] = ()  # glob patterns for other names of the same task
+    is_stock_task: bool = True  # whether robosuite can build its scene
+    # The Panda's rest pose if it is not robosuite's, and where its base stands in the scenes.
+    panda_rest_rad: tuple[float, float, float, float, float, float, float] | None = None
+    panda_bases_m: tuple[Vector, ...] = ()
     model: str | None = None  # an XML file, for recordings that hold none
     arms: int = Field(default=1, ge=1)
     objects: tuple[str, ...] = ()  # free bodies, in the model's order
@@ -99,7 +105,7 @@ class RobosuiteEnvironment(Table):
 
     @property
     def gymnasium_tasks(self) -> dict[str, str | None]:
-        return {self.robosuite_task: None}
+        return {self.robosuite_task: None} if self.is_stock_task else {}
 
     def layout(self, release: Release) -> ObservationLayout:
         """Merge the layouts up to `release`. Later ones override earlier ones."""

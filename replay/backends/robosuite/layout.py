@@ -12,6 +12,7 @@ from replay.backends.robosuite.environment import FrameSpec, RobosuiteEnvironmen
 from replay.core.errors import Unverifiable
 
 _GRIP_SITE = re.compile(r"(gripper(\d+)_(?:(right|left)_)?)grip_site")
+_BASE_AXES = ("forward", "side", "yaw")
 _OBJECT_SUFFIX = re.compile(r"_(main|root)$")
 
 
@@ -35,6 +36,13 @@ class RobosuiteLayout(Layout):
         robot_roots = [model.body_rootid[arm.hand_body] for arm in self.arms]
         self._index(is_robot=np.isin(model.body_rootid, robot_roots))
         self._add_frames()
+        # By robot, the joints that slide a mobile base forward and sideways, and turn it.
+        self.mobile_bases: dict[int, list[int]] = {}
+        for arm in self.arms:
+            names = [f"mobilebase{arm.robot}_joint_mobile_{axis}" for axis in _BASE_AXES]
+            joints = [mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_JOINT, name) for name in names]
+            if min(joints) >= 0:
+                self.mobile_bases[arm.robot] = joints
         for robot in {arm.robot for arm in self.arms}:
             if len(joints := [arm.joints for arm in self.arms if arm.robot == robot]) > 1:
                 self.joint_groups[f"robot{robot}"] = np.unique(np.concatenate(joints))
@@ -100,6 +108,11 @@ class RobosuiteLayout(Layout):
                 origin_body=site.origin_body,
                 origin_in_body_m=site.origin_in_body_m,
             )
+            base = f"mobilebase{arm.robot}_center"
+            if mujoco.mj_name2id(self.model, mujoco.mjtObj.mjOBJ_SITE, base) >= 0:
+                self.frames[f"robot{arm.robot}_base"] = self._frame(
+                    FrameSpec(type="site", name=base)
+                )
         for name, spec in self.environment.frames.items():
             try:
                 self.frames[name] = self._frame(spec)

@@ -31,8 +31,9 @@ class RobosuiteLog(Log):
         period_s = self._physics_steps * layout.model.opt.timestep
         self.has_whole_period = bool(np.isclose(period_s * episode.setup.rate_hz, 1, atol=1e-4))
         self._has_states = episode.states is not None
-        self.reset_states = logged_states(episode, simulator)
-        self.measured_arms = [arm.name for arm in layout.arms]
+        self.reset_states, self.solved_arms = logged_states(episode, simulator)
+        self.measured_arms = [arm.name for arm in layout.arms if arm.name not in self.solved_arms]
+        self.has_speeds = bool(self.reset_states.has_qvel[layout.dofs_of(layout.arm_joints)].all())
         self.parked = parked_objects(layout, self.reset_states)
         self.objects = [item for item in layout.objects if item not in self.parked]
         if self.parked:
@@ -54,9 +55,16 @@ class RobosuiteLog(Log):
             self.unchecked.append("faults of less than about 4 mm a step: the log is in float16")
 
         self.states = Kinematics(layout, self.reset_states.qpos, self._velocities())
-        self._lag = lag or fit_lag(
-            self.states, self._signals, LAGS if self._has_states else LAGS[:2]
-        )
+        lags = LAGS if self._has_states else LAGS[:2]
+        # How early the states themselves are, if they were rebuilt from observations.
+        self._states_lag = 0
+        if (poses_lag := episode.setup.pose_lag_steps) is None:
+            self._lag = lag or fit_lag(self.states, self._signals, lags)
+        else:
+            self._lag = LAGS[poses_lag]
+            self._states_lag = self._lag.joints
+        if self.solved_arms:
+            self.assumed.append("the joints are solved from the tool's pose")
         if self._lag.poses:
             lag_ms = 1000 * layout.model.opt.timestep * self._lag.poses
             self.assumed.append(f"logged poses were sampled {lag_ms:g} ms before their row")
@@ -96,7 +104,8 @@ class RobosuiteLog(Log):
     def _add_state_channels(self) -> None:
         for arm in self._layout.arms:
             self._add_pose("eef", arm.name, f"{arm.name}_eef")
-            self._add(Channel("joint_rad", arm.name), Quantity(kind="joints", of=arm.name))
+            if arm.name in self.measured_arms:
+                self._add(Channel("joint_rad", arm.name), Quantity(kind="joints", of=arm.name))
             if len(arm.fingers):
                 fingers = Quantity(kind="joints", of=f"{arm.name}_gripper")
                 self._add(Channel("gripper_mm", arm.name), fingers, arm.finger_mm_per_unit / 1000)
@@ -120,15 +129,29 @@ class RobosuiteLog(Log):
             self._readers[channel] = ChannelReader(quantity, self._lag.of(quantity), scale=scale)
             self.measurements[channel] = scale * column
 
+    def _add_copy(self, signal: Signal) -> None:
+        """Hold a further copy of a pose against the column that the joints were solved from."""
+        first = next(other for other in self._signals if other.quantity == signal.quantity)
+        if first is not signal:
+            precision = max(first.precision, signal.precision)
+            self.redundant_columns.append(
+                RedundantColumn(
+                    signal.name, signal.quantity.kind, signal.values, first.values, precision
+                )
+            )
+
     def _add_signal(self, signal: Signal, may_be_stale: bool) -> None:
         """Add an observation as a redundant column and, if it is a relative pose, as a channel."""
         quantity, values = signal.quantity, signal.values.copy()
-        lag = self._lag.of(quantity)
+        lag = self._lag.of(quantity) - self._states_lag
+        if quantity.of.removesuffix("_eef") in self.solved_arms:
+            self._add_copy(signal)
+            return
         if quantity.kind == "joint_velocities" and lag:
             self.unchecked.append(f"{signal.name}: sampled between two stored states")
             return
         is_stale, latest = False, None
-        if quantity.in_frame and may_be_stale:
+        if quantity.in_frame and may_be_stale and not quantity.of.startswith("robot"):
             is_stale = fit_staleness(self.states.earlier(lag), signal)
             values[0] = np.nan  # zeros, or left over from before the episode
             # After forced updates, the object's previous sample falls between two rows.

@@ -5,23 +5,29 @@ import numpy as np
 from replay.backends.physics.kinematics import can_evaluate
 from replay.backends.physics.layout import FreeObject
 from replay.backends.physics.simulator import ResetStates
+from replay.backends.robosuite.hidden_joints import follow_poses
 from replay.backends.robosuite.layout import RobosuiteLayout
+from replay.backends.robosuite.sampling import LAGS
 from replay.backends.robosuite.setup import RobosuiteSetup
-from replay.backends.robosuite.simulator import RobosuiteSimulator
+from replay.backends.robosuite.simulator import HiddenState, RobosuiteSimulator
 from replay.backends.robosuite.task_inference import PARKED_BEYOND_M
 from replay.core import quaternions
 from replay.core.arrays import Floats, Ints
 from replay.core.episode import Episode
-from replay.core.errors import UnexpectedShape, Unreadable, Unverifiable
+from replay.core.errors import MissingScene, UnexpectedShape, Unreadable
+from replay.core.poses import Poses
 from replay.core.quantity import Quantity
 
 _PARKED_AT_M = 10.0
 
 
-def logged_states(episode: Episode[RobosuiteSetup], simulator: RobosuiteSimulator) -> ResetStates:
-    """Return the episode's state on each row, after checking that it fits the model."""
+def logged_states(
+    episode: Episode[RobosuiteSetup], simulator: RobosuiteSimulator
+) -> tuple[ResetStates, list[str]]:
+    """Return the episode's state on each row, and the arms whose joints had to be solved for."""
     if episode.states is None:
-        return _StateRebuilder(episode, simulator).reset_states
+        rebuilder = _StateRebuilder(episode, simulator)
+        return rebuilder.reset_states, rebuilder.solved_arms
     model = simulator.layout.model
     width = episode.states.shape[1]
     if width != 1 + model.nq + model.nv + model.na and width != 1 + model.nq + model.nv:
@@ -33,7 +39,22 @@ def logged_states(episode: Episode[RobosuiteSetup], simulator: RobosuiteSimulato
         )
     qpos, qvel = np.split(episode.states[:, 1 : 1 + model.nq + model.nv], [model.nq], axis=1)
     everything = np.ones(model.nq, bool), np.ones(model.nv, bool)
-    return ResetStates(qpos.copy(), qvel.copy(), *everything, np.zeros(model.nv))
+    return ResetStates(qpos.copy(), qvel.copy(), *everything, np.zeros(model.nv)), []
+
+
+def logged_poses(
+    episode: Episode[RobosuiteSetup], arm: str, may_lack_rows: bool = False
+) -> Poses | None:
+    """Return the observed poses of an arm's tool, if both position and rotation are logged."""
+    whole = {
+        s.quantity: s.values
+        for s in reversed(episode.signals)
+        if may_lack_rows or not np.isnan(s.values).any()
+    }
+    position_m, wxyz = (
+        whole.get(Quantity(kind=k, of=f"{arm}_eef")) for k in ("position", "rotation")
+    )
+    return None if position_m is None or wxyz is None else Poses(position_m, wxyz)
 
 
 def parked_objects(layout: RobosuiteLayout, reset_states: ResetStates) -> list[FreeObject]:
@@ -58,7 +79,8 @@ class _StateRebuilder:
         model = layout.model
         self._logged: dict[Quantity, Floats] = {}
         for signal in episode.signals:
-            if can_evaluate(layout, signal.quantity, signal.values.shape[1]):
+            is_whole = not np.isnan(signal.values).any()
+            if is_whole and can_evaluate(layout, signal.quantity, signal.values.shape[1]):
                 self._logged.setdefault(signal.quantity, signal.values)
         rows = len(episode.signals[0].values) if episode.signals else 0
         self._default_qpos = simulator.nominal_qpos(model.qpos0)
@@ -67,6 +89,11 @@ class _StateRebuilder:
         )
         for name, joints in layout.joint_groups.items():
             self._fill_joints(name, joints)
+        joints_lag_steps = LAGS[episode.setup.pose_lag_steps or 0].joints
+        self.reset_states.qpos_lag_s[:] = joints_lag_steps * model.opt.timestep
+        self.solved_arms: list[str] = []
+        if not episode.setup.has_objects and simulator.name == "compiled":
+            self._solve_joints(episode, simulator)
         missing = [
             name
             for name, joints in layout.joint_groups.items()
@@ -74,11 +101,31 @@ class _StateRebuilder:
         ]
         missing += [item.name for item in layout.objects if not self._fill_object(item)]
         if missing:
-            raise Unverifiable(
+            raise MissingScene(
                 "No state is stored, and the observations do not give the start of "
                 f"{', '.join(missing)}. Supply the states, "
                 "the joint positions and object poses, or the task with --env."
             )
+
+    def _solve_joints(
+        self, episode: Episode[RobosuiteSetup], simulator: RobosuiteSimulator
+    ) -> None:
+        """Fill in the joints of the arms that log only their tool's pose."""
+        layout, states, setup = self._layout, self.reset_states, episode.setup
+        arms = [arm for arm in layout.arms if not states.has_qpos[layout.qpos_of(arm.joints)].all()]
+        poses = {arm.name: pose for arm in arms if (pose := logged_poses(episode, arm.name))}
+        if not poses:
+            return
+        actions, lag_s = episode.actions, (setup.pose_lag_steps or 0) * layout.model.opt.timestep
+        if actions.shape[1] != len(simulator.action_low):  # that is reported later
+            actions = np.zeros((len(actions), len(simulator.action_low)))
+        hidden = HiddenState.at_rest(setup.action_releases[0], self._default_qpos, len(layout.arms))
+        solved = follow_poses(simulator, poses, actions, hidden, lag_s)[0]
+        for arm in (arm for arm in arms if arm.name in poses):
+            qpos = layout.qpos_of(arm.joints)
+            states.qpos[:, qpos], states.has_qpos[qpos] = solved[:, qpos], True
+            states.qpos_lag_s[layout.dofs_of(arm.joints)] = lag_s
+        self.solved_arms = list(poses)
 
     def _fill_joints(self, name: str, joints: Ints) -> None:
         positions, sine, cosine, velocities = (

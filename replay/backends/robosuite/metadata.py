@@ -10,9 +10,15 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, PositiveFloat
 
-from replay.backends.robosuite.catalog import environment_for_task, release_named, robosuite_facts
+from replay.backends.robosuite.catalog import (
+    environment_for_task,
+    release_named,
+    robosuite_facts,
+    unknown_environment,
+)
 from replay.backends.robosuite.controllers import composite_config
-from replay.backends.robosuite.environment import Release, RobosuiteEnvironment
+from replay.backends.robosuite.environment import UNNAMED, Release, RobosuiteEnvironment
+from replay.backends.robosuite.mobile import KITCHEN_TASK, with_current_names
 from replay.backends.robosuite.setup import DEFAULT_RATE_HZ, RobosuiteSetup
 from replay.backends.robosuite.task_inference import infer_environment
 from replay.conventions.schema import Convention
@@ -23,6 +29,7 @@ from replay.formats.base import Record
 from replay.formats.text import parse_json, read_text
 
 _POSITION_ONLY_WIDTH = 4
+_KITCHEN_ASSETS = "robocasa/models/assets/"
 
 
 class Metadata(BaseModel):
@@ -54,7 +61,6 @@ def read_metadata(record: Record) -> Metadata:
     fields = {
         "env_name": attributes.get("env"),
         "env_version": attributes.get("repository_version"),
-        **({} if record.rate_hz is None else {"control_freq": record.rate_hz}),
     }
     key = next((key for key in ("env_args", "env_info") if key in attributes), "env_args")
     origin = f"{record.file}: {key}"
@@ -113,18 +119,24 @@ def find_setup(
             f"{record.file} has {len(per_robot)} controllers for {len(robots)} robots."
         )
 
-    return RobosuiteSetup(
+    rate_hz = stated.rate_hz or metadata.control_freq or record.rate_hz
+    is_frame_rate = not (stated.rate_hz or metadata.control_freq) and rate_hz is not None
+    setup = RobosuiteSetup(
         environment=environment,
         release=release,
         action_releases=action_releases,
-        rate_hz=stated.rate_hz or metadata.control_freq or _rate_hz(clues.states, assumed),
+        rate_hz=rate_hz or _rate_hz(clues.states, assumed),
         robots=robots,
         controllers=tuple(composite_config(c, release, convention.controller) for c in per_robot),
         controller_is_stated=is_stated,
         task_kwargs=dict(metadata.model_extra or {}),
         model_xml=model_xml,
         asset_dirs=tuple(asset_dirs),
+        robot_is_assumed=not (stated.robots or metadata.robots or model_xml),
+        release_is_guessed=not basis,
+        rate_may_be_wrong=is_frame_rate and rate_hz != DEFAULT_RATE_HZ,
     )
+    return with_current_names(setup, assumed)
 
 
 def _read_xml(file: Path, failure: type[ReplayError] = ReplayError) -> str:
@@ -151,18 +163,19 @@ def _recorded_environment(
     assumed: list[str],
 ) -> RobosuiteEnvironment:
     if metadata.env_name:
-        return environment_for_task(metadata.env_name)
+        named = environment_for_task(metadata.env_name)
+        if _KITCHEN_ASSETS not in (model_xml or ""):
+            return named
+        # RoboCasa has hundreds of tasks, so it is known by its assets.
+        return environment_for_task(KITCHEN_TASK).model_copy(
+            update={"robosuite_task": metadata.env_name}
+        )
     first_state = None if clues.states is None else clues.states[0]
     width = clues.object_state_width
     if environment := infer_environment(model_xml, first_state, clues.observations, width):
         assumed.append(f"the task is {environment.robosuite_task}, judging by its objects")
         return environment
-    if model_xml is None:
-        raise Unverifiable(
-            "The recording holds no model and names no task, and none that is known fits it. "
-            "Supply one with --env."
-        )
-    return environment_for_task("unnamed")
+    return unknown_environment()
 
 
 def _file_release(
@@ -210,7 +223,7 @@ def _robots_in(model_xml: str) -> Mapping[str, str]:
     for number, joint in re.findall(r'<joint\b[^<>]*?\bname="robot(\d+)_([^"]+)"', model_xml):
         first_joints.setdefault(number, joint)
     known = {robot.first_joint: robot.name for robot in reversed(robosuite_facts().robots)}
-    return {number: known.get(joint, "unnamed") for number, joint in first_joints.items()}
+    return {number: known.get(joint, UNNAMED) for number, joint in first_joints.items()}
 
 
 def _rate_hz(states: Floats | None, assumed: list[str]) -> float:

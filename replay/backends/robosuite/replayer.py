@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import mujoco
 import numpy as np
@@ -10,17 +11,32 @@ from replay.backends.physics.kinematics import Kinematics
 from replay.backends.physics.layout import FreeObject
 from replay.backends.physics.simulator import Trajectory
 from replay.backends.replayer import Replayer
-from replay.backends.robosuite.build import build_simulator, with_live_masses
-from replay.backends.robosuite.hidden_state import fit_hidden_state
+from replay.backends.robosuite.binding import BoundEpisode, bind, check_action_width
+from replay.backends.robosuite.build import physics_model
+from replay.backends.robosuite.controllers import arm_configs
+from replay.backends.robosuite.decode import from_second_row
+from replay.backends.robosuite.hidden_joints import ArmJacobian
+from replay.backends.robosuite.hidden_state import fit_hidden_state, with_start_speed
+from replay.backends.robosuite.layout import RobosuiteArm
 from replay.backends.robosuite.log import RobosuiteLog
+from replay.backends.robosuite.placement import place_robot
 from replay.backends.robosuite.setup import RobosuiteSetup
 from replay.backends.robosuite.simulator import RobosuiteSimulator, known_gripper
-from replay.core.arrays import Flags
-from replay.core.check_inputs import ActionLimits, CheckInputs, Clock, Conclusion, Limitation, Noise
+from replay.core.arrays import Flags, Floats
+from replay.core.check_inputs import (
+    ActionLimits,
+    ArmAlone,
+    CheckInputs,
+    Clock,
+    Conclusion,
+    Limitation,
+    Noise,
+)
 from replay.core.episode import Episode
-from replay.core.errors import UnexpectedShape, Unreadable
+from replay.core.findings import Evidence
 
-_EXACT_RAD = 1e-7
+_FITTED_START_ROWS = 3
+_TURNED_RAD = 0.005
 _WITHIN_REACH_M = 0.1  # a tool this near an object of unknown size may touch it
 
 
@@ -39,29 +55,29 @@ class RobosuiteReplayer(Replayer):
     simulator: RobosuiteSimulator
     log: RobosuiteLog
 
-    def __init__(
-        self, episode: Episode[RobosuiteSetup], simulator: RobosuiteSimulator | None = None
-    ) -> None:
-        notes: list[str] = []
-        if simulator is None:
-            simulator, notes = build_simulator(episode.setup)
-        self.episode, self.simulator = episode, simulator
-        self._check_action_width()
-        self.log = RobosuiteLog(episode, simulator)
-        ignore_parked_objects(simulator.layout.model, self.log.parked)
-        self.fit = fit_hidden_state(episode, simulator, self.log)
-        self.assumed = [*episode.assumed, *notes, *self.log.assumed, *self.fit.assumed]
-        self.unchecked = [*episode.unchecked, *self.log.unchecked]
-        if self.fit.rest_pose_is_fitted and self.fit.hidden.starts_from_rest_pose:
-            self.unchecked.append("the first action: the fitted pose could stand in for it")
+    def __init__(self, bound: BoundEpisode) -> None:
+        self.episode, self.simulator, self.log = episode, simulator, log = bound
+        check_action_width(episode, simulator)
+        ignore_parked_objects(simulator.layout.model, log.parked)
+        self.fit = fit_hidden_state(episode, simulator, log)
+        log.reset_states = with_start_speed(log.reset_states, self.fit.start_qvel)
+        self.has_second_run = episode.setup.has_second_run and episode.states is not None
+        self.assumed = [*episode.assumed, *log.assumed, *self.fit.assumed]
+        self.unchecked = [*episode.unchecked, *log.unchecked]
+        if self.fit.start_is_fitted:
+            self.unchecked.append("the first action: the fitted start could stand in for it")
 
-    def _check_action_width(self) -> None:
-        width, expected = self.episode.actions.shape[1], len(self.simulator.action_low)
-        if width != expected:
-            cause = f"The actions are {width} wide, and the controller takes {expected}"
-            if self.episode.setup.controller_is_stated:
-                raise Unreadable(f"{cause}.")
-            raise UnexpectedShape(f"{cause}. Name the recording's controller in a convention file.")
+    @property
+    def evidence(self) -> Evidence:
+        return "scene" if self.episode.setup.has_objects else "arm"
+
+    def second_run(self) -> "RobosuiteReplayer":
+        episode = self.episode
+        setup = replace(episode.setup, has_second_run=False)
+        observed = from_second_row(replace(episode, setup=setup, states=None))
+        return RobosuiteReplayer(
+            bind(observed if setup.has_objects else place_robot(observed, False))
+        )
 
     def reset(self) -> None:
         reset_states = self.log.reset_states
@@ -88,6 +104,7 @@ class RobosuiteReplayer(Replayer):
                 None if log.has_whole_period else tuple(log.loosely_sampled_columns)
             ),
             clock=self._clock(),
+            arms_alone=tuple(self._arms_alone()),
             action_limits=self._action_limits(),
         )
 
@@ -95,12 +112,66 @@ class RobosuiteReplayer(Replayer):
         layout = self.simulator.layout
         grippers = {arm.name: known_gripper(layout.model, arm) for arm in layout.arms}
         linkages = {name for name, known in grippers.items() if known and known.varies_with_mujoco}
+        yaws = layout.qpos_of([base[-1] for base in layout.mobile_bases.values()])
         return Noise(
             self.log.precision,
             rest_pose_is_fitted=self.fit.rest_pose_is_fitted,
+            base_has_turned=bool(
+                np.abs(self.log.states.qpos[:, yaws]).max(initial=0) > _TURNED_RAD
+            ),
             linkage_arms=frozenset(linkages),
+            unknown_start_speed_rows=_FITTED_START_ROWS if self._has_unknown_start_speed() else 0,
             near_object_of_unknown_size=self._near_object_of_unknown_size(),
+            objects_of_unknown_mass=self._objects_of_unknown_mass(),
         )
+
+    def _has_unknown_start_speed(self) -> bool:
+        is_fitted = not self.log.has_speeds and self.fit.start_is_fitted
+        return is_fitted or self.episode.setup.first_state_is_early
+
+    def _arms_alone(self) -> Iterator[ArmAlone]:
+        layout, log = self.simulator.layout, self.log
+        for arm in () if self.episode.setup.has_objects else layout.arms:
+            jacobian = ArmJacobian(layout, arm)
+            joints_rad = log.states.qpos[:, layout.qpos_of(arm.joints)]
+            gripper, open_m = known_gripper(layout.model, arm), None
+            if (
+                gripper
+                and len(gripper.actuators) == len(arm.fingers)
+                and layout.is_slide(arm.fingers[0])
+            ):
+                low_m, high_m = layout.model.jnt_range[arm.fingers].T
+                open_m = np.where(np.array(gripper.closing_direction) < 0, high_m, low_m)
+            yield ArmAlone(
+                arm.name,
+                has_speeds=log.has_speeds,
+                has_joints=arm.name in log.measured_arms,
+                base_is_fitted=self.episode.setup.base_is_fitted,
+                joints_are_doubtful=self.episode.setup.joints_are_doubtful,
+                is_unmodelled=np.isin(
+                    np.arange(log.rows) - 1, self.episode.setup.base_driving_steps
+                ),
+                delta_actions=self._delta_actions(arm),
+                open_fingers_m=open_m,
+                tool_inertia=partial(jacobian.tool_inertia, joints_rad),
+            )
+
+    def _objects_of_unknown_mass(self) -> frozenset[str]:
+        layout, setup = self.simulator.layout, self.episode.setup
+        if setup.model_xml is None:
+            return frozenset()
+        bodies = [layout.model.body(name).id for name in physics_model(setup)[1].with_mass if name]
+        return frozenset(layout.group_names[layout.body_group[body]] for body in bodies)
+
+    def _delta_actions(self, arm: RobosuiteArm) -> dict[int, Floats]:
+        """Return the six numbers that move an arm, if it has one robot and an OSC to itself."""
+        setup, actions = self.episode.setup, self.episode.actions
+        config = arm_configs(setup.controllers[arm.robot]).get(arm.side, {})
+        is_delta = config.get("type") == "OSC_POSE" and config.get("input_type") != "absolute"
+        if not is_delta or self.simulator.name != "compiled":
+            return {}
+        first = arm.robot * actions.shape[1] // len(setup.controllers)
+        return {index: actions[:, index] for index in range(first, first + 6)}
 
     def _near_object_of_unknown_size(self) -> Flags:
         """Return the rows on which a tool is near an object whose randomised size is not known."""
@@ -133,8 +204,10 @@ class RobosuiteReplayer(Replayer):
 
     def _limitations(self) -> Iterator[Limitation]:
         setup, release = self.episode.setup, self.fit.hidden.release
-        environment, has_model = setup.environment, setup.model_xml is not None
-        if not has_model and environment.randomised and not environment.mean_geom_sizes_m:
+        environment = setup.environment
+        has_model = setup.model_xml is not None and not setup.model_is_stock
+        is_random = environment.randomised and not environment.mean_geom_sizes_m
+        if not has_model and setup.has_objects and is_random:
             yield Limitation(
                 Conclusion.MISMATCH | Conclusion.DRIFT,
                 f"Supply the episode's XML: only that holds {environment.randomised}.",
@@ -155,14 +228,3 @@ class RobosuiteReplayer(Replayer):
                 "Supply the episode's XML: this robot may have changed since robosuite "
                 f"{release.name}.",
             )
-
-
-def make_robosuite_replayer(episode: Episode[RobosuiteSetup]) -> RobosuiteReplayer:
-    """Return a replayer with the saved XML's masses or the live scene's, whichever fit better."""
-    replayer = RobosuiteReplayer(episode)
-    if replayer.fit.misfit_rad > _EXACT_RAD and (setup := with_live_masses(episode.setup)):
-        live = RobosuiteReplayer(replace(episode, setup=setup))
-        if live.fit.misfit_rad < replayer.fit.misfit_rad:
-            live.assumed.append("visual geoms have no mass, as before the XML was saved")
-            return live
-    return replayer

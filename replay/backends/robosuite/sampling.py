@@ -35,7 +35,7 @@ LAGS = (SamplingLag(0, 0), SamplingLag(0, 1), SamplingLag(1, 2), SamplingLag(2, 
 
 def _best_on_first_rows(options: Sequence[Option], errors: Callable[[Option], Floats]) -> Option:
     """Return the best option on the first rows where the options differ. At rest all agree."""
-    table = np.array([errors(option) for option in options])[:, 1:]
+    table = np.array([np.nan_to_num(errors(option)) for option in options])[:, 1:]
     decisive = np.flatnonzero(np.ptp(table, axis=0) > _DECISIVE_DIFFERENCE)[:_FIT_ROWS]
     return (
         options[int(np.median(table[:, decisive], axis=1).argmin())]

@@ -1,9 +1,10 @@
 """Turning a recorded XML into a model that compiles on this machine."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import mujoco
 from PIL import Image
@@ -18,10 +19,33 @@ from replay.core.files import explain_unopened
 VISUAL_GROUP = 1
 _NEGLIGIBLE_MASS_KG = 1e-6
 _ARENA_BYTES = 64 << 20
+_MOST_NAMED = 3
+_PLACEHOLDER_RADIUS_M = 1e-3
+
+
+class MissingMeshes(NamedTuple):
+    """The files that were not found, and that the physics would have used."""
+
+    colliding: list[str]
+    with_mass: dict[str, list[str]]  # by the name of the top-level body that they weigh on
+
+
+def list_files(files: Sequence[str]) -> str:
+    """Name a few mesh files, by the last parts of their paths."""
+    names = list(dict.fromkeys("/".join(re.split(r"[/\\]", file)[-3:]) for file in files))
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
 
 
 def load_spec(xml: str, asset_dirs: Sequence[Path], visuals: bool) -> mujoco.MjSpec:
     """Parse the XML and locate its assets. Without `visuals`, keep only what physics needs."""
+    return load_with_missing(xml, asset_dirs, visuals)[0]
+
+
+def load_with_missing(
+    xml: str, asset_dirs: Sequence[Path], visuals: bool
+) -> tuple[mujoco.MjSpec, MissingMeshes]:
+    """Do as `load_spec` does, and also return the meshes that had to be left out."""
     check_xml(xml)
     try:
         spec = mujoco.MjSpec.from_string(xml)
@@ -34,34 +58,39 @@ def load_spec(xml: str, asset_dirs: Sequence[Path], visuals: bool) -> mujoco.MjS
     spec.memory = _ARENA_BYTES
     if visuals:
         replace_missing_visuals(spec, tuple(asset_dirs))
-    _link_meshes(spec, tuple(asset_dirs), visuals)
+    missing = _link_meshes(spec, tuple(asset_dirs), visuals)
     _link_textures(spec, tuple(asset_dirs), visuals)
-    return spec
+    return spec, missing
 
 
 def _collides(geom: Any) -> bool:
     return bool(geom.contype or geom.conaffinity)
 
 
-def _is_decoration(spec: mujoco.MjSpec, geom: Any, paired: set[str]) -> bool:
-    """Return whether the geom can be deleted without any effect on the physics."""
-    if _collides(geom) or geom.name in paired:
-        return False
+def _adds_mass(spec: mujoco.MjSpec, geom: Any) -> bool:
+    """Return whether the geom weighs on a body that can move."""
     body = geom.parent
     lowest, highest = spec.compiler.inertiagrouprange
     if body.explicitinertial or not lowest <= geom.group <= highest:
-        return True
+        return False
     if geom.mass <= _NEGLIGIBLE_MASS_KG or geom.density == 0:
-        return True
+        return False
     while body.name != "world" and not body.joints:
         body = body.parent
-    return bool(body.name == "world")  # the mass of a fixed body has no effect
+    return bool(body.name != "world")
 
 
-def _link_meshes(spec: mujoco.MjSpec, asset_dirs: tuple[Path, ...], visuals: bool) -> None:
-    """Point the meshes to local files, and delete those that are not needed.
+def _top_body(geom: Any) -> str:
+    body = geom.parent
+    while body.parent.name != "world":
+        body = body.parent
+    return str(body.name)
 
-    Raise `Unverifiable` if a mesh that affects the physics is missing or damaged.
+
+def _link_meshes(spec: mujoco.MjSpec, asset_dirs: tuple[Path, ...], visuals: bool) -> MissingMeshes:
+    """Point the meshes to local files, and delete those that are missing or not needed.
+
+    Raise `Unverifiable` if a mesh that affects the physics is damaged.
     """
     missing, damage = {}, {}
     for mesh in spec.meshes:
@@ -75,33 +104,45 @@ def _link_meshes(spec: mujoco.MjSpec, asset_dirs: tuple[Path, ...], visuals: boo
             missing[mesh.name] = mesh.file
 
     paired = {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}
+    left_out = MissingMeshes([], {})
     for geom in spec.geoms:
-        is_wanted = visuals and geom.meshname not in missing
-        if geom.meshname and not is_wanted and _is_decoration(spec, geom, paired):
-            if visuals:
-                _show_collision_shapes(geom.parent)
+        name = geom.meshname
+        if not name or (visuals and name not in missing):
+            continue
+        collides, adds_mass = _collides(geom) or geom.name in paired, _adds_mass(spec, geom)
+        if visuals:
+            _show_collision_shapes(geom.parent)
+        if not collides and not adds_mass:
             spec.delete(geom)
+        elif name in damage:
+            raise Unverifiable(f"The model needs the mesh {missing[name]}. {damage[name]}")
+        elif name in missing:
+            if collides:
+                left_out.colliding.append(missing[name])
+            if adds_mass:
+                left_out.with_mass.setdefault(_top_body(geom), []).append(missing[name])
+            _make_placeholder(geom)
 
     used = {geom.meshname for geom in spec.geoms}
-    for name, cause in damage.items():
-        if name in used:
-            raise Unverifiable(f"The model needs the collision mesh {missing[name]}. {cause}")
-    if needed := [file for name, file in missing.items() if name in used]:
-        more = f" (and {len(needed) - 3} more)" if len(needed) > 3 else ""
-        raise Unverifiable(
-            f"The model needs the collision mesh {', '.join(needed[:3])}{more}, which was not "
-            "found. Pass the folder that holds it with --assets."
-        )
     for mesh in spec.meshes:
         if mesh.name not in used:
             spec.delete(mesh)
+    return left_out
+
+
+def _make_placeholder(geom: Any) -> None:
+    """Turn a geom into a dot that touches nothing. Its body needs some mass to compile."""
+    geom.type, geom.meshname = mujoco.mjtGeom.mjGEOM_SPHERE, ""
+    geom.size, geom.contype, geom.conaffinity = (_PLACEHOLDER_RADIUS_M, 0, 0), 0, 0
 
 
 def _show_collision_shapes(body: Any) -> None:
     """Draw a body's collision shapes in place of a visual mesh that is not installed."""
+    if body.name == "world":
+        return
     for geom in body.geoms:
-        if _collides(geom) and body.explicitinertial:  # the group can decide what has mass
-            geom.group, geom.rgba = VISUAL_GROUP, (0.9, 0.9, 0.9, 1)
+        if _collides(geom):
+            geom.group, geom.rgba, geom.material = VISUAL_GROUP, (0.9, 0.9, 0.9, 1), ""
 
 
 def _image_size(file: Path) -> tuple[int, int] | None:

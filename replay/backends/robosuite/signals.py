@@ -47,7 +47,7 @@ class SignalDecoder:
         parts = self._parts(observations, origins)
         for label, name, values, origin in sorted(parts, key=lambda part: part[0] != part[1]):
             quantity = self.meaning(name)
-            if quantity is None or quantity.of_next_row or quantity.is_delta:
+            if quantity is None or quantity.is_delta:
                 unknown.append(label)
                 continue
             stated = quantity.encoding or self._columns.quaternion_order
@@ -63,7 +63,10 @@ class SignalDecoder:
             if quantity.kind == "rotation":
                 values = rotations.decode(values, encoding)
                 origin = replace(origin, encoding=encoding)
-            signals.append(Signal(label, quantity.decoded(), values, origin=origin))
+            if quantity.of_next_row:
+                origin = replace(origin, lead_rows=origin.lead_rows + 1)
+            decoded = quantity.decoded().model_copy(update={"of_next_row": False})
+            signals.append(Signal(label, decoded, values, origin=origin))
         return signals, unknown
 
     def _parts(

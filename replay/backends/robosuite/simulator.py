@@ -27,8 +27,15 @@ class HiddenState:
     # (arms, 3): the rotation vector from each tool's first orientation to a goal that was left by
     # actions before the recording.
     goal_rotations_rad: Floats | None = None
+    # (arms, 3): likewise for the position, which a mobile robot holds while its base is driven.
+    goal_offsets_m: Floats | None = None
     # Whether the goal is still the rest pose's rotation, as no action has rotated the tool since.
     keeps_rest_goal: bool = False
+
+    @classmethod
+    def at_rest(cls, release: Release, rest_qpos: Floats, arms: int) -> "HiddenState":
+        """Return the state of controllers that have run before, with no command to a gripper."""
+        return cls(release, release.native_collisions, rest_qpos, False, (0.0,) * arms)
 
 
 class RobosuiteSimulator(Simulator, Protocol):

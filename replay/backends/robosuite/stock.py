@@ -38,20 +38,23 @@ class StockSimulator:
         with robosuite_errors("load the episode's model"):
             env.reset_from_xml_string(xml_for_stock(env, setup, visuals=is_users))
         model, self.data = env.sim.model._model, env.sim.data._data
-        self._default_qpos = self.data.qpos.copy()
         self.layout = RobosuiteLayout(model, setup.environment)
+        default_rad = self.data.qpos[self.layout.qpos_of(self.layout.arm_joints)]
+        self._rest_rad = np.array(setup.rest_rad or default_rad)
         self.physics_steps = int(env.control_timestep / env.model_timestep)
         self.action_low, self.action_high = (np.array(bound, float) for bound in env.action_spec)
         self._physics = bind(model, self.data)
         self._monitor = ContactMonitor.of(self.layout)
         self._grippers = [known_gripper(model, arm) for arm in self.layout.arms]
         self._legacy_gripper_commands: list[float] | None = None
+        self._starts_with_idle_action = setup.first_state_is_early and not is_users
+        self._turns_base_action_with_yaw = setup.turns_base_action_with_yaw
         self.answer: Any = None  # what `env.step` last returned
 
     def nominal_qpos(self, start_qpos: Floats) -> Floats:
         indices = self.layout.qpos_of(self.layout.arm_joints)
         qpos = start_qpos.copy()
-        qpos[indices] = self._default_qpos[indices]
+        qpos[indices[-len(self._rest_rad) :]] = self._rest_rad  # a mobile base's joints come first
         return qpos
 
     def reset(self, qpos: Floats, qvel: Floats, hidden: HiddenState) -> None:
@@ -62,7 +65,9 @@ class StockSimulator:
         with robosuite_errors("reset its robots"), no_warning_log():
             for robot in env.robots:
                 rest_rad = hidden.rest_qpos[robot._ref_joint_pos_indexes]
-                with patch.object(robot, "init_qpos", rest_rad):
+                torso = getattr(robot, "_ref_torso_joint_pos_indexes", [])
+                torso_rest = hidden.rest_qpos[torso] if len(torso) else None
+                with patch.multiple(robot, init_qpos=rest_rad, init_torso_qpos=torso_rest):
                     robot.reset(deterministic=True)
             data.qpos[:], data.qvel[:] = qpos, qvel
             env.sim.forward()
@@ -77,6 +82,20 @@ class StockSimulator:
         is_legacy = not hidden.release.composite and not self._is_users
         self._legacy_gripper_commands = list(commands) if is_legacy else None
         env.timestep, env.cur_time, env.done = 0, 0, False
+        if self._starts_with_idle_action:  # which sets the controllers' first goals
+            self.play(np.zeros((1, len(self.action_low))))
+            data.qpos[:], data.qvel[:] = qpos, qvel
+        if hidden.goal_offsets_m is not None and hidden.goal_rotations_rad is not None:
+            self._move_goals(hidden.goal_offsets_m, hidden.goal_rotations_rad)
+
+    def _move_goals(self, offsets_m: Floats, rotations_rad: Floats) -> None:
+        from scipy.spatial.transform import Rotation
+
+        turns = Rotation.from_rotvec(rotations_rad).as_matrix()
+        for arm, offset_m, turn in zip(self.layout.arms, offsets_m, turns, strict=True):
+            controller = self._env.robots[arm.robot].part_controllers[arm.side]
+            controller.goal_pos = controller.goal_pos + offset_m
+            controller.goal_ori = turn @ controller.goal_ori
 
     def play(self, actions: Floats, reset_states: ResetStates | None = None) -> Trajectory:
         env, physics = self._env, self._physics
@@ -96,9 +115,28 @@ class StockSimulator:
             for step, action in enumerate(actions):
                 if reset_states is not None and step < len(reset_states.qpos):
                     set_state(physics, reset_states, step)
-                self.answer = env.step(np.array(action))
+                self.answer = env.step(self._for_installed_base(action))
                 note_state(physics, out, step)
         return out
+
+    def _for_installed_base(self, action: Floats) -> Floats:
+        """Return a copy of the action that drives a mobile base as the recorder's release did.
+
+        Before robosuite 1.5.2, the base's first joint slid along y, and took the second number.
+        After it, the action is turned the other way by the base's yaw.
+        """
+        action, first = np.array(action), 0
+        for robot in self._env.robots:
+            if base := self.layout.mobile_bases.get(robot.idn):
+                planar = action[first + robot._action_split_indexes["base"][0] :][:2]
+                if self.layout.model.jnt_axis[base[0], 1]:
+                    planar[:] = planar[::-1]
+                elif self._turns_base_action_with_yaw:
+                    yaw_rad = self.data.qpos[self.layout.qpos_of(base)[2]]
+                    turned = complex(*planar) * np.exp(2j * yaw_rad)  # 1.5.2 turns it back once
+                    planar[:] = turned.real, turned.imag
+            first += robot.action_dim
+        return action
 
     def _drive_legacy_grippers(self, action: Floats) -> None:
         """Move the grippers' commands at each physics step, as robosuite did before 1.5."""

@@ -14,7 +14,7 @@ from typing import Any
 from unittest.mock import patch
 
 from replay.backends.robosuite.setup import RobosuiteSetup
-from replay.core.errors import ReplayError, Unverifiable
+from replay.core.errors import MissingScene, ReplayError, Unverifiable
 
 _RENAMED_CONFIGURATIONS = {
     "single-arm-opposed": "opposed",
@@ -86,14 +86,34 @@ def physical_kwargs(setup: RobosuiteSetup) -> dict[str, Any]:
     return kwargs
 
 
+@cache
+def _task_without_objects() -> Any:
+    """Return a task class that looks up nothing but its robots, and so can load any XML."""
+    from robosuite.environments.manipulation.manipulation_env import ManipulationEnv
+    from robosuite.models.arenas import EmptyArena
+    from robosuite.models.tasks import ManipulationTask
+
+    class RecordedScene(ManipulationEnv):
+        def _load_model(self) -> None:
+            super()._load_model()
+            self.model = ManipulationTask(EmptyArena(), [each.robot_model for each in self.robots])
+
+        def reward(self, action: Any = None) -> float:
+            return 0.0
+
+    return RecordedScene
+
+
 def make_stock_env(setup: RobosuiteSetup, with_controllers: bool) -> Any:
     robosuite = import_robosuite()
     task = setup.environment.robosuite_task
     task_class = robosuite.environments.base.REGISTERED_ENVS.get(task)
+    if setup.model_xml is not None and (task_class is None or not setup.has_objects):
+        task_class = _task_without_objects()
     if task_class is None:
-        raise Unverifiable(
-            f"This episode needs stock robosuite, which has no task '{task}'. Supply the episode's "
-            "XML with an OSC controller, or name a stock task with --env."
+        raise MissingScene(
+            f"The recording holds no model, and robosuite has no task '{task}'. Supply the "
+            "episode's XML, or name a stock task with --env."
         )
     accepted = {
         name
@@ -105,8 +125,7 @@ def make_stock_env(setup: RobosuiteSetup, with_controllers: bool) -> Any:
     if with_controllers and setup.controller_is_stated:
         kwargs["controller_configs"] = copy.deepcopy(list(setup.controllers))
     with robosuite_errors(f"build {task} with {' and '.join(setup.robots)}"):
-        return robosuite.make(
-            task,
+        return task_class(
             robots=list(setup.robots),
             control_freq=setup.rate_hz,
             has_offscreen_renderer=False,

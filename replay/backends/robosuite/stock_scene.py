@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from replay import __version__
 from replay.backends.robosuite.setup import RobosuiteSetup
 from replay.backends.robosuite.stock_env import make_stock_env, physical_kwargs, robosuite_errors
-from replay.core.errors import ReplayError
+from replay.core.errors import MissingScene, ReplayError
 from replay.core.files import atomic_path, cache_dir
 
 _START_COUNT = 32
@@ -34,6 +34,11 @@ def scene_xml(setup: RobosuiteSetup) -> str:
 
 def stock_scene(setup: RobosuiteSetup) -> StockScene:
     environment = setup.environment
+    if not environment.is_stock_task:
+        raise MissingScene(
+            "The recording holds no model, and names no task that robosuite can build. Supply one "
+            "with --env."
+        )
     identity = [
         __version__,
         version("robosuite"),

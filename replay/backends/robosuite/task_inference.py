@@ -21,7 +21,7 @@ def infer_environment(
     object_state_width: int | None,
 ) -> RobosuiteEnvironment | None:
     """Return the only shipped environment that fits the recording, or None."""
-    candidates = list(robosuite_environments())
+    candidates = [env for env in robosuite_environments() if env.is_stock_task]
     if model_xml is not None:
         joints = set(_JOINT_NAME.findall(model_xml))
         candidates = [env for env in candidates if _joint_names(env) == joints]

@@ -32,6 +32,9 @@ class ServoBackend(Backend):
         "columns.next_observations",
         "columns.object_state",
         "columns.rewards",
+        "columns.gripper_is_opening",
+        "columns.observations_from_second_run",
+        "columns.first_state_may_be_early",
     )
 
     def parse_environment(self, data: dict[str, Any], file: Path) -> ServoEnvironment | None:
@@ -73,6 +76,9 @@ class ServoBackend(Backend):
     def action_origins(self, episode: Episode[ServoSetup], column: str) -> list[tuple[str, Origin]]:
         commands = episode.setup.commands.items()
         return [(quantity.kind, signal.origin) for quantity, signal in commands if signal.origin]
+
+    def converted_setup(self, original: ServoSetup, converted: ServoSetup) -> ServoSetup:
+        return replace(original, commands=converted.commands)
 
     def possible_scenes(self, setup: ServoSetup) -> Mapping[str, ServoSetup]:
         tasks = {} if setup.objects else setup.environment.tasks

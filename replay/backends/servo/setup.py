@@ -33,5 +33,13 @@ class ServoSetup:
         return self.environment.backend_name
 
     @property
+    def environment_name(self) -> str | None:
+        return self.environment.name
+
+    @property
+    def robot_name(self) -> str | None:
+        return self.environment.name
+
+    @property
     def usual_rate_hz(self) -> float:
         return self.environment.rate_hz

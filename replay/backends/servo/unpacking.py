@@ -11,7 +11,7 @@ from replay.conventions.columns import as_table, finite, precision_of, split_sli
 from replay.conventions.patterns import name_regex
 from replay.conventions.schema import Convention
 from replay.core import quaternions
-from replay.core.arrays import Floats
+from replay.core.arrays import Floats, rounding_step
 from replay.core.episode import InvalidRotation, Origin, Signal
 from replay.core.errors import Unreadable, WrongWidth
 from replay.core.quantity import Quantity
@@ -34,19 +34,7 @@ _ARM_PARTS = {
 }
 _OPENCV_TO_OPENGL = np.diag([1.0, -1.0, -1.0])
 _RIGID_TOLERANCE = 1e-3
-_MIN_DISTINCT_VALUES = 100
 _ROTATION_TOLERANCE = 0.1  # a policy's rotation_6d is only roughly orthonormal
-
-
-def _rounding_step(values: Floats) -> float:
-    """Return the decimal step that the values were rounded to, as in a CSV, or else 0."""
-    distinct = np.unique(values)
-    if len(distinct) <= _MIN_DISTINCT_VALUES:  # a few round commands do not show rounding
-        return 0.0
-    for decimals in range(3, 6):
-        if np.abs(distinct - distinct.round(decimals)).max() < 3e-7:
-            return 10.0**-decimals
-    return 0.0
 
 
 class Unpacker:
@@ -103,7 +91,7 @@ class Unpacker:
                     self._record, name, as_table(self._record, column)[:, span or slice(None)]
                 )
                 quantity = template.filled(match.groupdict())
-                precision = max(precision_of(self._record, column), _rounding_step(values))
+                precision = max(precision_of(self._record, column), rounding_step(values))
                 start = span.start if span else 0
                 origin = Origin(column, start, start + values.shape[1])
                 yield Signal(name, quantity, values, precision, origin=origin)

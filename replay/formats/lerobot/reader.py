@@ -7,11 +7,12 @@ import glob
 import math
 import os
 import re
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +25,7 @@ from replay.core.toml_files import validate
 from replay.formats.base import Label, Record
 from replay.formats.images import decode_frame, read_video_frame
 from replay.formats.lerobot import parquet
+from replay.formats.lerobot.extras import read_extras
 from replay.formats.paths import natural_key, stays_inside
 from replay.formats.text import parse_json, read_json, read_text
 
@@ -256,8 +258,11 @@ class LeRobotSource:
             "listed_length": self._episode_table.get(episode or 0, {}).get("length"),
         }
         columns: Mapping[str, Any] = parquet.ParquetColumns(file, names, row_ranges, order)
+        states, scene = read_extras(self.path, episode or 0)
+        if states:
+            columns = ChainMap(states, cast(Any, columns))
         return Record(
-            self.label(index).id, file, columns, loaders, attributes, rate_hz=self._info.fps
+            self.label(index).id, file, columns, loaders, attributes | scene, rate_hz=self._info.fps
         )
 
 

@@ -201,6 +201,13 @@ class RldsSource:
                 origin = f"{file}: '{name}' of episode {index}"
                 frames = () if stored is None else stored
                 image_loaders[name] = partial(_decode_image, feature, frames, origin)
+            elif isinstance(feature, tfds.features.Text):
+                for text in (
+                    np.ravel(stored)[:1] if stored is not None else ()
+                ):  # such as the task's
+                    attributes.setdefault(
+                        name.rpartition("/")[2], bytes(text).decode(errors="replace")
+                    )
             elif isinstance(feature, tfds.features.Tensor) and feature.np_dtype != np.str_:
                 if stored is None:
                     raise Unreadable(f"{file}: episode {index} has no column '{name}'.")

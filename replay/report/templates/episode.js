@@ -31,6 +31,8 @@ function showFacts(episode) {
     ["Why it drifts", episode.drift],
     ...data.shared[episode.warnings].map((warning) => ["Warning", warning]),
     ["Task", episode.task],
+    ["Evidence", data.shared[episode.evidence][0]],
+    ["Original", episode.source],
     ["Length", episode.steps && `${formatCount(episode.steps)} step${episode.steps > 1 ? "s" : ""}`],
     ["First divergence", episode.divergence == null ? null : `step ${episode.divergence}`],
     ["Contact before it", episode.contact && `step ${step}: ${between.join(" and ")}`],

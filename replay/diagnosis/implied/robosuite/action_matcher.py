@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from replay.conventions.columns import split_slice
 from replay.conventions.corrections import AnyCorrection, FromTool
 from replay.core import quaternions
 from replay.core.arrays import Floats
@@ -48,11 +49,18 @@ class ActionMatcher:
         ]
         self._columns = ColumnMatcher([solver.episode for solver in solvers], ACTIONS)
         self.column = episode.convention.columns.actions
+        # The stored index of each of the controller's numbers.
+        spans = [split_slice(name)[1] for name in episode.convention.columns.action_parts]
+        self.indices = [index for span in spans if span for index in range(span.start, span.stop)]
+        self.indices = self.indices or list(range(episode.decoded.actions.shape[1]))
         self._arm_width, rest = divmod(episode.decoded.actions.shape[1], len(self.arms))
         self._has_gripper = bool(len(self.arms[0].arm.fingers))
         self._gripper_width = 1 if self._has_gripper else 0
         self.rotation_width = -1 if rest else self._arm_width - 3 - self._gripper_width
         self._floor = _FLOOR[: self.arms[0].count] * (_FITTED_FLOOR_FACTOR if is_fitted else 1)
+
+    def _cell(self, arm: int, dim: int) -> Cell:
+        return self.column, self.indices[arm * self._arm_width + dim]
 
     def _implied(self, of_arm: OfArm) -> Floats:
         return np.hstack([arm.with_gripper(of_arm(arm)) for arm in self.arms])
@@ -71,11 +79,11 @@ class ActionMatcher:
             blocks += [
                 b._replace(dims=[len(cells) + dim for dim in b.dims]) for b in blocks_of(arm)
             ]
-            cells += [(self.column, index * self._arm_width + dim) for dim in range(len(floor))]
+            cells += [self._cell(index, dim) for dim in range(len(floor))]
             if self._has_gripper:
                 grippers[len(cells)] = arm.gripper
                 blocks.append(Block("gripper", arm.arm.name, [len(cells)]))
-                cells.append((self.column, (index + 1) * self._arm_width - 1))
+                cells.append(self._cell(index, self._arm_width - 1))
         floors = np.tile([*floor, *[_GUESS_FLOOR] * self._gripper_width], len(self.arms))
         stored, implied = self._columns.stored(cells), self._implied(of_arm)
         return MatchProblem(
@@ -193,10 +201,7 @@ class ActionMatcher:
         if not self.rotation_width:
             return combined(options)
         for index, arm in reversed(list(enumerate(self.arms))):
-            cells = [
-                (self.column, index * self._arm_width + 3 + offset)
-                for offset in range(self.rotation_width)
-            ]
+            cells = [self._cell(index, 3 + offset) for offset in range(self.rotation_width)]
             stored, floor_rad = self._columns.stored(cells), float(self._floor[-1])
             problem = RotationProblem(
                 ACTIONS, [cells], "axis_angle", stored, stored, floor_rad, [match.shift]

@@ -164,6 +164,8 @@ def _world_moves(
     corrected = episode.after(explanation)
     first_row = episode.corrected_record.dropped_first
     actions = corrected.corrected_record.read([matcher.column])[first_row:][:rows]
+    if episode.convention.columns.action_parts:
+        actions = actions[:, matcher.indices]
     actions = np.pad(actions, ((0, rows - len(actions)), (0, 0)))
     stated = corrected.convention.controller
     pairs = zip(matcher.arms, solver.dims, strict=True)
@@ -198,7 +200,8 @@ def _conversion_to_deltas(matcher: ActionMatcher, solver: CommandSolver) -> Expl
     """Return the correction for poses that a converter computed from the real, delta actions."""
     corrections: list[AnyCorrection] = []
     for arm, dims in zip(matcher.arms, solver.dims, strict=True):
-        names = tuple(f"{matcher.column}[{first}:{first + 3}]" for first in dims[::3])
+        starts = (matcher.indices[dim] for dim in dims[::3])
+        names = tuple(f"{matcher.column}[{first}:{first + 3}]" for first in starts)
         for name, what, unit in zip(names, ("position", "rotation"), arm.unit[::3], strict=False):
             stated = {"do": f"subtract_tool_{what}", "columns": [name], "unit": unit}
             corrections.append(

@@ -55,14 +55,18 @@ class ArmCommands:
             change = per_action if self._is_before_1_5 else known.change_per_action
         closures = [solver.closures[self._index] for solver in self._solvers]
         searched_rows = [solver.episode.is_searched for solver in self._solvers]
-        return GripperRange(closed=1, open=-1, score=FingerModel(closures, searched_rows, change))
+        model = FingerModel(closures, searched_rows, change)
+        if solver.episode.convention.columns.gripper_is_opening:
+            return GripperRange(closed=0, open=1, score=lambda openings: model(1 - 2 * openings))
+        return GripperRange(closed=1, open=-1, score=model)
 
     def with_gripper(self, values: Floats) -> Floats:
         """Append the estimated gripper action as a last column, if the arm has fingers."""
         if not len(self.arm.fingers):
             return values
         signs = self._joined(lambda solver: solver.closing(self._index)[:, None])
-        return np.hstack([values, np.where(np.isfinite(self.solved[:, :1]), signs, np.nan)])
+        levels = np.where(signs > 0, self.gripper.closed, self.gripper.open)
+        return np.hstack([values, np.where(np.isfinite(self.solved[:, :1]), levels, np.nan)])
 
     # The rest is for compiled controllers.
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from replay.diagnosis.explanation import Explanation, best
 from replay.diagnosis.implied.robosuite.actions import action_explanations
+from replay.diagnosis.implied.robosuite.measured_scale import measured_scale
 from replay.diagnosis.implied.robosuite.observations import observation_explanations
 from replay.diagnosis.implied.search_episode import SearchEpisode
 
@@ -11,6 +12,10 @@ from replay.diagnosis.implied.search_episode import SearchEpisode
 def explain(episodes: Sequence[SearchEpisode]) -> list[Explanation]:
     """Return explanations of the observations and the actions together, cheapest first."""
     of_observations = observation_explanations(episodes)
+    if not any(option.faults for option in of_observations) and (
+        scale := measured_scale(episodes[0])
+    ):
+        return scale
     if episodes[0].decoded.states is not None:  # then the actions are solved from the states
         of_actions = action_explanations(episodes) or [Explanation()]
         return best(action + observed for observed in of_observations for action in of_actions)

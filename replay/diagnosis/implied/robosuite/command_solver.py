@@ -6,11 +6,11 @@ from functools import cached_property
 
 import mujoco
 import numpy as np
+from scipy.signal import lfilter
 
 from replay.backends.physics.simulator import Trajectory, no_warning_log
-from replay.backends.robosuite.build import build_simulator
+from replay.backends.robosuite.binding import bind
 from replay.backends.robosuite.compiled import CompiledSimulator
-from replay.backends.robosuite.log import RobosuiteLog
 from replay.backends.robosuite.replayer import ignore_parked_objects
 from replay.backends.robosuite.simulator import HiddenState, gripper_actuators, known_gripper
 from replay.core.arrays import Flags, Floats, Ints
@@ -29,6 +29,7 @@ _UNIT = np.repeat([0.05, 0.5], 3)  # the metres and radians of a large action
 _NOT_ZERO = 1e-12  # a rotation of exactly zero would keep the goal of another step
 _OUTLIER_FACTOR = 30.0
 _BETTER_FACTOR = 3.0
+_MOVING_M, _APPROACH_STEPS = 1e-3, 35
 _GAP_PERIODS = 1.5
 _POSTURE_STEPS, _TRIED_STEPS = 4, 10
 
@@ -41,10 +42,11 @@ class CommandSolver:
     """
 
     def __init__(self, episode: SearchEpisode) -> None:
-        self.episode, decoded = episode, episode.decoded
-        simulator = self.simulator = build_simulator(decoded.setup)[0]
+        self.episode = episode
+        bound, simulator, log = bind(episode.decoded)
+        self._has_objects = bound.setup.has_objects
+        self.simulator, self.log = simulator, log
         layout = self.layout = simulator.layout
-        log = self.log = RobosuiteLog(decoded, simulator)
         ignore_parked_objects(layout.model, log.parked)
         self._compiled = as_compiled(simulator)
         self.is_compiled = self._compiled is not None
@@ -106,6 +108,10 @@ class CommandSolver:
     def is_free(self) -> Flags:
         """Return, by row, whether the robots touch nothing in it and in the next row."""
         layout, data = self.layout, self.layout.scratch
+        if not self._has_objects:  # then only the first approach is known to be free
+            tool_m = self.log.states.position_m(f"{layout.arms[0].name}_eef")
+            moved_m = np.linalg.norm(np.diff(tool_m, axis=0, prepend=tool_m[:1]), axis=1)
+            return np.cumsum(moved_m > _MOVING_M) < _APPROACH_STEPS
         robots = [group for arm in layout.arms for group in (arm.group, arm.gripper_group)]
         groups, is_free = layout.body_group[layout.model.geom_bodyid], []
         with no_warning_log():
@@ -145,6 +151,27 @@ class CommandSolver:
         guesses = [default, replace(default, rest_qpos=start)]
         return guesses[::-1] if self.episode.decoded.states is None else guesses
 
+    @cached_property
+    def _speeds(self) -> Floats:
+        """Return the logged speeds, or else those at which the controller ends each logged move.
+
+        A critically damped step that starts at a known speed, and covers a known distance, has only
+        one possible final speed.
+        """
+        states, joints = self.log.states, self.layout.arm_joints
+        speeds = states.qvel.copy()
+        if self.has_speeds or not self.is_compiled:
+            return speeds
+        period_s = self.simulator.physics_steps * self.layout.model.opt.timestep
+        phase = np.sqrt(self.compiled.gains[0].mean()) * period_s
+        decay = np.exp(-phase)
+        per_distance = phase**2 * decay / (1 - decay * (1 + phase))
+        per_speed = decay * (1 - phase - per_distance)
+        mean_speeds = np.diff(states.qpos[:, self.layout.qpos_of(joints)], axis=0) / period_s
+        ends = lfilter([per_distance], [1, -per_speed], mean_speeds, axis=0)
+        speeds[1:, self.layout.dofs_of(joints)] = ends
+        return speeds
+
     def _play(self, commands: Floats, steps: Ints) -> Trajectory:
         """Simulate each step from its logged state, with the given commands."""
         actions = np.zeros((len(steps), self.width))
@@ -154,12 +181,12 @@ class CommandSolver:
             actions[:, dims] = values * self._unit + _NOT_ZERO
             if len(arm.fingers):
                 actions[:, dims[-1] + 1] = closing[steps]
-        reset_states, states = self.log.reset_states, self.log.states
+        reset_states = self.log.reset_states
         # Where the arms' speeds are not logged, an estimate has to do.
         has_qvel = reset_states.has_qvel.copy()
         has_qvel[self.layout.dofs_of(self.layout.arm_joints)] = True
         starts = reset_states._replace(
-            qpos=reset_states.qpos[steps], qvel=states.qvel[steps], has_qvel=has_qvel
+            qpos=reset_states.qpos[steps], qvel=self._speeds[steps], has_qvel=has_qvel
         )
         self.simulator.reset(starts.qpos[0], starts.qvel[0], self._hidden)
         self.episode.cache.steps_spent += len(steps) // 2
@@ -169,7 +196,9 @@ class CommandSolver:
         """Return (arms, steps, joints, 1) position errors, or (..., 2) with the speed errors."""
         run, layout, reset_states = self._play(commands, steps), self.layout, self.log.reset_states
         joints = np.array([arm.joints for arm in layout.arms])
-        residuals = [(run.qpos[1:] - reset_states.qpos[steps + 1])[:, layout.qpos_of(joints)]]
+        lag_rad = (reset_states.qpos_lag_s * run.qvel[1:])[:, layout.dofs_of(joints)]
+        moved_rad = (run.qpos[1:] - reset_states.qpos[steps + 1])[:, layout.qpos_of(joints)]
+        residuals = [moved_rad - lag_rad]
         if self.has_speeds:
             speed_errors = (run.qvel[1:] - reset_states.qvel[steps + 1])[:, layout.dofs_of(joints)]
             residuals.append(_SPEED_WEIGHT_S * speed_errors)

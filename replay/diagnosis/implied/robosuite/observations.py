@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from replay.backends.robosuite.build import build_simulator
-from replay.backends.robosuite.log import RobosuiteLog
+from replay.backends.robosuite.binding import bind
 from replay.backends.robosuite.sampling import LAGS, SamplingLag
 from replay.checks.consistency import is_contradicted
 from replay.conventions.corrections import MoveAlong, Rescale, Shift
@@ -62,10 +61,7 @@ def _implied(
     episodes: Sequence[SearchEpisode], lag: SamplingLag
 ) -> list[tuple[ImpliedSignal, bool]]:
     """Return each signal that has a second source, and whether it disagrees with that source."""
-    logs = [
-        RobosuiteLog(episode.decoded, build_simulator(episode.decoded.setup)[0], lag)
-        for episode in episodes
-    ]
+    logs = [bind(episode.decoded, lag).log for episode in episodes]
     by_name = [{column.name: column for column in log.loosely_sampled_columns} for log in logs]
     parts = []
     for signal in episodes[0].decoded.signals:

@@ -1,0 +1,1 @@
+"""`--source`: checking a converted dataset against the one that it was made from."""
