@@ -56,4 +56,6 @@ benchmark: install
 	$(BIN)/python -m benchmarks.video
 	$(BIN)/python -m benchmarks.page
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.arm_alone ../shared aside
+	$(BIN)/python -m benchmarks.arm_alone ../shared speed
 	$(BIN)/python -m benchmarks.diagnosis ../shared/data
