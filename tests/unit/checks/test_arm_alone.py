@@ -95,9 +95,17 @@ def test_a_negated_axis_is_confirmed_by_a_replay():
 @pytest.mark.parametrize(("change_m", "findings"), [(0.0, []), (0.0015, [("WRONG_DIRECTION", 31)])])
 def test_an_object_can_stop_closing_fingers_and_cannot_open_them(change_m, findings):
     logged = log()
+    logged[FINGERS][20:] -= 0.001  # a real log's fingers are never constant throughout
     logged[FINGERS][30:, 0] += change_m * np.minimum(np.arange(1, ROWS - 29), 4)
     closing_m = np.vstack([logged[FINGERS][:30], logged[FINGERS][29:-1] - 0.008])
     assert found(checked({FINGERS: closing_m}, logged=logged, arms_alone=arm())) == findings
+
+
+def test_fingers_that_never_change_do_not_follow_their_command():
+    logged = log()
+    closing_m = np.vstack([logged[FINGERS][:30], logged[FINGERS][29:-1] - 0.008])
+    results = checked({FINGERS: closing_m}, logged=logged, arms_alone=arm())
+    assert found(results) == [("NOT_FOLLOWING", 30)]
 
 
 def test_nothing_holds_fingers_fully_open():
