@@ -1,7 +1,7 @@
 """Checks of an arm that is replayed without the objects, for faults that no contact explains."""
 
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import islice
 
 import numpy as np
 
@@ -35,8 +35,9 @@ def check_arms_alone(episode: ReplayedEpisode) -> Iterator[CheckResult]:
     """Judge each arm strictly where it is free, and put its other misses down to contacts."""
     if (steps := episode.one_step) is None or not episode.inputs.arms_alone:
         return
-    for arm in episode.inputs.arms_alone:
-        free = FreeMotion(arm, steps)
+    motions = [FreeMotion(arm, steps) for arm in episode.inputs.arms_alone]
+    for free in motions:
+        arm = free.arm
         if not arm.has_speeds and free.rows <= _APPROACH_STEPS + 1:
             yield Limitation(
                 Conclusion.PASS,
@@ -44,9 +45,7 @@ def check_arms_alone(episode: ReplayedEpisode) -> Iterator[CheckResult]:
                 "from a fault.",
             )
             continue
-        lasting = [*_time_shift(free), *_wrong_gain(free), *_persistent_misses(free)]
-        passing = chain(_stale_rows(free), _driven_steps(free), _driven_stretch(free))
-        yield from islice(chain(lasting, passing, _negated_axes(free)), 1)
+        yield from islice(_motion_faults(free), 1)
         if arm.joints_are_doubtful and _lasts(free.misses[free.is_telling & ~free.is_gripping]):
             yield Limitation(
                 Conclusion.PASS,
@@ -61,13 +60,23 @@ def check_arms_alone(episode: ReplayedEpisode) -> Iterator[CheckResult]:
             yield AllowanceUse(Allowance.UNLOGGED_OBJECT, np.flatnonzero(free.misses))
             yield NotChecked("faults that hold an arm back as a contact does, or fall within one")
     yield from missing_rows(steps)
-    motions = [FreeMotion(arm, steps) for arm in episode.inputs.arms_alone]
     if sum((free.is_telling & ~free.misses).sum() for free in motions) < _FEWEST_STEPS:
         yield Limitation(
             Conclusion.PASS,
             "Supply the objects: without them only free motion can be judged, and there is too "
             "little of it.",
         )
+
+
+def _motion_faults(free: FreeMotion) -> Iterator[Finding]:
+    """Yield the faults in the tool's motion, those that last the whole episode first."""
+    yield from _time_shift(free)
+    yield from _wrong_gain(free)
+    yield from _persistent_misses(free)
+    yield from _stale_rows(free)
+    yield from _driven_steps(free)
+    yield from _driven_stretch(free)
+    yield from _negated_axes(free)
 
 
 def _lasts(is_off: Flags) -> bool:
@@ -277,10 +286,8 @@ def _fingers_stuck_open(free: FreeMotion) -> Iterator[Finding]:
     """Find fingers that stay fully open while they are told to close. Nothing is that wide."""
     if free.arm.open_fingers_m is None or free.fingers not in free.steps.logged:
         return
-    logged_m, is_pulled = (
-        free.steps.logged[free.fingers],
-        free.steps.errors[free.fingers] > _CLOSING_MM,
-    )
+    logged_m = free.steps.logged[free.fingers]
+    is_pulled = free.steps.errors[free.fingers] > _CLOSING_MM
     # Fingers that never change are as open as they get, if they were told to open too.
     is_constant = np.ptp(logged_m, axis=0).max() == 0 and (~is_pulled).sum() > _COMMAND_RAMP_ROWS
     is_open = np.abs(logged_m - free.arm.open_fingers_m).max(axis=1) < _FULLY_OPEN_M
