@@ -1,11 +1,12 @@
 """Reading a record's columns as 2-D arrays of floats, with checks for damage."""
 
 import re
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
 from replay.core.arrays import Floats
-from replay.core.episode import FLOAT32_PRECISION
+from replay.core.episode import Origin
 from replay.core.errors import UnexpectedShape, Unreadable, choices_hint
 from replay.core.limits import Limit
 from replay.formats.base import Record
@@ -74,7 +75,17 @@ def common_rows(record: Record, lengths: dict[str, int], steps: int) -> int:
     return min(lengths.values())
 
 
-def precision_of(record: Record, column: str) -> float:
-    """Return the relative precision of a column's stored numbers."""
-    is_half = column in record.columns and record.columns[column].dtype == np.float16
-    return float(np.finfo(np.float16).eps) if is_half else FLOAT32_PRECISION
+def left_over(record: Record, whole: Collection[str], parts: Iterable[Origin]) -> tuple[str, ...]:
+    """Return the columns, or their slices, that lie in neither `whole` nor `parts`."""
+    used: dict[str, set[int]] = {}
+    for part in parts:
+        used.setdefault(part.column, set()).update(range(part.start, part.stop))
+    names = []
+    for column in (name for name in record.columns if name not in whole):
+        if column not in used:
+            names.append(column)
+            continue
+        is_left = ~np.isin(np.arange(np.prod(record.columns[column].shape[1:])), [*used[column]])
+        edges = np.flatnonzero(np.diff(np.r_[False, is_left, False])).reshape(-1, 2)
+        names += [f"{column}[{start}:{stop}]" for start, stop in edges]
+    return tuple(names)

@@ -1,6 +1,7 @@
 """A working copy of a record's columns, which corrections edit."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import copy
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -8,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from replay.conventions.columns import required, split_slice
-from replay.core.arrays import Floats, Image
+from replay.conventions.columns import as_table, is_numeric, required, split_slice
+from replay.core.arrays import Floats, Image, Ints
 from replay.core.errors import Unreadable, Unverifiable
 from replay.formats.base import Record
 
@@ -23,8 +24,12 @@ class CorrectedRecord:
     Its methods take names of columns, or of slices such as `state[7:14]`.
     """
 
+    removed: Collection[str] = ()  # a correction removes no column, and resamples no rows
+    source_rows: Ints | None = None
+
     def __init__(self, record: Record) -> None:
         self._record = record
+        self._tables: dict[str, Floats] = {}  # as stored
         self.changed: dict[str, Floats] = {}
         # rows dropped at each end, because some column has no value there
         self.dropped_first = self.dropped_last = 0
@@ -41,8 +46,20 @@ class CorrectedRecord:
         names = sorted(columns, key=lambda name: (name not in _ACTIONS, "action" not in name))
         return next((rows for name in names if (rows := len(columns[name])) > 1), 1)
 
+    def copy(self) -> "CorrectedRecord":
+        """Return a record that can be corrected further by itself. Arrays are never changed."""
+        new = copy.copy(self)
+        new.changed, new._shifts, new._computed = (
+            {**self.changed},
+            {**self._shifts},
+            {*self._computed},
+        )
+        return new
+
     def _column(self, column: str) -> Floats:
-        return self.changed[column] if column in self.changed else required(self._record, column)
+        if column not in self.changed and column not in self._tables:
+            self._tables[column] = required(self._record, column)
+        return self.changed[column] if column in self.changed else self._tables[column]
 
     def start_of(self, name: str) -> int:
         """Return the index within its column at which a named slice starts."""
@@ -84,6 +101,27 @@ class CorrectedRecord:
         self.changed[column] = np.hstack([whole[:, : span.start], values, whole[:, span.stop :]])
         self._computed.add(column)
 
+    def refresh(self, column: str, values: Floats) -> None:
+        """Give a column that is made from others its new values, if it is stored in that shape."""
+        stored = self._record.columns.get(column)
+        if stored is not None and stored.size == values.size and len(stored) == len(values):
+            self.changed[column] = values
+            self._computed.add(column)
+
+    def follow_original(self, column: str) -> bool:
+        """Correct a column that copies part of a corrected one. Return whether it is in order."""
+        if column in self.changed or not is_numeric(self._record, column):
+            return True
+        own = as_table(self._record, column)
+        for name, new in list(self.changed.items()):
+            old = as_table(self._record, name)
+            if _start_within(own, new) is not None:
+                return True
+            if (start := _start_within(own, old)) is not None and old.shape == new.shape:
+                self.refresh(column, new[:, start : start + own.shape[1]])
+                return True
+        return False
+
     def shift(self, name: str, steps: int) -> None:
         """Give row `t` the values of row `t + steps`, and drop the rows that get none."""
         (column, span), values = self._locate(name), self.read([name])
@@ -92,6 +130,12 @@ class CorrectedRecord:
         shifts = self._shifts[column] = np.resize(self._shifts.get(column, 0.0), whole.shape[1])
         shifts[span] += steps
         self.lose(max(-steps, -int(shifts.min())), max(steps, int(shifts.max())))
+
+    def take_rows(self, name: str, rows: Ints) -> None:
+        """Give row `t` the values of row `rows[t]`."""
+        column, span = self._locate(name)
+        whole = self.changed[column] = self._column(column).copy()
+        whole[:, span] = whole[rows, span]
 
     def kept(self, count: int) -> slice:
         """Return the rows to keep of a column that has `count` rows.
@@ -142,12 +186,16 @@ class CorrectedRecord:
             name: partial(_load_kept_frame, loader, first, last) if first or last else loader
             for name, loader in record.image_loaders.items()
         }
-        attributes = dict(record.attributes)
-        if attributes.get("listed_length"):
-            attributes["listed_length"] -= first + last
         changed = {name: self.as_stored(name) for name in self.changed}
         columns = _CorrectedColumns(record.columns, changed, self.kept if first or last else None)
-        return replace(record, columns=columns, image_loaders=loaders, attributes=attributes)
+        return replace(record, columns=columns, image_loaders=loaders)
+
+
+def _start_within(part: Floats, whole: Floats) -> int | None:
+    """Return the index at which a table holds another, if it does."""
+    width = part.shape[1]
+    starts = range(whole.shape[1] - width + 1) if len(part) == len(whole) else ()
+    return next((at for at in starts if np.allclose(part, whole[:, at : at + width], 1e-6)), None)
 
 
 def _load_kept_frame(loader: Callable[[int], Image], first: int, last: int, row: int) -> Image:

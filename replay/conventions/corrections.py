@@ -192,19 +192,44 @@ class MoveAlong(_ColumnCorrection):
         self._change_each(record, 3, lambda position_m: position_m + move_m)
 
 
+def state_as_vectors(stored: Floats, encoding: str, past_half_turn: bool) -> Floats:
+    """Return rotations as axis-angle vectors: the shortest, or those of the quaternions' sign."""
+    wxyz = rotations.decode(stored, encoding)
+    if past_half_turn:
+        return quaternions.to_rotation_vector(wxyz)
+    return rotations.encode(wxyz, "axis_angle")
+
+
 class AddState(_ColumnCorrection):
     """Convert between deltas and targets. With an `encoding`, compose them as rotations."""
 
     do: Literal["add_state", "subtract_state", "add_first_state"] = "add_state"
     state: Names
     encoding: Encoding | None = None
+    every: PositiveInt | None = None  # the rows of a chunk, each of which has its own first state
+    # For a state whose rotation was subtracted as a vector: how it is stored, and whether that
+    # vector grew past half a turn, as robosuite's does.
+    state_encoding: Encoding | None = None
+    past_half_turn: bool = False
+
+    @model_validator(mode="after")
+    def _check_keys(self) -> "AddState":
+        if self.every and self.do != "add_first_state":
+            raise ValueError("every belongs to add_first_state")
+        if self.encoding and self.state_encoding:
+            raise ValueError("state encoding or state_encoding, not both")
+        return self
 
     def apply(self, record: CorrectedRecord) -> None:
         values, subtracts = record.read(self.columns), self.do == "subtract_state"
-        state = record.read(self.state, values.shape[1])
-        rows = (
-            np.zeros(len(values), int) if self.do == "add_first_state" else np.arange(len(values))
-        )
+        if self.state_encoding:
+            stored = record.read(self.state, rotations.width_of(self.state_encoding))
+            state = state_as_vectors(stored, self.state_encoding, self.past_half_turn)
+            record.read(self.columns, 3)
+        else:
+            state = record.read(self.state, values.shape[1])
+        every = (self.every or len(values)) if self.do == "add_first_state" else 1
+        rows = np.arange(len(values)) // every * every
         state = state[np.minimum(rows, len(state) - 1)]
         if self.encoding is None:
             record.write(self.columns, _add_keeping_zeros(values, -state if subtracts else state))
@@ -226,6 +251,62 @@ class Accumulate(_ColumnCorrection):
 
     def apply(self, record: CorrectedRecord) -> None:
         record.write(self.columns, np.cumsum(record.read(self.columns), axis=0))
+
+
+class Remap(_ColumnCorrection):
+    """Map each value through a monotonic curve, which is straight between and beyond its points."""
+
+    do: Literal["remap"] = "remap"
+    stored: tuple[float, ...]
+    to: tuple[float, ...]
+
+    @model_validator(mode="after")
+    def _check_points(self) -> "Remap":
+        if (
+            len(self.stored) != len(self.to)
+            or len(self.to) < 2
+            or (np.diff(self.stored) <= 0).any()
+        ):
+            raise ValueError("stored has to rise, and to hold as many numbers as to, at least two")
+        return self
+
+    def apply(self, record: CorrectedRecord) -> None:
+        values, stored, to = record.read(self.columns), np.array(self.stored), np.array(self.to)
+        at = np.searchsorted(stored[1:-1], values)
+        slopes = np.diff(to) / np.diff(stored)
+        record.write(self.columns, to[at] + slopes[at] * (values - stored[at]))
+
+
+class TurnByAngle(_ColumnCorrection):
+    """Rotate planar vectors by an angle that another column holds, such as a base's yaw."""
+
+    do: Literal["turn_by_angle"] = "turn_by_angle"
+    angle: str
+    sign: Literal[1, -1] = 1
+
+    def apply(self, record: CorrectedRecord) -> None:
+        def change(values: Floats) -> Floats:
+            angles_rad = record.read([self.angle], 1)[:, 0]
+            angles_rad = angles_rad[np.minimum(np.arange(len(values)), len(angles_rad) - 1)]
+            turned = (values @ [1, 1j]) * np.exp(1j * self.sign * angles_rad)
+            return np.column_stack([turned.real, turned.imag])
+
+        self._change_each(record, 2, change)
+
+
+class SortRows(_ColumnCorrection):
+    """Sort the rows by a column. Without one, undo a sorting of the rows' numbers as text."""
+
+    do: Literal["sort_rows"] = "sort_rows"
+    by: str | None = None
+
+    def apply(self, record: CorrectedRecord) -> None:
+        rows = len(record.read(self.columns))
+        keys = record.read([self.by], 1)[:rows, 0] if self.by else sorted(range(rows), key=str)
+        if len(keys) < rows:
+            record.read([*self.columns, str(self.by)])  # which says that their rows differ
+        for name in self.columns:
+            record.take_rows(name, np.argsort(keys, kind="stable"))
 
 
 class FromTool(_ColumnCorrection):
@@ -263,6 +344,9 @@ AnyCorrection = (
     | MoveAlong
     | AddState
     | Accumulate
+    | Remap
+    | TurnByAngle
+    | SortRows
     | FromTool
 )
 _BY_NAME: dict[str, Any] = {

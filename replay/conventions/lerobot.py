@@ -7,12 +7,13 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from replay.conventions import libero, robocasa
+from replay.conventions.chunks import unpadded_width
 from replay.conventions.columns import as_table
 from replay.conventions.modality import (
     ACTION_COLUMNS,
     STATE_COLUMNS,
     ColumnDescription,
-    Part,
+    ModalityPart,
     describe,
     meaning,
 )
@@ -103,7 +104,7 @@ def of_usual_layout(sample: list[Record]) -> list[Record]:
 
     def rank(layout: frozenset[Any]) -> tuple[int, int]:
         """Rank a layout by its number of episodes, then by its agreement with `info.json`."""
-        features = by_layout[layout][0].attributes["features"]
+        features = by_layout[layout][0].attributes.get("features", {})
         stated = [
             (features[name].get("shape"), width) for name, width in layout if name in features
         ]
@@ -125,7 +126,7 @@ def _layout(record: Record) -> frozenset[tuple[str, int | None]]:
     return frozenset((name, shapes[name][1] if name in used else None) for name in record.columns)
 
 
-def _meanings(parts: list[Part]) -> dict[str, Quantity]:
+def _meanings(parts: list[ModalityPart]) -> dict[str, Quantity]:
     """Return each part's meaning. Parts that would mean the same are all treated as unknown."""
     meanings = {part: meaning(part) for part in parts}
     counts = Counter((quantity.kind, quantity.of) for quantity in meanings.values())
@@ -178,9 +179,11 @@ def _fitting_preset(
         quantity.is_pose for quantity in observations.values()
     )
     known = chosen or by_robot_type
-    width = as_table(record, state).shape[1] if state in record.columns else None
-    if known and not is_described and width == known.state_width:
-        return known.preset
+    if known and known.state_width and not is_described and state in record.columns:
+        values = as_table(record, state)
+        is_padded = values.shape[1] > known.state_width == unpadded_width(values)
+        if values.shape[1] == known.state_width or is_padded:
+            return known.preset
     if chosen is None and ("env_args" in record.attributes or _has_robosuite_columns(record)):
         return ROBOSUITE_PRESET
     return "lerobot"
@@ -198,7 +201,7 @@ def _has_robosuite_columns(record: Record) -> bool:
     return has_states or (has_objects and any(name.startswith("robot0_") for name in names))
 
 
-def _robosuite_meanings(record: Record, parts: list[Part]) -> dict[str, Quantity]:
+def _robosuite_meanings(record: Record, parts: list[ModalityPart]) -> dict[str, Quantity]:
     """Return the meanings of those parts of the state vector that have robosuite's names."""
     patterns = preset_named("robosuite").observations
     meanings = {

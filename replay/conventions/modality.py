@@ -1,4 +1,7 @@
-"""The meaning of a LeRobot dataset's columns, from `modality.json` or else from their names."""
+"""The parts of a LeRobot dataset's columns, as `modality.json` or their names declare them.
+
+A robot with a model is read as declared. For any other, `inference/` lets the numbers decide.
+"""
 
 import re
 from collections.abc import Iterator
@@ -41,7 +44,7 @@ class _Modality(BaseModel):
     video: dict[str, _Video] = {}
 
 
-class Part(NamedTuple):
+class ModalityPart(NamedTuple):
     """A named slice of a column."""
 
     name: str
@@ -50,6 +53,7 @@ class Part(NamedTuple):
     end: int
     encoding: str | None = None
     is_delta: bool = False
+    states_absolute: bool = False  # modality.json says whether it is, and leaves no default
 
     @property
     def key(self) -> str:
@@ -59,8 +63,8 @@ class Part(NamedTuple):
 class ColumnDescription(NamedTuple):
     """The parts of a dataset's states and actions, and its cameras."""
 
-    states: list[Part]
-    actions: list[Part]
+    states: list[ModalityPart]
+    actions: list[ModalityPart]
     cameras: dict[str, str]  # the column of each camera
 
 
@@ -90,7 +94,9 @@ def describe(record: Record) -> ColumnDescription:
     return ColumnDescription(states, actions, cameras)
 
 
-def _stated_part(record: Record, name: str, part: _Slice, defaults: tuple[str, ...]) -> Part:
+def _stated_part(
+    record: Record, name: str, part: _Slice, defaults: tuple[str, ...]
+) -> ModalityPart:
     """Check one slice of `modality.json` against the record, and return it as a part."""
     column = part.original_key or next((c for c in defaults if c in record.columns), defaults[0])
     origin = f"meta/modality.json puts '{name}' at {column}[{part.start}:{part.end}]"
@@ -101,21 +107,29 @@ def _stated_part(record: Record, name: str, part: _Slice, defaults: tuple[str, .
     if not part.start < part.end <= width and len(record.columns[column]):
         raise Unreadable(f"{origin}, and that column of {record.file} is {width} wide.")
     encoding = "wxyz" if part.rotation_type == "quaternion" else part.rotation_type
-    return Part(name, column, part.start, part.end, encoding, not part.absolute)
+    is_stated = "absolute" in part.model_fields_set
+    return ModalityPart(name, column, part.start, part.end, encoding, not part.absolute, is_stated)
 
 
-def _flat_names(names: Any) -> list[str]:
+def feature_of(record: Record, column: str) -> dict[str, Any]:
+    """Return what LeRobot's info.json says of a column. Other formats say nothing."""
+    features = record.attributes.get("features")
+    feature = features.get(column) if isinstance(features, dict) else None
+    return feature if isinstance(feature, dict) else {}
+
+
+def flat_names(names: Any) -> list[str]:
     """Flatten a feature's names, which LeRobot stores as a list, nested lists or a mapping."""
     if isinstance(names, dict):
         if all(isinstance(index, int) for index in names.values()):
             return sorted(names, key=names.__getitem__)
         names = list(names.values())
     if isinstance(names, list):
-        return [name for member in names for name in _flat_names(member)]
+        return [name for member in names for name in flat_names(member)]
     return [names] if isinstance(names, str) else []
 
 
-def _named_parts(record: Record, is_action: bool) -> Iterator[Part]:
+def _named_parts(record: Record, is_action: bool) -> Iterator[ModalityPart]:
     """Yield the parts of the actions or of the states, going by the names in `info.json`."""
     vectors = ACTION_COLUMNS if is_action else STATE_COLUMNS
     prefixes = [f"{vector}." for vector in vectors]
@@ -125,81 +139,81 @@ def _named_parts(record: Record, is_action: bool) -> Iterator[Part]:
         prefix = next((prefix for prefix in prefixes if column.startswith(prefix)), "")
         name = "" if column in vectors else column.removeprefix(prefix)
         # Decide from the name alone, so that a column of no use is never loaded.
-        kinds = {meaning(Part(name, column, 0, width)).kind for width in (1, 3, 6, 7)}
+        kinds = {meaning(ModalityPart(name, column, 0, width)).kind for width in (1, 3, 6, 7)}
         is_wanted = not name or (prefix and kinds != {"values"})
         if not is_wanted or not is_numeric(record, column):
             continue
         width = as_table(record, column).shape[1]
-        names = _flat_names(record.attributes["features"].get(column, {}).get("names"))
+        names = flat_names(feature_of(record, column).get("names"))
         if name or len(names) != width:
-            yield Part(name or "vector", column, 0, width)
+            yield ModalityPart(name or "vector", column, 0, width)
             continue
         start = 0
         for label, members in groupby(names, key=_part_label):
             count = len(list(members))
-            yield Part(label, column, start, start + count)
+            yield ModalityPart(label, column, start, start + count)
             start += count
 
 
-def _words(name: str) -> str:
+def words_of(name: str) -> str:
     """Split a snake_case or camelCase name into lower-case words, separated by spaces."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Za-z])(?=\d)", " ", name)
     return re.sub(r"[^a-z0-9]+", " ", spaced.lower())
 
 
-def _has_word(words: str, alternatives: str) -> bool:
+def has_word(words: str, alternatives: str) -> bool:
     return bool(re.search(rf"\b({alternatives})\b", words))
 
 
 def _part_label(name: str) -> str:
     """Return the label that all elements of one part share, such as `left_arm`."""
     stem = _INDEX_SUFFIX.sub("", name)
-    quantity = meaning(Part(stem, "", 0, 1))
+    quantity = meaning(ModalityPart(stem, "", 0, 1))
     if stem.startswith("robot") or quantity.kind != "joints" or quantity.of == "lift":
         return stem
     return f"{quantity.of}_arm"
 
 
-def meaning(part: Part) -> Quantity:
+def meaning(part: ModalityPart) -> Quantity:
     """Guess a part's meaning from the words in its name. The kind `values` means unknown."""
-    words, width = _words(part.name), part.end - part.start
-    arm = next((side for side in ("left", "right") if _has_word(words, side)), "arm")
+    words, width = words_of(part.name), part.end - part.start
+    arm = next((side for side in ("left", "right") if has_word(words, side)), "arm")
 
     def quantity(kind: str, of: str, **fields: Any) -> Quantity:
         return Quantity.model_validate(
             {"kind": kind, "of": of, "is_delta": part.is_delta, **fields}
         )
 
-    if _has_word(words, "base") and _has_word(words, "twist|velocity|vel") and width == 3:
+    if has_word(words, "base") and has_word(words, "twist|velocity|vel") and width == 3:
         return Quantity(kind="twist", of="base")
-    may_be_position = not _has_word(words, _NOT_A_POSITION)
+    may_be_position = not has_word(words, _NOT_A_POSITION)
     if (
         may_be_position
-        and _has_word(words, "lift")
-        and not _has_word(words, "shoulder")
+        and has_word(words, "lift")
+        and not has_word(words, "shoulder")
         and width == 1
     ):
         return quantity("joints", "lift")
-    if may_be_position and _has_word(words, "gripper|grip"):
+    if may_be_position and has_word(words, "gripper|grip"):
         return (
             quantity("gripper", arm)
             if width == 1
             else quantity("values", part.name or part.column or "unnamed")
         )
-    if may_be_position and _has_word(words, _TOOL) and not _has_word(words, "joints?"):
+    if may_be_position and has_word(words, _TOOL) and not has_word(words, "joints?"):
         tool = f"{arm}_eef"
         if part.encoding is not None:
             return quantity("rotation", tool, encoding=part.encoding)
-        if width == 3 and _has_word(words, "pos|position|xyz|translation"):
+        if width == 3 and has_word(words, "pos|position|xyz|translation"):
             return quantity("position", tool)
-        if width == 6 and _has_word(words, "cartesian"):
+        if width == 6 and has_word(words, "cartesian"):
             return quantity("pose", tool, encoding="euler_angles_rpy")
-        if width == 7 and _has_word(words, "endpose"):
+        if width == 7 and has_word(words, "endpose"):
             return quantity("pose", tool, encoding="wxyz")
     elif (
         may_be_position
-        and _has_word(words, _ARM_JOINT)
-        and not _has_word(words, _NOT_AN_ARM)
+        and has_word(words, _ARM_JOINT)
+        and not has_word(words, _NOT_AN_ARM)
         and not part.encoding
     ):
         return quantity("joints", arm)

@@ -1,15 +1,20 @@
 """Choosing a preset for a dataset, and applying a user's convention file on top of it."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from pathlib import Path
+from typing import get_args
 
 from replay.conventions.libero import PRESET_PREFIX, libero_preset
 from replay.conventions.schema import Convention
 from replay.core.errors import ReplayError, Unverifiable, choices_hint
 from replay.core.files import data_dir, environment_file
+from replay.core.quantity import Quantity, WholeKind
 from replay.core.toml_files import place_of, read_toml, validate
 from replay.formats.base import Record
+
+UNKNOWN_ROBOT = "unknown-robot"
 
 
 def _preset_files() -> dict[str, Path]:
@@ -56,7 +61,11 @@ def folders_of(convention: Convention, start: Path) -> dict[str, Path]:
     """Return the keys of `[recorder]` that name a folder, with paths resolved from `start`."""
     env, assets = convention.recorder.env, convention.recorder.assets
     folders = {} if assets is None else {"assets": start / assets}
-    return folders | ({"env": start / env} if env and environment_file(start / env) else {})
+    # A shipped environment's name wins over a folder that only happens to have it.
+    is_path = env and (
+        environment_file(start / env) or (("/" in env or "." in env) and (start / env).exists())
+    )
+    return folders | ({"env": start / env} if env and is_path else {})
 
 
 def load_convention(name_or_file: str | Path | None) -> Convention:
@@ -91,7 +100,7 @@ def convention_for(
         return overlay(preset_named(changes.preset), changes)
     if (name := libero_preset(record)) and is_allowed(preset_named(name)):
         return overlay(preset_named(name), changes)
-    chosen_by_numbers = ("lerobot", PRESET_PREFIX)
+    chosen_by_numbers = ("lerobot", PRESET_PREFIX, UNKNOWN_ROBOT)
     presets = [preset_named(n) for n in _preset_files() if not n.startswith(chosen_by_numbers)]
     best = max(filter(is_allowed, presets), key=lambda preset: _rank(preset, record))
     return overlay(best, changes)
@@ -110,6 +119,45 @@ def _rank(preset: Convention, record: Record) -> tuple[int, bool, bool, int]:
     names |= {*observations, *(name.partition("/")[0] for name in observations)}
     has_actions, assumes_no_robot = preset.columns.actions in present, preset.recorder.env is None
     return len(names & present), has_actions, assumes_no_robot, -len(lineage(preset))
+
+
+def _is_laid_out_by_model(table: Mapping[str, Quantity]) -> bool:
+    return any(quantity.kind in get_args(WholeKind) for quantity in table.values())
+
+
+def needs_model(changes: Convention, merged: Convention) -> bool:
+    """Return whether the user has described columns of their own in the layout of a model."""
+    preset = preset_named(str(merged.preset))
+    own = {k: q for k, q in changes.observations.items() if preset.observations.get(k) != q}
+    return _is_laid_out_by_model(own | changes.actions)
+
+
+def without_known_robot(
+    convention: Convention, changes: Convention, record: Record, is_other_preset: bool
+) -> Convention:
+    """Return the convention for a robot that is fitted. Tables that stay empty are inferred.
+
+    With `is_other_preset`, the convention's preset is that of a simulator, and is left behind.
+    """
+    tables = {}
+    for name in ("observations", "actions"):
+        stated = getattr(convention if changes.preset and not is_other_preset else changes, name)
+        is_own = getattr(changes, name) or getattr(preset_named(str(convention.preset)), name)
+        tables[name] = stated if is_own and not _is_laid_out_by_model(stated) else {}
+    if is_other_preset:
+        kept = convention.columns.model_dump(include={"actions", "cameras"}, exclude_defaults=True)
+        own = Convention.model_validate({"version": 1, "columns": kept})
+        convention = overlay(overlay(preset_named(UNKNOWN_ROBOT), own), changes)
+        convention = convention.model_copy(update={"preset": UNKNOWN_ROBOT})
+    if not convention.columns.cameras and not convention.columns.images:
+        cameras = {_camera_name(column): column for column in record.image_loaders}
+        columns = convention.columns.model_copy(update={"cameras": cameras})
+        convention = convention.model_copy(update={"columns": columns})
+    return convention.model_copy(update=tables)
+
+
+def _camera_name(column: str) -> str:
+    return re.sub(r"^(observations?|obs)/(images/)?", "", column)
 
 
 def refuse_unused(changes: Convention, keys: Iterable[str], family: str) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, NonNegativeFloat, PositiveFloat, field_validator
+from pydantic import BeforeValidator, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
 from replay.conventions.corrections import AnyCorrection, parse_correction
 from replay.conventions.rotations import PoseRules
@@ -30,15 +30,17 @@ class Columns(Table):
     # Joined side by side: slices in the order of robosuite's controller, or joint targets that
     # have no column `actions`.
     action_parts: tuple[str, ...] = ()
-    # These three apply to robosuite only.
+    # These four apply to robosuite only.
     gripper_is_opening: bool = False  # the last action is 1 to open and 0 to close
     observations_from_second_run: bool = False  # of the same actions, so they may leave the states
     first_state_may_be_early: bool = False  # it precedes idle steps, as its clock then shows
+    idle_actions_filtered: bool = False  # so each gap in the states' clock stands for idle steps
     # The rest apply to joint targets only.
     images: tuple[str, ...] = ()  # patterns with {camera}
     cameras: dict[str, str] = {}  # or the column of each camera, by name
     stride: str = ""  # an attribute: the number of physics steps between two rows
     is_simulated: str = ""  # an attribute that is false for a real robot
+    chunk_length: PositiveInt = 1  # how many consecutive actions each row of `actions` holds
 
 
 class Recorder(Table):

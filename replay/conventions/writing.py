@@ -17,9 +17,9 @@ from replay.core.text import printable
 CONVENTION_FILE = "convention.toml"
 _FULL_HEADER = """\
 # How replay-harness reads this dataset. Correct it, and pass it with --config.
-# kind: joints, gripper, position, rotation, pose, twist, or values for what is not understood.
+# kind: joints, gripper, other_joints, position, rotation, pose, twist, or values if not understood.
 # of: an arm, its tool <arm>_eef, lift or base. Optional: encoding, scale (to metres or radians),
-# and is_delta. Under [poses]: frame, rotation_6d, euler_axes and drive_arms.
+# is_delta, is_velocity and start_index. Under [poses]: frame, rotation_6d, euler_axes, drive_arms.
 """
 _PINNED_HEADER = """\
 # How this dataset differs from what its format declares. Commit this file with the dataset.

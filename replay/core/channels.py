@@ -18,7 +18,7 @@ class Channel(NamedTuple):
 
     @property
     def unit(self) -> str:
-        return re.split("_(?=mm|deg|rad)", self.kind)[-1].replace("_", "/")
+        return re.split("_(?=mm|deg|rad|units)", self.kind)[-1].replace("_", "/")
 
     @property
     def is_of_object(self) -> bool:
@@ -63,10 +63,26 @@ KINDS = {
     "object_joint_deg": _ChannelNames("the joint {}", "{}_rad"),
     "derived_position_mm": _ChannelNames("the observation {}", "{}_m"),
     "derived_rotation_deg": _ChannelNames("the observation {}", "{}_wxyz"),
+    # The rest are of a fitted response. "units" are those of the dataset's own column.
+    "joint_deg": _ChannelNames("a joint of {}", "{}_joints_rad"),
+    "joint_units": _ChannelNames("a joint of {}", "{}_joints"),
+    "tool_axis_units": _ChannelNames("an axis of {}", "{}_position"),
+    "tool_turn_deg": _ChannelNames("the turning of {}", "{}_turn_rad"),
+    "gripper_units": _ChannelNames("{}'s gripper", "{}_gripper"),
+    "lift_units": _ChannelNames("the {}", "{}"),
+    "base_units": _ChannelNames("the {}'s twist", "{}_twist"),
+    "other_joint_units": _ChannelNames("a joint of {}", "{}_joints"),
 }
 ARM_KINDS = ("eef_position_mm", "eef_rotation_deg", "joint_rad")
 CARRIER_KINDS = ("lift_mm", "base_speed_mm_s", "base_turn_deg_s")
-_PER_SI_UNIT = {"mm": 1000.0, "deg": 180 / np.pi, "rad": 1.0, "mm/s": 1000.0, "deg/s": 180 / np.pi}
+_PER_SI_UNIT = {
+    "mm": 1000.0,
+    "deg": 180 / np.pi,
+    "rad": 1.0,
+    "mm/s": 1000.0,
+    "deg/s": 180 / np.pi,
+    "units": 1.0,
+}
 
 Measurements = Mapping[Channel, Floats]  # (rows, width) in metres, radians and wxyz
 Errors = Mapping[Channel, Floats]  # (rows,) in the channel's unit; NaN where not compared

@@ -4,7 +4,7 @@ Every field of `CheckInputs` is optional, and a check runs wherever its input is
 check has to know which backend made a replay.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Flag, auto
 from typing import NamedTuple
@@ -13,6 +13,8 @@ import numpy as np
 
 from replay.core.arrays import Flags, Floats
 from replay.core.channels import Channel, Measurements
+from replay.core.findings import ValueWarning
+from replay.core.response import Response
 
 _LOOSE_SAMPLING_ROWS = 2.0
 
@@ -65,6 +67,7 @@ class RedundantColumn:
     # If the column may have been sampled at any time up to a later value, this is that value.
     latest: Floats | None = None
     implied_by: str = "the other observations"  # for messages
+    guessed_of: str | None = None  # the object, if only the column's name suggests its meaning
 
     def sampled_between_actions(self) -> "RedundantColumn":
         """Return the column as it can be judged if it was sampled at any time near its row."""
@@ -112,6 +115,15 @@ class CommandedPose(NamedTuple):
     is_judged: Flags | bool = True  # by action
 
 
+class FittedPoses(NamedTuple):
+    """A tool's logged position or rotation, beside what a chain fitted to the dataset gives."""
+
+    channel: Channel
+    logged: Floats  # NaN on the rows that the fit cannot predict
+    by_joints: Floats
+    noise_mm: float  # the fit's median error
+
+
 @dataclass(frozen=True)
 class ServoArm:
     """An arm that follows joint targets, and was recorded with other dynamics than ours."""
@@ -148,6 +160,8 @@ class CheckInputs:
     redundant_columns: tuple[RedundantColumn, ...] = ()
     # If the recorder may sample between actions, these are judged where the ones above disagree.
     loosely_sampled_columns: tuple[RedundantColumn, ...] | None = None
+    # Returns those of some other episodes, which can confirm a guessed meaning.
+    other_episodes_columns: Callable[[], Sequence[RedundantColumn]] = tuple
     clock: Clock | None = None
     stated_rate_hz: tuple[float, float] | None = None  # and the rate that fits, if they differ
     joint_limits: tuple[JointLimits, ...] = ()
@@ -159,5 +173,8 @@ class CheckInputs:
     arms_alone: tuple[ArmAlone, ...] = ()
     servo_arms: tuple[ServoArm, ...] = ()
     idle_arms: tuple[str, ...] = ()
-    # By arm, the median error of kinematics that were fitted to the dataset itself.
-    fit_noise_mm: Mapping[str, float] = field(default_factory=dict)
+    # By arm, the first opening of a gripper that the recorder opens before each episode.
+    openings_at_home: Mapping[str, float] = field(default_factory=dict)
+    fitted_poses: tuple[FittedPoses, ...] = ()
+    response: Response | None = None
+    warnings: tuple[ValueWarning, ...] = ()  # about how the whole dataset had to be read

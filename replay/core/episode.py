@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from replay.core.arrays import Floats, Image, Ints
+from replay.core.arrays import Flags, Floats, Image, Ints
+from replay.core.check_inputs import RedundantColumn
 from replay.core.errors import ReplayError, choices_hint
-from replay.core.findings import Finding
+from replay.core.findings import Finding, ValueWarning
 from replay.core.pinhole import Pinhole
 from replay.core.quantity import Quantity
 from replay.core.sample import EpisodeSample
@@ -42,20 +43,49 @@ class Signal:
     precision: float = FLOAT32_PRECISION  # the relative precision of the stored numbers
     was_delta: bool = False
     origin: Origin | None = None  # None if the signal is computed from several stored values
+    was_velocity: bool = False
+    is_guessed: bool = False  # only the form of its name suggests the quantity
+    # For a signal that is stored in pieces, the origin of each index, or None where it is missing.
+    origins: tuple[Origin | None, ...] = ()
+
+    def origin_of(self, index: int) -> Origin | None:
+        """Return where one index of the signal is stored."""
+        if self.origins:
+            return self.origins[index] if index < len(self.origins) else None
+        return self.origin and self.origin.part(index, 1)
 
     def part(self, span: slice) -> "Signal":
         """Return the signal narrowed to a slice of its width."""
         values = self.values[:, span]
         origin = self.origin and self.origin.part(span.start, values.shape[1])
-        return replace(self, values=values, origin=origin)
+        return replace(self, values=values, origin=origin, origins=self.origins[span])
 
 
-class InvalidRotation(NamedTuple):
-    """A column that is declared to hold rotations or rigid transforms, and does not."""
+class InvalidColumn(NamedTuple):
+    """A column that should hold numbers, rotations or rigid transforms, and does not."""
 
     name: str
     expected: str
     first_row: int
+
+
+class ActionChunks(NamedTuple):
+    """A column whose rows each hold that row's action and those of the following rows."""
+
+    name: str
+    values: Floats  # (rows, actions in a chunk, width)
+    are_deltas: bool  # then each chunk may count from its own first state
+
+
+class ArmPath(NamedTuple):
+    """The logged position of an arm's tool, or its logged joints."""
+
+    arm: str
+    signal: Signal
+    is_driven: Flags | bool = False  # by step, where a simulated arm is commanded to move
+    actions_follow_it: bool = False  # they are taken from the log, so they jump when it does
+    is_evenly_spaced: bool = True  # else a row follows each action, however long that took
+    may_start_with_jump: bool = False  # a simulated arm's first target can be anywhere
 
 
 @dataclass(frozen=True)
@@ -66,7 +96,10 @@ class ModelFreeInputs:
     # The parts of the actions, each under the quantity that would measure its effect.
     commands: Mapping[Quantity, Signal] = field(default_factory=dict)
     unsimulated: tuple[Signal, ...] = ()  # no replay shows whether these follow their commands
-    invalid_rotations: tuple[InvalidRotation, ...] = ()
+    invalid_columns: tuple[InvalidColumn, ...] = ()
+    chunks: ActionChunks | None = None
+    paths: tuple[ArmPath, ...] = ()
+    action_copies: tuple[RedundantColumn, ...] = ()
 
 
 class Setup(Protocol):
@@ -115,17 +148,23 @@ class Episode(Generic[AnySetup]):
     image_loaders: Mapping[str, Callable[[int], Image]] = field(repr=False)
     first_row: int = field(default=0, repr=False)  # the index of row 0 among the stored rows
     model_free: ModelFreeInputs = field(default=ModelFreeInputs(), repr=False)
-    # The pipeline fills these two from `model_free`. A state has a lag only if it follows its
-    # command.
+    # The pipeline fills these two from `model_free`.
     consistency_errors: tuple[Finding, ...] = field(default=(), repr=False)
-    lags_steps: Mapping[str, int] = field(default_factory=dict, repr=False)
+    warnings: tuple[ValueWarning, ...] = field(default=(), repr=False)
+    other_columns: tuple[str, ...] = field(default=(), repr=False)  # or slices, of no known meaning
+    absolute_actions: Floats | None = field(default=None, repr=False)  # if stored beside deltas
+    actions_precision: float = field(default=0.0, repr=False)  # as that of a state that they move
     calibrations: Mapping[str, Pinhole] = field(default_factory=dict, repr=False)  # by camera
     file: Path | None = field(default=None, repr=False)  # for messages
     stated_rate_hz: float | None = field(default=None, repr=False)  # if it is not the setup's
     # The lines of `assumed` that say how the stored actions are read.
     action_notes: tuple[str, ...] = field(default=(), repr=False)
+    is_corrected: bool = field(default=False, repr=False)  # a convention changed its columns
     source_id: str | None = field(default=None, repr=False)  # of its original, with --source
     sample: EpisodeSample = field(default_factory=EpisodeSample, repr=False)  # of its dataset
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Episode[AnySetup]":
+        return self  # it never changes, and gymnasium copies the arguments of each environment
 
     @property
     def cameras(self) -> list[str]:
@@ -138,9 +177,11 @@ class Episode(Generic[AnySetup]):
 
     def rows_at(self, rows: Ints) -> "Episode[AnySetup]":
         """Return the episode with only some of its rows, and the actions taken at them."""
+        steps, absolute = rows[rows < len(self.actions)], self.absolute_actions
         return replace(
             self,
-            actions=self.actions[rows[rows < len(self.actions)]],
+            actions=self.actions[steps],
+            absolute_actions=None if absolute is None else absolute[steps],
             signals=tuple(replace(signal, values=signal.values[rows]) for signal in self.signals),
             states=None if self.states is None else self.states[rows],
         )

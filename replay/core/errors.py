@@ -21,6 +21,10 @@ class WrongWidth(Unreadable):
         self.column, self.own, self.encoding = column, span, encoding
 
 
+class BrokenLink(Unreadable):
+    """An HDF5 file links to another that is missing, or that lies outside the dataset."""
+
+
 class Unverifiable(ReplayError):
     """An episode cannot be judged. The message says what to supply."""
 
@@ -31,6 +35,10 @@ class UnexpectedShape(Unverifiable):
 
 class MissingScene(Unverifiable):
     """The objects of a recording cannot be rebuilt. Its robots may still be replayed alone."""
+
+
+class NotDownloaded(ReplayError):
+    """The Hub did not deliver a file. That is no fault of the data, so it ends the run."""
 
 
 class NoOpenGL(ReplayError):

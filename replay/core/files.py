@@ -1,6 +1,7 @@
 """Where shipped data and caches live, and how outputs are written."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,8 @@ from replay.core.errors import ReplayError
 
 _PACKAGE = Path(__file__).parents[1]
 ENVIRONMENT_FILE, EMBODIMENT_FILE = "env.toml", "config.yml"  # ours, and RoboTwin's
+DEFAULT_OUT = Path("replay-out")
+MODEL_SUFFIXES = (".urdf", ".xml", ".mjcf")
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -61,6 +64,10 @@ def explain_unopened(file: Path) -> str | None:
     return None if head else f"{file} is empty."
 
 
+def is_lfs_pointer(file: Path) -> bool:
+    return "Git LFS pointer" in (explain_unopened(file) or "").removeprefix(str(file))
+
+
 def _nearest_existing(folder: Path) -> Path:
     return next(filter(os.path.exists, (folder, *folder.absolute().parents)))
 
@@ -81,22 +88,52 @@ def check_writable(folder: Path) -> None:
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a temporary path for a file or a folder, and rename it to `path` on success."""
-    partial = path.with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
+    partial = _partial(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield partial
             partial.replace(path)
         finally:
-            if partial.is_dir():
-                shutil.rmtree(partial)
-            else:
-                partial.unlink(missing_ok=True)
+            _remove(partial)
     except OSError as error:
         raise ReplayError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+@contextmanager
+def scratch_folder(path: Path) -> Iterator[Path]:
+    """Yield a temporary folder beside `path`, for what is too large for the system's."""
+    remove_abandoned(named := path.with_name(f"{path.name}.scratch"))
+    folder = _partial(named)
+    try:
+        folder.mkdir(parents=True)
+        yield folder
+    finally:
+        _remove(folder)
+
+
+def _partial(path: Path) -> Path:
+    return path.with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
 
 
 def remove_partials(folder: Path, pid: int) -> None:
     """Delete the temporary files that `atomic_path` left in a process that was killed."""
     for partial in folder.glob(f".*.{pid}.partial.*"):
         partial.unlink(missing_ok=True)
+
+
+def remove_abandoned(path: Path) -> None:
+    """Delete what `atomic_path` left of `path` in processes that no longer run."""
+    import psutil
+
+    name = re.compile(rf"\.{re.escape(path.stem)}\.(\d{{1,9}})\.partial{re.escape(path.suffix)}")
+    for partial in path.parent.iterdir() if path.parent.is_dir() else ():
+        if (match := name.fullmatch(partial.name)) and not psutil.pid_exists(int(match[1])):
+            _remove(partial)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

@@ -18,6 +18,9 @@ class FindingKind(Enum):
     WRONG_DIRECTION = auto()
     NOT_FOLLOWING = auto()  # a state does not go where it is commanded
     CONTRADICTION = auto()  # two parts of the log disagree
+    DISCONTINUITY = auto()  # the log jumps, whatever the actions do
+    STALE_ROWS = auto()
+    WRONG_METADATA = auto()  # the format's own loader would read other rows or frames
     CLOCK_GAP = auto()
     OUT_OF_RANGE = auto()
     INVALID_ROTATION = auto()
@@ -33,12 +36,30 @@ class Finding(NamedTuple):
     reason: str
 
 
+class Deflection(NamedTuple):
+    """A sound reason why a real joint is not where its commands put it, such as a stop."""
+
+    step: int
+    reason: str  # a clause
+    is_stop: bool = False
+
+
 class WarningKind(Enum):
     """The value is the label that the report puts before the warning."""
 
     CLIPPED_ACTIONS = "clipped actions"
     GRIPPER_RANGE = "the gripper's range"
     STATED_RATE = "the stated rate"
+    ACTIONS = "the actions"
+    POSES = "the poses"
+    DIRECTION = "the direction"
+    MOTION = "the motion"
+    PADDING = "padding"
+    ROTATIONS = "the rotations"
+    REWARDS = "the rewards"
+    SUCCESS = "the success flag"
+    DUPLICATE = "a duplicate"
+    METADATA = "the metadata"
 
 
 class ValueWarning(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Literal, get_args
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import NonNegativeInt, model_validator
 
 from replay.core.toml_files import Table
 
@@ -25,6 +25,7 @@ TargetKind = Literal["joint_targets", "gripper_target"]
 EncodedKind = Literal[
     "gripper",
     "gripper_velocity",
+    "other_joints",  # of no arm: a hand's, a head's or a waist's
     "pose",
     "camera_to_world_gl",
     "world_to_camera_cv",
@@ -51,20 +52,29 @@ class Quantity(Table):
     minus: str | None = None
     in_frame: str | None = None
     of_next_row: bool = False
-    # These three say how the value is stored.
+    # These say how the value is stored.
     encoding: Encoding | None = None
     scale: float = 1.0  # to metres or radians
     is_delta: bool = False
+    is_velocity: bool = False
+    # For a quantity that is stored in pieces, the index within it at which this piece starts.
+    start_index: NonNegativeInt | None = None
 
     @model_validator(mode="after")
     def _check_of(self) -> "Quantity":
         if bool(self.of) == (self.kind in get_args(WholeKind)):
             raise ValueError(f"the kind '{self.kind}' {'takes no' if self.of else 'needs'} 'of'")
+        if self.is_delta and self.is_velocity:
+            raise ValueError("state is_delta or is_velocity, not both")
         return self
 
     def decoded(self) -> "Quantity":
         """Return the quantity without the encoding and the scale that it is stored in."""
-        return self.model_copy(update={"encoding": None, "scale": 1.0})
+        return self.model_copy(update={"encoding": None, "scale": 1.0, "start_index": None})
+
+    def absolute(self) -> "Quantity":
+        """Return the quantity that a delta or a velocity changes."""
+        return self.model_copy(update={"is_delta": False, "is_velocity": False})
 
     def as_target(self) -> "Quantity":
         """Return the drive target of joints or a gripper. Any other quantity stays as it is."""
@@ -72,6 +82,8 @@ class Quantity(Table):
 
     def filled(self, placeholders: Mapping[str, str]) -> "Quantity":
         """Return a copy in which each `{name}` in the names of frames and joints is filled in."""
+        if not placeholders:
+            return self
         fields = self.model_dump(include={"of", "minus", "in_frame"}, exclude_none=True)
         for key, text in placeholders.items():
             fields = {field: value.replace(f"{{{key}}}", text) for field, value in fields.items()}

@@ -71,3 +71,11 @@ def from_rotation_vector(rotation_vector_rad: Floats) -> Floats:
     half_angle_rad = np.linalg.norm(rotation_vector_rad, axis=-1, keepdims=True) / 2
     vector = rotation_vector_rad / 2 * np.sinc(half_angle_rad / np.pi)
     return np.concatenate([np.cos(half_angle_rad), vector], axis=-1)
+
+
+def to_rotation_vector(wxyz: Floats) -> Floats:
+    """Return axis-angle vectors that keep the quaternions' sign, and so can pass half a turn."""
+    sine = np.linalg.norm(wxyz[..., 1:], axis=-1, keepdims=True)
+    return np.asarray(
+        2 * np.arctan2(sine, wxyz[..., :1]) * wxyz[..., 1:] / np.maximum(sine, 1e-300)
+    )

@@ -37,7 +37,7 @@ def test_the_saved_fit_predicts_unseen_episodes(states):
         assert "fitted, and no dynamics" in result.reason
         assert mentions(result.unchecked, "a joint's sign or zero")
         assert mentions(result.assumed, "first two columns")
-        assert mentions(result.assumed, "by 3 steps")
+        assert mentions(result.unchecked, "a copy of the state of row t+3")
     assert call_replay("verify", "seen", "--save-env", "fit").returncode == 2
 
 
@@ -103,8 +103,6 @@ def test_the_fit_is_drawn_as_a_stick_figure(states):
     ("change", "words"),
     [
         (lambda s: s[0] + 0.01 * (s - s[0]), "too little"),
-        (lambda s: s * np.r_[np.ones(7), 100, 100, 100, np.ones(6)], "too large for metres"),
-        (lambda s: s * np.r_[np.full(7, 57.3), np.ones(9)], "too large for radians"),
         (lambda s: np.hstack([s[:, :7], s[::-1, 7:]]), "No chain"),
     ],
 )
@@ -113,6 +111,20 @@ def test_what_cannot_be_fitted_is_not_passed(states, change, words):
     report = replay.verify(dataset([change(s) for s in states[:3]]))
     assert report.counts["unverifiable"] == 3
     assert words in report.episodes[0].reason
+
+
+@pytest.mark.parametrize(
+    ("factors", "unit"),
+    [
+        (np.r_[np.ones(7), np.full(3, 1000), np.ones(6)], "millimetres"),
+        (np.r_[np.full(7, np.degrees(1)), np.ones(9)], "degrees"),
+    ],
+)
+@pytest.mark.slow
+def test_units_show_in_their_range(states, factors, unit):
+    result = first(dataset([s * factors for s in states[:3]]))
+    assert result.verdict == "reproduced" and mentions(result.assumed, unit)
+    assert result.open_loop["eef_position_mm"].max < 0.1
 
 
 @pytest.mark.slow

@@ -47,6 +47,8 @@ def assert_same_turns(xyzw, expected):
         ('do = "rescale", columns = ["a[1:3]"], scale = [2, -1]', A * [1, 2, -1]),
         ('do = "turn", columns = ["a"], by_deg = [0, 0, 90]', QUARTER.apply(A)),
         ('do = "accumulate", columns = ["a"]', np.cumsum(A, axis=0)),
+        ('do = "remap", columns = ["a"], stored = [1, 4, 8], to = [1, 4, 12]', A + (A - 4).clip(0)),
+        ('do = "add_first_state", columns = "a", state = "b", every = 2', A + A[[0, 0, 2, 2]] ** 2),
         ('do = "add_state", columns = ["a"], state = ["b"]', A + A**2),
         ('do = "subtract_state", columns = ["a"], state = ["b"]', A - A**2),
         ('do = "add_first_state", columns = ["a"], state = ["b"]', A + A[0] ** 2),
@@ -218,3 +220,32 @@ def test_the_manual_has_every_correction_and_its_examples_load():
     page += (ROOT / "docs/fix.md").read_text()
     examples = re.findall(r"```toml\n(?:version = 1\n)?(.*?)```", page, re.DOTALL)
     assert sum(len(load_convention(convention(text)).corrections) for text in examples) >= 3
+
+
+def test_rows_are_sorted_by_a_clock_or_back_from_the_order_of_text():
+    rows = np.arange(12.0)[:, None]
+    as_text = rows[sorted(range(12), key=str)]
+    assert_array_equal(corrected('do = "sort_rows", columns = ["a"]', a=as_text)["a"], rows)
+    by_clock = corrected('do = "sort_rows", columns = ["a"], by = "b"', b=-A[:, :1])
+    assert_array_equal(by_clock["a"], A[::-1])
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_planar_vectors_are_turned_by_each_rows_angle(sign):
+    yaw_rad = np.array([[0], [0.3], [-1], [2]])
+    stated = f'do = "turn_by_angle", columns = ["a[0:2]"], angle = "yaw", sign = {sign}'
+    expected = Rotation.from_euler("z", sign * yaw_rad).apply(A)
+    assert_allclose(corrected(stated, yaw=yaw_rad)["a"], expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(("past_half_turn", "angle_rad"), [("false", 4 - 2 * np.pi), ("true", 4)])
+def test_a_state_that_is_a_quaternion_is_added_as_a_vector(past_half_turn, angle_rad):
+    stated = 'do = "add_state", columns = "a", state = "b", state_encoding = "xyzw"'
+    xyzw = np.tile([0, 0, np.sin(2), np.cos(2)], (4, 1))
+    added = corrected(f"{stated}, past_half_turn = {past_half_turn}", b=xyzw)["a"]
+    assert_allclose(added, A + np.array([0, 0, angle_rad]), atol=1e-12)
+
+
+def test_a_curve_whose_points_do_not_rise_is_refused():
+    with pytest.raises(replay.ReplayError, match="stored has to rise"):
+        corrected('do = "remap", columns = ["a"], stored = [1, 0], to = [0, 1]')

@@ -1,1 +1,1 @@
-"""The backend for an unknown robot: a kinematic chain, fitted to its joints and poses."""
+"""The backend for a real or unknown robot: servos and kinematics that are fitted to its dataset."""

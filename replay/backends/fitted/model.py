@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from replay.backends.fitted.chain import Chain
+from replay.backends.fitted.response_fit import ResponseFit
 from replay.backends.servo.environment import ServoEnvironment
 from replay.core.arrays import Floats
 from replay.core.errors import ReplayError
 from replay.core.files import atomic_path
 
 _MODEL_FILE = "model.xml"
-_HEADER = """# Fitted to a dataset's joints and poses. The joint axes are measured. The joints'
-# positions along them, the masses and the gains are placeholders, so no dynamics are checked.
+_HEADER = """\
+# Fitted to a dataset. [response] holds each axis's servo. In the model, if there is one, the joint
+# axes are measured. The joints' places along them, the masses and [servo] are placeholders.
 """
 
 
@@ -46,7 +48,7 @@ def environment_of(
     """Return an environment with one arm for each chain, which can check kinematics only."""
     root = ElementTree.Element("mujoco", model="fitted")
     ElementTree.SubElement(root, "compiler", angle="radian")
-    mount, data = ElementTree.SubElement(root, "worldbody"), _base_settings(rate_hz)
+    mount, data = ElementTree.SubElement(root, "worldbody"), base_settings(rate_hz)
     if has_mobile_base:
         data["mobile_base"] = {"joints": ("base_x", "base_y", "base_turn")}
         mount = _add_body(mount, "base_x", np.zeros(3), type="slide", axis="1 0 0")
@@ -91,7 +93,7 @@ def environment_of(
     return ServoEnvironment(**data, model=ElementTree.tostring(root, "unicode"))
 
 
-def _base_settings(rate_hz: float) -> dict[str, Any]:
+def base_settings(rate_hz: float) -> dict[str, Any]:
     return {
         "version": 1,
         "name": "fitted",
@@ -108,16 +110,21 @@ def environment_without_model(joint_counts: Mapping[str, int], rate_hz: float) -
         name: {"joints": [f"{name}{number}" for number in range(count)], "tool": {"body": ""}}
         for name, count in joint_counts.items()
     }
-    data = _base_settings(rate_hz) | {"name": "unknown", "arms": arms, "model": ""}
+    data = base_settings(rate_hz) | {"name": "unknown", "arms": arms, "model": ""}
     return ServoEnvironment.model_validate(data)
 
 
-def save_environment(environment: ServoEnvironment, folder: Path) -> None:
+def save_environment(environment: ServoEnvironment, response: ResponseFit, folder: Path) -> None:
     """Write the model and its env.toml into `folder`, without overwriting other files."""
     import tomlkit  # imported here because most runs write no TOML
 
-    data = environment.model_dump(exclude_unset=True, exclude={"name"}) | {"model": _MODEL_FILE}
-    files = {_MODEL_FILE: environment.model + "\n", "env.toml": _HEADER + tomlkit.dumps(data)}
+    data, files = environment.model_dump(exclude_unset=True, exclude={"name", "model"}), {}
+    if environment.model:
+        data, files = {"model": _MODEL_FILE} | data, {_MODEL_FILE: environment.model + "\n"}
+    data["response"] = response.model_dump(mode="json", exclude_defaults=True)
+    for axis in data["response"].get("axes", {}).values():
+        del axis["servos"][1:]  # the other half's servo is only for the episodes of this dataset
+    files["env.toml"] = _HEADER + tomlkit.dumps(data)
     check_unused(folder, files)
     for name, text in files.items():
         with atomic_path(folder / name) as partial:
@@ -132,7 +139,7 @@ def check_unused(folder: Path, texts: Mapping[str, str] | None = None) -> None:
     for name in (_MODEL_FILE, "env.toml"):
         file = folder / name
         is_unchanged = (
-            texts and file.is_file() and file.read_text("utf-8", "replace") == texts[name]
+            texts and file.is_file() and file.read_text("utf-8", "replace") == texts.get(name)
         )
         if file.exists() and not is_unchanged:
             raise ReplayError(f"{file} exists already. Choose another folder.")

@@ -1,140 +1,185 @@
-"""Fitting an unknown robot's kinematics to a sample of a dataset's episodes."""
+"""Deciding once for a dataset what its columns mean, and fitting its robot to a sample."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import product
 from pathlib import Path
 
-import numpy as np
-
-from replay.backends.fitted.chain import Chain
-from replay.backends.fitted.model import environment_of, environment_without_model, save_environment
-from replay.backends.fitted.solve import EXACT_M, ROUGHEST_M, Rows, fit_chain, moves_enough
-from replay.backends.servo.resolve import (
-    LoggedValues,
-    ServoResolved,
-    describe_choices,
-    joint_counts,
-    logged_values,
-    pose_rule_options,
-    tables_with_joints,
-)
+from replay.backends.fitted.axes import CommandedAxis, EntryNames, axes_of
+from replay.backends.fitted.chain_fitting import ChainFit, fit_chains, with_saved_chains
+from replay.backends.fitted.environment import FittedEnvironment, ModelFile
+from replay.backends.fitted.model import save_environment
+from replay.backends.fitted.response_fit import ResponseFit
+from replay.backends.fitted.setup import DatasetFit
+from replay.backends.servo.decode import decode_servo
+from replay.backends.servo.environment import ServoEnvironment
+from replay.backends.servo.resolve import ServoResolved, tables_with_joints, with_arms_of
+from replay.backends.servo.setup import ServoSetup
+from replay.conventions.columns import as_table, split_slice
+from replay.conventions.inference.infer import Reading, infer
+from replay.conventions.inference.slots import entry_names
 from replay.conventions.schema import Convention
-from replay.core.poses import Poses, odometry
-from replay.core.quantity import MOST_RADIANS, Quantity
+from replay.core.episode import Episode
+from replay.core.errors import Unreadable, Unverifiable
 from replay.formats.base import Record
 
-_MAX_REACH_M = 4.0
-_FEW_STARTS, _MANY_STARTS = 2, 20
+_USUAL_RATE_HZ = 30.0
+_RATE_ATTRIBUTES = ("fps", "frame_rate", "rate_hz", "control_freq")
 
 
 @dataclass(frozen=True)
 class FittedResolved(ServoResolved):
-    """How a dataset is read, with the chain that was fitted to each arm."""
+    """How a dataset is read, with what was fitted to it."""
 
-    chains: Mapping[str, Chain] = field(default_factory=dict)
-    why_no_model: str | None = None
+    fit: DatasetFit = field(default_factory=DatasetFit)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.fit.response.axes and self.fit.why_no_chain is not None
 
     @property
     def convention_to_write(self) -> Convention:
-        if not self.chains:
+        if not self.fit.chains:
             return self.convention
         poses = self.convention.poses.model_copy(update={"frame": None})  # a fit absorbs the frame
         return self.convention.model_copy(update={"poses": poses})
 
     @property
     def save_environment(self) -> Callable[[Path], None] | None:
-        return partial(save_environment, self.environment) if self.chains else None
+        is_saved_already = self.fit.why_no_chain is None and not self.fit.chains
+        if self.is_empty or is_saved_already:
+            return None
+        return partial(save_environment, self.environment, self.fit.response)
 
 
-def fit_robot(sample: Sequence[Record], convention: Convention) -> FittedResolved:
-    """Fit a chain to each arm, or else say why none fits."""
-    rate_hz = convention.recorder.rate_hz or sample[0].rate_hz
-    assert rate_hz is not None  # the reader refuses a dataset without one
-    logs = logged_values(sample, convention)
-    arms, tables_holding_joints = joint_counts(logs), tables_with_joints(sample, convention)
-    placeholder = environment_without_model(arms or {"arm": 1}, rate_hz)
-    no_model = FittedResolved(convention, placeholder, tables_holding_joints=tables_holding_joints)
-    base_moves = any(log[q].any() for log in logs for q in log if q.kind == "twist")
+def name_in_fit(record: Record) -> str:
+    return f"{record.file.name}/{record.id}"
 
-    best: tuple[float, Convention, dict[str, Chain]] | None = None
-    options = list(pose_rule_options(convention, ["base", "world"] if base_moves else ["base"]))
-    # More starting guesses cannot rescue a wrong pose convention, so every option gets a few before
-    # any gets many.
-    for starts, option in product((_FEW_STARTS, _MANY_STARTS), options):
-        if starts == _MANY_STARTS and best is not None and best[0] < ROUGHEST_M:
-            break
-        logs = logged_values(sample, option)
-        has_mobile_base = base_moves and option.poses.frame == "world"
-        rows = {
-            arm: arm_rows
-            for arm in arms
-            if (arm_rows := _rows_to_fit(logs, arm, has_mobile_base, rate_hz))
-        }
-        if why := _why_cannot_fit(rows):
-            return replace(no_model, why_no_model=why)
-        chains = {
-            arm: fit_chain(arm_rows, starts)
-            for arm, arm_rows in rows.items()
-            if moves_enough(arm_rows)
-        }
-        noise_m = max(chain.noise_m for chain in chains.values())
-        if best is None or noise_m < best[0]:
-            best = noise_m, option, chains
-        if noise_m < EXACT_M:
-            break
-    assert best is not None
-    noise_m, option, chains = best
-    if noise_m > ROUGHEST_M:
-        why = (
-            f"No chain of revolute joints explains the poses: the best misses by "
-            f"{1000 * noise_m:.3g} mm. Either they depend on more than the joints, or their "
-            "rotations are in another order than declared, or they disagree with the joints."
-        )
-        return replace(no_model, why_no_model=why)
-    has_mobile_base = base_moves and option.poses.frame == "world"
-    # The chain is fitted in whatever frame the poses have, which is then the model's world.
-    rules = option.poses.model_copy(update={"frame": "world"})
-    fitted = tuple(
-        f"{arm}'s kinematics were fitted to the dataset, and miss rows that the fit did not see by "
-        f"{1000 * chain.noise_m:.2g} mm (median)"
-        for arm, chain in chains.items()
+
+def resolve_unknown_robot(
+    sample: Sequence[Record], stated: Convention, given: ServoEnvironment | ModelFile | None
+) -> FittedResolved:
+    """Infer the tables that the convention leaves empty, and fit the robot that they describe."""
+    stated, rate_hz, assumed = _with_rate(stated, sample[0])
+    readings = list(_readings(sample, stated, rate_hz))
+    conventions = [convention for convention, _ in readings]
+    is_saved = isinstance(given, ServoEnvironment) and not given.has_dynamics
+    if isinstance(given, ServoEnvironment) and is_saved and given.model:
+        chain_fit = with_saved_chains(sample, conventions, given)
+    else:
+        if isinstance(given, ServoEnvironment) and is_saved:
+            conventions = [with_arms_of(given, sample, convention) for convention in conventions]
+        chain_fit = fit_chains(sample, conventions, rate_hz)
+    reading = readings[chain_fit.choice][1]
+    tables = tables_with_joints(sample, chain_fit.convention)
+    episodes = dict(_decoded(sample, chain_fit, tables))
+    names = _entry_names(sample[0], chain_fit.convention)
+    axes = {name: axes_of(episode, names) for name, episode in episodes.items()}
+    assumed += [*reading.assumed, *chain_fit.assumed]
+    fit = DatasetFit(
+        _response(axes, rate_hz, given, assumed),
+        names,
+        chain_fit.chains,
+        chain_fit.why_none,
+        chain_fit.poses_disagree,
+        guessed_scales=tuple(reading.guessed_scales),
     )
-    assumed = describe_choices(rules, convention.poses.model_copy(update={"frame": "world"}))
-    if has_mobile_base:
-        assumed += ("the poses are in the world frame, judging by the base's twist",)
-    environment = environment_of(chains, rate_hz, has_mobile_base)
-    convention = option.model_copy(update={"poses": rules})
-    return FittedResolved(convention, environment, assumed + fitted, tables_holding_joints, chains)
+    if given is not None and not is_saved and episodes:
+        from replay.backends.fitted.given_robot import match_robot  # it imports MuJoCo
+
+        robot, note = match_robot(
+            given, _joint_names(next(iter(episodes.values())), names), rate_hz
+        )
+        fit, assumed = replace(fit, given=robot), [*assumed, note]
+    return FittedResolved(
+        chain_fit.convention, chain_fit.environment, tuple(assumed), reading.bases, tables, fit
+    )
 
 
-def _rows_to_fit(
-    logs: list[LoggedValues], arm: str, has_mobile_base: bool, rate_hz: float
-) -> Rows | None:
-    """Return the arm's joints and poses from all episodes that log both, or None."""
-    joints = Quantity(kind="joints", of=arm)
-    pose = Quantity(kind="position", of=f"{arm}_eef"), Quantity(kind="rotation", of=f"{arm}_eef")
-    episodes = []
-    for log in (log for log in logs if {joints, *pose} <= set(log) and len(log[joints]) > 1):
-        poses = Poses(*(log[part] for part in pose))
-        if has_mobile_base:
-            base = Poses.planar(odometry(log[Quantity(kind="twist", of="base")], 1 / rate_hz))
-            poses = base.inverse().then(poses)
-        lift_m = log.get(Quantity(kind="joints", of="lift"), np.zeros((len(log[joints]), 1)))
-        episodes.append((np.hstack([log[joints], lift_m]), poses))
-    return Rows.joined(episodes) if episodes else None
+def _with_rate(convention: Convention, record: Record) -> tuple[Convention, float, list[str]]:
+    """Return the convention with a rate if the format states none, that rate, and a note on it."""
+    if rate_hz := convention.recorder.rate_hz or record.rate_hz:
+        return convention, rate_hz, []
+    for name in _RATE_ATTRIBUTES:
+        with suppress(TypeError, ValueError, KeyError):
+            if 0 < (rate_hz := float(record.attributes[name])) < 1e4:
+                return convention.with_recorder(rate_hz=rate_hz), rate_hz, []
+    note = f"the rate is {_USUAL_RATE_HZ:g} Hz, since no file states one"
+    return convention.with_recorder(rate_hz=_USUAL_RATE_HZ), _USUAL_RATE_HZ, [note]
 
 
-def _why_cannot_fit(rows: Mapping[str, Rows]) -> str | None:
-    """Return why no chain can be fitted to these rows, or None if one can."""
-    if not rows:
-        return "No arm has both its joints and its tool's pose logged, to fit a model to."
-    for arm, arm_rows in rows.items():
-        if np.quantile(np.abs(arm_rows.inputs).max(axis=1), 0.5) > MOST_RADIANS:
-            return f"The joints of {arm} are too large for radians. State their scale."
-        if np.median(np.linalg.norm(arm_rows.poses.position_m, axis=1)) > _MAX_REACH_M:
-            return f"The positions of {arm} are too large for metres. State their scale."
-    if not any(map(moves_enough, rows.values())):
-        return "The joints move too little to fit a model to."
-    return None
+def _readings(
+    sample: Sequence[Record], stated: Convention, rate_hz: float
+) -> Iterator[tuple[Convention, Reading]]:
+    """Yield each way to read the dataset, the likeliest first. A stated table stays as it is."""
+    if stated.observations and stated.actions:
+        yield stated, Reading()
+        return
+    inference = infer(sample, rate_hz, stated.columns.actions)
+    columns: dict[str, object] = {"actions": inference.action_column or stated.columns.actions}
+    columns |= {"chunk_length": inference.chunk_length} if inference.chunk_length > 1 else {}
+    for reading in inference.readings:
+        update = {
+            "observations": stated.observations or reading.observations,
+            "actions": stated.actions or reading.actions,
+            "columns": stated.columns.model_copy(update=columns),
+        }
+        is_mixed = stated.observations or stated.actions
+        yield stated.model_copy(update=update), Reading() if is_mixed else reading
+
+
+def _decoded(
+    sample: Sequence[Record], chain_fit: ChainFit, tables: Sequence[str]
+) -> Iterator[tuple[str, Episode[ServoSetup]]]:
+    for record in sample:
+        with suppress(Unreadable, Unverifiable):  # reported when that episode is verified
+            episode = decode_servo(
+                record, chain_fit.convention, chain_fit.environment, True, tables
+            )
+            yield name_in_fit(record), episode
+
+
+def _entry_names(record: Record, convention: Convention) -> EntryNames:
+    columns = {split_slice(key)[0] for key in convention.observations} & set(record.columns)
+    with suppress(Unreadable):
+        widths = {column: as_table(record, column).shape[1] for column in sorted(columns)}
+        return {column: entry_names(record, column, width) for column, width in widths.items()}
+    return {}
+
+
+def _joint_names(episode: Episode[ServoSetup], names: EntryNames) -> dict[str, list[str]]:
+    """Return the names of each arm's joints."""
+    arms: dict[str, list[str]] = {}
+    for signal in episode.signals:
+        if signal.quantity.kind == "joints" and signal.quantity.of != "lift":
+            origins = map(signal.origin_of, range(signal.values.shape[1]))
+            own = [names[o.column][o.start] if o and o.column in names else "" for o in origins]
+            arms.setdefault(signal.quantity.of, own)
+    return arms
+
+
+def _response(
+    sample: Mapping[str, Mapping[str, CommandedAxis]],
+    rate_hz: float,
+    given: ServoEnvironment | ModelFile | None,
+    assumed: list[str],
+) -> ResponseFit:
+    """Return the saved servos if they are for these axes, and otherwise fit new ones."""
+    if not any(sample.values()):
+        return ResponseFit()
+    # SciPy and numba are slow to import.
+    from replay.backends.fitted.response_fitting import copied_rows, fit_response
+
+    if isinstance(given, FittedEnvironment) and given.response.axes:
+        saved, copies = given.response.axes, copied_rows(list(sample.values()), rate_hz)
+        arms = {
+            key for axes in sample.values() for key, axis in axes.items() if not axis.is_gripper
+        }
+        if given.rate_hz == rate_hz and all(
+            key in saved and (saved[key].copied_row is None) == (key not in copies) for key in arms
+        ):
+            assumed.append(f"the servos are those that were saved in {given.name}")
+            return given.response
+        assumed.append(f"the servos of {given.name} are not used: they are for other actions")
+    return fit_response(sample, rate_hz)
