@@ -9,7 +9,7 @@ import numpy as np
 
 from replay.core.arrays import Floats, Ints
 from replay.core.check_inputs import Limitation
-from replay.core.findings import Finding, NotChecked, ValueWarning
+from replay.core.findings import Deflection, Finding, NotChecked, ValueWarning
 
 
 class Allowance(Enum):
@@ -49,7 +49,7 @@ class AllowanceUse(NamedTuple):
     rows: Ints
 
 
-CheckResult = Finding | ValueWarning | NotChecked | AllowanceUse | Limitation
+CheckResult = Finding | ValueWarning | NotChecked | AllowanceUse | Limitation | Deflection
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,14 @@ import numpy as np
 from replay.checks.allowances import Allowance, CheckResult, Threshold
 from replay.checks.replays import ReplayedEpisode
 from replay.core.channels import channel_error, distance
-from replay.core.check_inputs import RedundantColumn
+from replay.core.check_inputs import Conclusion, Limitation, RedundantColumn
 from replay.core.findings import Finding, FindingKind, NotChecked, ValueWarning, WarningKind
 
 # Far above rounding in a recorded XML (six digits), and far below any real fault.
 _LIMITS_SI = {"position": 5e-5, "rotation": 1e-3, "joint_velocities": 1e-3}
 _JOINT_LIMIT_SI = 1e-4
 _LARGEST_VALUE_SI = 8.0  # of a joint angle or a scene's coordinate; it scales a relative precision
+_COARSEST_PRECISION = 2e-3
 _INEXACT_FACTOR = 10
 _DETOUR_FACTOR = 1.5  # between two samples an object need not go straight
 _SHOWN_AS = {"position": (1000, " mm"), "rotation": (180 / np.pi, " deg")}
@@ -26,7 +27,29 @@ def check_redundant_columns(episode: ReplayedEpisode) -> Iterator[CheckResult]:
         yield NotChecked("the observations' timing: at this rate they are sampled between actions")
         columns = loose
     for column in columns:
-        yield from compare_column(column)
+        if column.guessed_of and is_contradicted(column) and not _is_confirmed(column, episode):
+            yield NotChecked(
+                f"{column.name}: it is not the pose of {column.guessed_of} in the model"
+            )
+        else:
+            yield from compare_column(column)
+
+
+def _is_confirmed(guess: RedundantColumn, episode: ReplayedEpisode) -> bool:
+    """Return whether a guessed meaning fits most rows, the object's other columns, or elsewhere."""
+
+    def fits(column: RedundantColumn) -> bool:
+        errors = distance(column.kind, column.logged, column.implied)
+        return len(_threshold(column).rows_over(errors)) < len(errors) / 2
+
+    def is_witness(column: RedundantColumn) -> bool:
+        moves = np.nan_to_num(np.ptp(column.implied, axis=0)).max() > _JOINT_LIMIT_SI
+        return column.name == guess.name or (column.guessed_of == guess.guessed_of and moves)
+
+    inputs = episode.inputs
+    if any(map(fits, filter(is_witness, inputs.redundant_columns))):
+        return True
+    return any(map(fits, filter(is_witness, inputs.other_episodes_columns())))
 
 
 def is_contradicted(column: RedundantColumn) -> bool:
@@ -63,6 +86,13 @@ def _threshold(column: RedundantColumn) -> Threshold:
         detour = _DETOUR_FACTOR * np.maximum(apart[:-1], apart[1:])
         threshold = threshold.plus(Allowance.SAMPLING_TIME, detour)
     return threshold.plus(Allowance.ROUNDING, _LARGEST_VALUE_SI * column.precision)
+
+
+def check_precision(episode: ReplayedEpisode) -> Iterator[CheckResult]:
+    """Refuse to judge a log that is so coarse that no threshold would mean anything."""
+    if episode.inputs.noise.precision > _COARSEST_PRECISION and episode.inputs.response is None:
+        reason = "Supply the log with more digits: it is rounded to about a centimetre."
+        yield Limitation(Conclusion.PASS | Conclusion.MISMATCH, reason)
 
 
 def check_clock(episode: ReplayedEpisode) -> Iterator[CheckResult]:

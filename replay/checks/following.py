@@ -1,4 +1,4 @@
-"""Checks of whether a state follows its commands, for a servo of which nothing is known."""
+"""Checks of whether a lift or a base follows its commands, which a replay does not show."""
 
 from functools import partial
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from replay.core.findings import Finding, FindingKind
 _LONGEST_LAG_S = 0.6
 _FEWEST_ROWS = 8
 _CLEARLY_BETTER = 0.7
-_OPPOSED, _UNRELATED, _ALIGNED = -0.5, 0.3, 0.8  # correlations
+_OPPOSED, _UNRELATED = -0.5, 0.3  # correlations
 _FAR_SAGS = 3.0
 _DELTA_GAINS = (0.1, 1.3)  # the share of a delta that a servo covers in its step
 _SMOOTHING_ROWS = 4
@@ -29,24 +29,21 @@ class ServoScale(NamedTuple):
     is_velocity: bool = False
 
 
-JOINT, LIFT = ServoScale(0.03, 0.15, "rad"), ServoScale(0.005, 0.01, "m")
-TOOL, TWIST = ServoScale(0.01, 0.05, "m"), ServoScale(0.02, 0.05, "m/s or rad/s", True)
+LIFT, TWIST = ServoScale(0.005, 0.01, "m"), ServoScale(0.02, 0.05, "m/s or rad/s", True)
 
 
 def check_following(
     name: str, commands: Floats, states: Floats, scale: ServoScale, rate_hz: float, is_delta: bool
-) -> Finding | int | None:
-    """Return a fault, or the lag in steps if the state clearly follows, or None if neither shows.
+) -> Finding | None:
+    """Return a fault, or None if none shows.
 
     `commands[t]` is taken at `states[t]`, so the least lag of a sound log is one step.
     """
     rows = min(len(commands), len(states))
     check = _check_deltas if is_delta else _check_targets
     result = check(commands[:rows], states[:rows], scale, _lags(rows, rate_hz))
-    if isinstance(result, Finding):
-        reason = f"The log does not follow the actions: {name} {result.reason}."
-        return result._replace(reason=reason)
-    return result
+    claim = f"The log does not follow the actions: {name}"
+    return result and result._replace(reason=f"{claim} {result.reason}.")
 
 
 def _correlation(first: Floats, second: Floats) -> float:
@@ -61,7 +58,7 @@ def _lags(rows: int, rate_hz: float) -> range:
 
 def _check_deltas(
     commands: Floats, states: Floats, scale: ServoScale, lags: range
-) -> Finding | int | None:
+) -> Finding | None:
     if np.ptp(states, axis=0).max() < 3 * scale.motion:
         return None
     asked, made = commands - states, np.diff(states, axis=0, prepend=states[:1])
@@ -72,16 +69,16 @@ def _check_deltas(
         lags_rows=range(1, lags.stop),
         gains=None,
     ).best(np.mean)
-    if (correlation := _correlation(delayed(asked, lag_rows), made)) < _UNRELATED:
+    if _correlation(delayed(asked, lag_rows), made) < _UNRELATED:
         return Finding(FindingKind.NOT_FOLLOWING, 1, _UNRELATED_MOTION)
     if not _DELTA_GAINS[0] < gain < _DELTA_GAINS[1]:
         return Finding(FindingKind.WRONG_GAIN, 1, f"moves {gain:.2g} times as far as they ask")
-    return int(lag_rows) if correlation > _ALIGNED else None
+    return None
 
 
 def _check_targets(
     commands: Floats, states: Floats, scale: ServoScale, lags: range
-) -> Finding | int | None:
+) -> Finding | None:
     moves = np.maximum(commands.std(axis=0), states.std(axis=0)) > scale.motion
     speeds = np.abs(np.diff(states, axis=0)).max(axis=1, initial=0)
     active = np.flatnonzero(speeds > max(scale.motion / 30, np.median(speeds)) / 2)
@@ -103,7 +100,7 @@ def _check_targets(
     correlation = _correlation(*(v - delayed(v, _SMOOTHING_ROWS) for v in (asked, states)))
     if correlation < _UNRELATED and states.std(axis=0).max() > scale.motion:
         return Finding(FindingKind.NOT_FOLLOWING, first, _UNRELATED_MOTION)
-    return max(int(best.lag_rows), 1) if correlation > _ALIGNED else None
+    return None
 
 
 def _check_columns(asked: Floats, states: Floats, scale: ServoScale) -> Finding | None:

@@ -40,6 +40,18 @@ def check_action_limits(episode: ReplayedEpisode) -> Iterator[CheckResult]:
         yield from openings_out_of_range(arm, limits.actions[:, index])
 
 
+def check_start_openings(episode: ReplayedEpisode) -> Iterator[CheckResult]:
+    """Find grippers that are flipped in every copy. Only the way that they start can show it."""
+    openings = episode.inputs.openings_at_home
+    if closed := [arm for arm, opening in openings.items() if opening < _NEAR]:
+        yield Finding(
+            FindingKind.OUT_OF_RANGE,
+            0,
+            f"The actions are not as declared: the gripper of {' and '.join(closed)} starts closed "
+            "at the home pose, where this recorder opens it. It may be flipped: 1 is open.",
+        )
+
+
 def clipped_actions(limits: ActionLimits) -> Iterator[ValueWarning]:
     actions, low, high = limits.actions, limits.low, limits.high
     ranges = np.where(np.isfinite(high - low) & (high > low), high - low, 1.0)

@@ -83,9 +83,9 @@ class OneStep:
     noise: Noise
     # These cost a replay each, so a check calls them only when it has to. They repeat the
     # prediction under changes too small to be a fault, with late actions, and with one negated.
-    perturbed: Callable[[], Iterable[Measurements]]
-    with_lag: Callable[[int], Measurements]
-    with_negated: Callable[[int], Measurements]
+    perturbed: Callable[[], Iterable[Measurements]] = tuple
+    with_lag: Callable[[int], Measurements] = lambda _: {}
+    with_negated: Callable[[int], Measurements] = lambda _: {}
 
     @cached_property
     def errors(self) -> Errors:

@@ -9,14 +9,16 @@ from replay.checks.arm_alone import check_arms_alone
 from replay.checks.consistency import (
     check_clock,
     check_commanded_poses,
+    check_precision,
     check_redundant_columns,
     check_stated_rate,
 )
 from replay.checks.contacts import Event
 from replay.checks.kinematics import check_fitted_kinematics
 from replay.checks.one_step import check_before_contact, check_steps
-from replay.checks.ranges import check_action_limits, check_joint_limits
+from replay.checks.ranges import check_action_limits, check_joint_limits, check_start_openings
 from replay.checks.replays import ReplayedEpisode
+from replay.checks.response import check_response
 from replay.checks.tracking import Tracking, check_tracking
 from replay.checks.unlogged_objects import check_near_unlogged_objects
 from replay.core.channels import Measurements
@@ -28,10 +30,13 @@ CHECKS: tuple[Callable[[ReplayedEpisode], Iterable[CheckResult]], ...] = (
     check_before_contact,
     check_arms_alone,
     check_redundant_columns,
+    check_precision,
     check_clock,
     check_stated_rate,
     check_joint_limits,
     check_action_limits,
+    check_start_openings,
+    check_response,
     check_fitted_kinematics,
     check_commanded_poses,
     check_tracking,
@@ -58,7 +63,8 @@ class CheckedEpisode:
 
 
 def run_checks(episode: ReplayedEpisode) -> CheckedEpisode:
-    return CheckedEpisode(episode, tuple(result for check in CHECKS for result in check(episode)))
+    results = (result for check in CHECKS for result in check(episode))
+    return CheckedEpisode(episode, (*results, *episode.inputs.warnings))
 
 
 def unlogged_events(

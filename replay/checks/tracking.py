@@ -26,7 +26,7 @@ from replay.core.channels import (
     pose_channels,
 )
 from replay.core.check_inputs import CheckInputs, ServoArm
-from replay.core.findings import Finding, FindingKind, NotChecked
+from replay.core.findings import Finding, FindingKind, NotChecked, ValueWarning, WarningKind
 
 _UNEVEN_ROWS = 0.25  # of a row's motion, for the path between two rows, which is not logged
 _MOVING_MM = 1.0  # in a row
@@ -34,6 +34,8 @@ _STALLED_SHARE = 0.75  # as on a wall that is met at 30 degrees or more
 _GRAZING_ROWS = 5
 _GRIPPING = 0.1  # of the gripper's travel
 _AWAY_MM = 50.0  # from the start, before there is anything to meet
+_CARRIED_MM = 20.0
+_DOWNWARD = 0.9  # a cosine
 _ARRIVED_SHARE = 0.25  # of the tolerance
 # In the unit of each channel: how far contact can hold a stiff servo off, and how fast.
 _MOST_HELD = {"mm": 70.0, "deg": 20.0}
@@ -52,6 +54,7 @@ def check_tracking(episode: ReplayedEpisode) -> Iterator[CheckResult]:
         paths = JointPaths(arm)
         yield from tracking.against_targets()
         yield from tracking.against_replay()
+        yield from tracking.after_contact()
         yield from paths.findings()
         if episode.one_step is not None:
             yield from tracking.jumps(episode.one_step.errors)
@@ -137,6 +140,40 @@ class Tracking:
         errors = {c: np.minimum(e, self._off_targets[c]) for c, e in self._off_replay.items()}
         claim = "The actions do not explain the log"
         return self._compare(errors, FindingKind.NOT_FOLLOWING, claim, "they")
+
+    def after_contact(self) -> Iterator[CheckResult]:
+        """Find an error that no obstacle explains, and warn of a large one that an obstacle may.
+
+        An obstacle holds a tool back. It does not carry it along the direction of its error.
+        """
+        tool = Channel("eef_position_mm", self.arm.name)
+        errors_mm = np.minimum(self._off_replay[tool], self._off_targets[tool])
+        friction_mm = self.arm.tool_friction[tool.kind] + _UNEVEN_ROWS * self._motion(tool)
+        is_held = errors_mm > np.maximum(self.tolerances[tool.kind], friction_mm)
+        is_held[: self._contact_row] = False
+        if not is_held.any():
+            return
+        logged_m = self.logged[tool]
+        pushes = (logged_m - self._replayed[tool]) / (self._off_replay[tool][:, None] + 1e-9) * 1e3
+        # Fingers that close on a handle can pull the tool, so its targets have to move too.
+        steps_m = (np.diff(m, axis=0, prepend=m[:1]) for m in (logged_m, self._replayed[tool]))
+        along_mm = 1000 * np.min([np.sum(each * pushes, axis=1) for each in steps_m], axis=0)
+        others = [c for c in self.logged if c.kind == tool.kind and c != tool]
+        is_alone = ~np.any([self._motion(other) > _MOVING_MM for other in others], axis=0)
+        # A load pulls the tool down as it is lowered, so that is no evidence.
+        along_mm *= is_held & is_alone & (pushes[:, 2] > -_DOWNWARD)
+        carried_mm = np.cumsum(along_mm) - np.minimum.accumulate(np.cumsum(along_mm))
+        first, worst = int(is_held.argmax()), tool.amount(errors_mm[is_held].max())
+        if carried_mm.max() > _CARRIED_MM:
+            yield Finding(
+                FindingKind.NOT_FOLLOWING,
+                first,
+                f"The actions do not explain the log: from step {first} on, {tool} gets {worst} "
+                "from where they put it, and moves on in that direction, which no obstacle causes.",
+            )
+        else:
+            details = f"{tool} is up to {worst} from its targets, which only a contact can explain"
+            yield ValueWarning(WarningKind.MOTION, details)
 
     def against_targets(self) -> Iterator[CheckResult]:
         """Compare with the logged targets, on the rows where the servo has had time to arrive."""

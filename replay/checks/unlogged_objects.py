@@ -24,7 +24,7 @@ def check_near_unlogged_objects(episode: ReplayedEpisode) -> Iterator[CheckResul
     if episode.inputs.arms_alone:
         return
     if any(event.kind is EventKind.UNLOGGED_OBJECT for event in events.values()):
-        yield NotChecked("small or slow faults of an arm after it may have met such an object")
+        yield NotChecked("small or slow faults of an arm after it may have met an unlogged object")
     if steps is None or not steps.noise.has_same_dynamics:
         return
     if not episode.inputs.near_unlogged_objects:

@@ -10,7 +10,10 @@ from replay.checks.replays import OpenLoop
 from replay.checks.suite import CheckedEpisode
 from replay.core.channels import Channel
 from replay.core.check_inputs import Conclusion, Limitation
-from replay.core.findings import Finding, Verdict
+from replay.core.findings import Deflection, Finding, Verdict
+from replay.core.response import Response
+
+_MOST_NAMED = 3  # joints in one reason
 
 
 class NoReplay(NamedTuple):
@@ -45,11 +48,15 @@ def judge(certain: Sequence[Finding], replay: CheckedEpisode | NoReplay) -> Judg
         return Judgement("unverifiable", f"The physics went unstable at step {step}.", step)
     if findings:
         conclusion, judgement = Conclusion.FINDING, _mismatch(findings, episode.open_loop)
+    elif (response := episode.inputs.response) and response.is_evidence:
+        conclusion, judgement = _by_response(response, replay.of_type(Deflection))
+    elif response and not episode.inputs.fitted_poses:  # a limitation says why it shows nothing
+        conclusion, judgement = Conclusion.AGREEMENT, Judgement("unverifiable", "")
     else:
         conclusion, judgement = _by_open_loop(episode.open_loop, episode.one_step is not None)
     for limitation in (*episode.inputs.limitations, *replay.of_type(Limitation)):
         if conclusion in limitation.prevents:
-            reason = f"{limitation.reason} {judgement.reason}"
+            reason = f"{limitation.reason} {judgement.reason}".strip()
             return judgement._replace(verdict="unverifiable", reason=reason)
     return judgement
 
@@ -58,6 +65,24 @@ def _mismatch(findings: Sequence[Finding], run: OpenLoop | None) -> Judgement:
     first = min(findings, key=lambda finding: finding.step or 0)
     event = run.last_event(first.step or 0) if run else None
     return Judgement("mismatched", first.reason, first.step, event)
+
+
+def _by_response(response: Response, held: list[Deflection]) -> tuple[Conclusion, Judgement]:
+    """Judge a robot that follows its commands, but for what holds it back."""
+    if held:
+        named = sorted(held, key=lambda each: (not each.is_stop, each.step))[:_MOST_NAMED]
+        more = f"; and {len(held) - len(named)} more" if len(held) > len(named) else ""
+        reason = f"The robot follows its commands, but {'; '.join(d.reason for d in named)}{more}."
+        return Conclusion.DRIFT, Judgement("drifted", reason, min(each.step for each in held))
+    errors = np.abs(response.logged - response.open_loop).max(axis=0)
+    is_arm = [not axis.is_gripper and axis.copied_row is None for axis in response.axes]
+    worst = int(np.argmax(np.where(is_arm, errors / response.least_motions, -1)))
+    axis = response.axes[worst]
+    reason = (
+        f"Every commanded value stays in tolerance of its fitted servo; {axis.name} is furthest "
+        f"off, by {axis.unit.amount(errors[worst])}."
+    )
+    return Conclusion.AGREEMENT, Judgement("reproduced", reason)
 
 
 def _by_open_loop(run: OpenLoop, steps_agree: bool) -> tuple[Conclusion, Judgement]:

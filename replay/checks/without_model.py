@@ -5,41 +5,42 @@ from dataclasses import replace
 
 import numpy as np
 
+from replay.checks.chunks import check_chunks
 from replay.checks.consistency import compare_column
-from replay.checks.following import JOINT, LIFT, TOOL, TWIST, ServoScale, check_following
+from replay.checks.following import LIFT, TWIST, check_following
 from replay.core.arrays import Floats
 from replay.core.check_inputs import RedundantColumn
 from replay.core.episode import ModelFreeInputs, Signal
 from replay.core.findings import Finding, FindingKind
-from replay.core.quantity import MOST_RADIANS, Quantity
-from replay.core.quaternions import rotate
+from replay.core.quantity import Quantity
 
-_SCALES = {"joints": JOINT, "rotation": JOINT, "position": TOOL, "lift": LIFT, "twist": TWIST}
-_JOINT_DEG = ServoScale(np.degrees(JOINT.motion), np.degrees(JOINT.sag), "degrees")
-_WRAP_RAD = 6.0  # a joint that moves this far in a row has wrapped
 _UNIT_LENGTH_WITHIN = 1e-3
 # A policy's action is only near the next row's target: a planner stands between the two.
 _NEAR_TARGET = {"joint_targets": 0.02, "gripper_target": 0.05}
 
 
-def check_without_model(
-    inputs: ModelFreeInputs, rate_hz: float
-) -> tuple[list[Finding], dict[str, int]]:
-    """Return the findings, and the lag in steps of each part that follows its commands."""
-    findings, lags_steps = list(_contradictions(inputs)), {}
+def check_without_model(inputs: ModelFreeInputs, rate_hz: float) -> Iterator[Finding]:
+    """Hold the log's parts against each other, and a lift or a base against its commands."""
+    yield from _contradictions(inputs)
+    if inputs.chunks is not None:
+        yield from check_chunks(inputs.chunks)
     for signal in inputs.unsimulated:
-        result = _following(signal, inputs.commands.get(signal.quantity), rate_hz)
-        if isinstance(result, Finding):
-            findings.append(result)
-        elif result and signal.quantity.kind != "rotation":
-            lags_steps[signal.quantity.of] = result
-    return findings, lags_steps
+        command = inputs.commands.get(signal.quantity)
+        if command is not None and command.values.shape[1] == signal.values.shape[1]:
+            scale = LIFT if signal.quantity.of == "lift" else TWIST
+            name = f"'{signal.name}' ({signal.quantity.of})"
+            values = command.values, signal.values
+            yield from filter(
+                None, [check_following(name, *values, scale, rate_hz, command.was_delta)]
+            )
 
 
 def _contradictions(inputs: ModelFreeInputs) -> Iterator[Finding]:
-    for name, expected, row in inputs.invalid_rotations:
+    for name, expected, row in inputs.invalid_columns:
         reason = f"The log contradicts itself: '{name}' is no {expected} at step {row}."
         yield Finding(FindingKind.INVALID_ROTATION, row, reason)
+    for column in inputs.action_copies:
+        yield from (result for result in compare_column(column) if isinstance(result, Finding))
     firsts: dict[Quantity, Signal] = {}
     for signal in inputs.signals:
         if signal.quantity.kind == "rotation":
@@ -67,25 +68,6 @@ def _disagreement(signal: Signal, first: Signal) -> Iterator[Finding]:
         implied_by=f"the values of '{first.name}'",
     )
     return (result for result in compare_column(column) if isinstance(result, Finding))
-
-
-def _following(signal: Signal, command: Signal | None, rate_hz: float) -> Finding | int | None:
-    quantity = signal.quantity
-    scale = _SCALES.get("lift" if quantity.of == "lift" else quantity.kind)
-    if scale is None or command is None:
-        return None
-    asked, made = command.values[: len(signal.values)], signal.values[: len(command.values)]
-    if asked.shape != made.shape:
-        return None
-    if quantity.kind == "rotation":  # its axes change about as angles do, and never jump
-        asked, made = (np.hstack([rotate(q, axis) for axis in np.eye(3)]) for q in (asked, made))
-    elif scale is JOINT and np.abs(made).max() > MOST_RADIANS:
-        scale = _JOINT_DEG
-    elif scale is JOINT and np.abs(np.diff(made, axis=0)).max(initial=0) > _WRAP_RAD:
-        made = np.unwrap(made, axis=0)
-        asked = made + (asked - made + np.pi) % (2 * np.pi) - np.pi
-    name = f"'{signal.name}' ({quantity.of})"
-    return check_following(name, asked, made, scale, rate_hz, command.was_delta)
 
 
 def _not_of_unit_length(signal: Signal) -> Iterator[Finding]:

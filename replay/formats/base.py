@@ -1,13 +1,14 @@
 """The `Source` protocol that every reader implements, and the records that it returns."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from replay.core.arrays import Image
+from replay.core.arrays import Image, Ints
+from replay.core.findings import Finding, ValueWarning
 
 # Takes a dataset's stored metadata (None if it has none) and returns the updated metadata.
 MetadataUpdate = Callable[[Any], Any]
@@ -24,6 +25,8 @@ class Record:
     attributes: Mapping[str, Any]
     links: tuple[str, ...] = ()  # the names of HDF5 links, which are not followed
     rate_hz: float | None = None  # if the format itself stores a rate
+    # Holds what the format states of the episode, such as its length, against what is stored.
+    check_metadata: Callable[[], Iterable[Finding | ValueWarning]] = tuple
 
     def __post_init__(self) -> None:
         """Sort columns by name, since protobuf lists keys in a different order in each process."""
@@ -36,7 +39,14 @@ class RecordChanges(Protocol):
     """The changes to a record that a writer has to store."""
 
     dropped_first: int  # the number of rows dropped at the start
-    dropped_last: int  # and at the end
+    dropped_last: int  # and at the end, which is negative if there are more rows than before
+    # For an episode of another motion, the stored row that is nearest to each new one. The changed
+    # columns then have their new lengths.
+    source_rows: Ints | None
+
+    @property
+    def removed(self) -> Collection[str]:
+        """Return the columns and cameras that are left out."""
 
     @property
     def changed(self) -> Collection[str]:

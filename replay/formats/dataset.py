@@ -1,7 +1,8 @@
 """An ordered list of all episodes under a path, and selection from it by `--episodes`."""
 
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -9,6 +10,8 @@ from typing import Any, cast
 from replay.core.errors import ReplayError, choices_hint
 from replay.formats.base import Record, Source
 from replay.formats.discover import find_sources
+from replay.formats.hub import is_hub_path, open_hub
+from replay.formats.hub_sources import HubSource, find_hub_sources
 
 _RANGE = re.compile(r"(-?\d*):(-?\d*)")
 _MASK_PREFIX = "mask:"
@@ -22,6 +25,8 @@ class Entry:
     source: Source
     index: int  # within the source
     prefix: str  # goes before the episode's id, if there are several sources
+    # All sources with the same home, such as the files of one folder that each hold an episode.
+    peers: Sequence[Source] = field(default=(), repr=False, compare=False)
 
     def full_id(self, local_id: str) -> str:
         return "/".join(part for part in (self.prefix, local_id) if part)
@@ -51,12 +56,25 @@ class Dataset:
     """All episodes under a path, which may hold several sources."""
 
     def __init__(self, path: Path, sources: list[Source] | None = None) -> None:
+        self._hub = None
+        if is_hub_path(path):
+            self._hub, path = open_hub(path)
+            sources = find_hub_sources(self._hub, path)
+        self.path = path  # on this machine
         self.sources = find_sources(path) if sources is None else sources
         self.entries: list[Entry] = []
+        by_home: dict[Path, list[Source]] = {}
         for source in self.sources:
+            (peers := by_home.setdefault(source.home, [])).append(source)
             prefix = "/".join(source.home.relative_to(path).parts) if len(self.sources) > 1 else ""
             first = len(self.entries)
-            self.entries += [Entry(first + i, source, i, prefix) for i in range(len(source))]
+            self.entries += [Entry(first + i, source, i, prefix, peers) for i in range(len(source))]
+
+    def fetch(self, entries: Sequence[Entry]) -> None:
+        """Download all at once what these episodes need, if they are on the Hub."""
+        if self._hub:
+            needed = (cast(HubSource, entry.source).files_of(entry.index) for entry in entries)
+            self._hub.fetch_all([file for files in needed for file in files])
 
     def select(self, spec: str | None) -> list[Entry]:
         """Return the entries that `spec` selects, or all of them if it is None.

@@ -10,13 +10,13 @@ from replay.core.errors import ReplayError, Unreadable
 from replay.core.files import explain_unopened
 from replay.formats.base import Label, Record, Source
 from replay.formats.hdf5.reader import open_hdf5
-from replay.formats.paths import natural_key
+from replay.formats.paths import HDF5_SUFFIXES, natural_key
 from replay.formats.rlds.reader import FEATURES_FILE, INFO_FILE, RldsSource
 
-_HDF5_SUFFIXES = (".hdf5", ".h5")
-_LEROBOT_INFO = "meta/info.json"
-_LEROBOT_DATA = "data/chunk-*/*.parquet"
-_TFDS_SHARD = re.compile(r".*\.(tfrecord|array_record)-\d+-of-\d+")
+LEROBOT_INFO = "meta/info.json"
+LEROBOT_DATA = "data/chunk-*/*.parquet"
+TFDS_SHARD = re.compile(r".*\.(tfrecord|array_record)-\d+-of-\d+")
+_HUB_PAGE = re.compile(r"https?:/+huggingface\.co/datasets/([^/]+/[^/?#]+)")
 _RAW_STATES = "state_*.npz"
 _RAW_ADVICE = (
     "holds robosuite's raw ep_* recordings. Their actions are pickled, and a pickle is never "
@@ -51,23 +51,25 @@ class DamagedSource:
 
 def find_sources(path: Path) -> list[Source]:
     """Open every dataset at or under `path`."""
+    if match := _HUB_PAGE.match(path.as_posix()):
+        raise ReplayError(f"For a dataset on the Hub, pass hf://datasets/{match[1]}")
     if not path.exists():
         cause = explain_unopened(path) if path.is_symlink() else f"{path} does not exist."
         raise ReplayError(cause)
     if not path.is_dir():
-        return [_open(path, path.parent)]
+        return [open_source(path, path.parent)]
     candidates = sorted(_dataset_paths(path), key=lambda candidate: natural_key(str(candidate)))
     if not candidates and any(path.glob(f"**/{_RAW_STATES}")):
         raise Unreadable(f"{path} {_RAW_ADVICE}")
     if not candidates:
         raise Unreadable(
             f"{path} holds no dataset that can be read: no HDF5 file, no TFDS folder with a "
-            f"{INFO_FILE}, and no LeRobot folder with a {_LEROBOT_INFO}."
+            f"{INFO_FILE}, and no LeRobot folder with a {LEROBOT_INFO}."
         )
     sources: list[Source] = []
     for candidate in candidates:
         try:
-            sources.append(_open(candidate, path))
+            sources.append(open_source(candidate, path))
         except Unreadable as error:
             if len(candidates) == 1:
                 raise
@@ -93,13 +95,13 @@ def _dataset_paths(root: Path) -> list[Path]:
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
         if here.resolve() in seen:
             subfolders.clear()
-        elif INFO_FILE in files or FEATURES_FILE in files or os.path.lexists(here / _LEROBOT_INFO):
+        elif INFO_FILE in files or FEATURES_FILE in files or os.path.lexists(here / LEROBOT_INFO):
             found.append(here)
             subfolders.clear()
         else:
             visible = [here / name for name in files if not name.startswith(".")]
-            found += [f for f in visible if f.suffix.lower() in _HDF5_SUFFIXES or _is_hdf5(f)]
-            if any(map(_TFDS_SHARD.fullmatch, files)) or (
+            found += [f for f in visible if f.suffix.lower() in HDF5_SUFFIXES or _is_hdf5(f)]
+            if any(map(TFDS_SHARD.fullmatch, files)) or (
                 "data" in subfolders and _is_lerobot(here)
             ):
                 found.append(here)
@@ -112,10 +114,10 @@ def _is_hdf5(file: Path) -> bool:
 
 
 def _is_lerobot(folder: Path) -> bool:
-    return os.path.lexists(folder / _LEROBOT_INFO) or any(folder.glob(_LEROBOT_DATA))
+    return os.path.lexists(folder / LEROBOT_INFO) or any(folder.glob(LEROBOT_DATA))
 
 
-def _open(path: Path, root: Path) -> Source:
+def open_source(path: Path, root: Path) -> Source:
     """Open a dataset with the reader for its format, or explain why it cannot be read."""
     if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises without permission
         if not os.access(path, os.R_OK | os.X_OK):
@@ -132,7 +134,7 @@ def _open(path: Path, root: Path) -> Source:
     if path.absolute().match(f"ep_*/{_RAW_STATES}"):
         raise Unreadable(f"{path.parent} {_RAW_ADVICE}")
     for folder in path.absolute().parents:
-        if (folder / _LEROBOT_INFO).is_file():
+        if (folder / LEROBOT_INFO).is_file():
             raise Unreadable(f"{path} is one file of a LeRobot dataset. Pass its folder, {folder}.")
     if (path.parent / INFO_FILE).exists():
         raise Unreadable(f"{path} is one file of a TFDS dataset. Pass its folder, {path.parent}.")

@@ -8,6 +8,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+HDF5_SUFFIXES = (".hdf5", ".h5")
+
 
 def natural_key(name: str) -> list[Any]:
     """Return a key that sorts `demo_2` before `demo_10`."""

@@ -15,7 +15,7 @@ from replay.checks.unseen_contacts import first_unseen_event
 from replay.checks.verdict import judge
 from replay.core.channels import Channel, Measurements
 from replay.core.episode import Episode
-from replay.core.findings import NotChecked, ValueWarning
+from replay.core.findings import NotChecked, ValueWarning, WarningKind
 from replay.report.assessment import Assessment
 from replay.report.model import AllowedSteps, Contact, EpisodeResult, Success, summarise
 
@@ -24,7 +24,7 @@ def assess(episode: Episode, open_loop_only: bool = False, position: int = 0) ->
     """Replay an episode, run the checks on it, and return its result with the replay."""
     replayer = make_replayer(episode)
     assumed, unchecked = list(replayer.assumed), list(replayer.unchecked)
-    if open_loop_only and replayer.has_dynamics:
+    if open_loop_only and (replayer.has_dynamics or replayer.evidence == "response"):
         unchecked.append("the one-step measure, so small faults after the first contact")
 
     trajectory, states, checked = _replay_and_check(replayer, open_loop_only)
@@ -35,6 +35,8 @@ def assess(episode: Episode, open_loop_only: bool = False, position: int = 0) ->
     verdict, reason, first_divergence, event = judge(episode.consistency_errors, checked)
 
     unchecked += [note for (note,) in checked.of_type(NotChecked)]
+    warnings = [*checked.of_type(ValueWarning), *episode.warnings]
+    success = _success(replayer, states, assumed, unchecked, warnings)
     result = EpisodeResult(
         id=episode.id,
         position=position,
@@ -50,15 +52,15 @@ def assess(episode: Episode, open_loop_only: bool = False, position: int = 0) ->
         simulator=replayer.simulator.name,
         open_loop=summarise(replayed.open_loop.errors),
         one_step=summarise(replayed.one_step.errors) if replayed.one_step else {},
-        success=_success(replayer, states, assumed, unchecked),
+        success=success,
         unchecked=unchecked,
         assumed=assumed,
-        warnings=[str(warning) for warning in checked.of_type(ValueWarning)],
+        warnings=list(map(str, warnings)),
         allowances={
             allowance.key: AllowedSteps(count=len(rows), first=rows[0], reason=allowance.value)
             for allowance, rows in checked.rows_by_allowance().items()
         },
-        tolerances=episode.tolerances.model_dump(),
+        tolerances=episode.tolerances.model_dump() | _fitted_tolerances(replayed),
     )
     return Assessment(result, replayer, trajectory, checked)
 
@@ -66,18 +68,34 @@ def assess(episode: Episode, open_loop_only: bool = False, position: int = 0) ->
 def _replay_and_check(
     replayer: Replayer, open_loop_only: bool
 ) -> tuple[Trajectory, Kinematics, CheckedEpisode]:
-    trajectory = replayer.open_loop()
+    has_one_step = replayer.has_dynamics and not open_loop_only
+    trajectory, stepped = replayer.both_replays() if has_one_step else (replayer.open_loop(), None)
     states = Kinematics(replayer.simulator.layout, trajectory.qpos, trajectory.qvel)
-    with_one_step = replayer.has_dynamics and not open_loop_only
-    return (
-        trajectory,
-        states,
-        run_checks(_replayed_episode(replayer, trajectory, states, with_one_step)),
-    )
+    replayed = _replayed_episode(replayer, trajectory, states, stepped)
+    return trajectory, states, run_checks(_with_response(replayed, not open_loop_only))
+
+
+def _with_response(episode: ReplayedEpisode, with_one_step: bool) -> ReplayedEpisode:
+    """Add the channels of fitted servos, which replay outside any model."""
+    response, run = episode.inputs.response, episode.open_loop
+    if response is None or not response.is_evidence:
+        return episode
+    logged, replayed = map(response.by_channel, (response.logged, response.open_loop))
+    run = replace(run, logged={**run.logged, **logged}, replayed={**run.replayed, **replayed})
+    if not with_one_step:
+        return replace(episode, open_loop=run)
+    predicted = response.by_channel(response.one_step)
+    steps = OneStep(logged, predicted, run.contacts, episode.inputs.noise)
+    return replace(episode, open_loop=run, one_step=steps)
+
+
+def _fitted_tolerances(episode: ReplayedEpisode) -> dict[str, float]:
+    response = episode.inputs.response
+    return response.tolerances if response and response.is_evidence else {}
 
 
 def _replayed_episode(
-    replayer: Replayer, run: Trajectory, states: Kinematics, with_one_step: bool
+    replayer: Replayer, run: Trajectory, states: Kinematics, stepped: Trajectory | None
 ) -> ReplayedEpisode:
     """Turn the open-loop `run`, and a one-step replay, into the arrays that the checks take."""
     log, layout = replayer.log, replayer.simulator.layout
@@ -94,8 +112,7 @@ def _replayed_episode(
     open_loop = OpenLoop(log.measurements, replayed, contacts, tolerances)
 
     one_step, is_unstable = None, run.unstable.copy()
-    if with_one_step:
-        stepped = replayer.one_step()
+    if stepped is not None:
         is_unstable[: len(stepped.unstable)] |= stepped.unstable
         one_step = OneStep(
             log.measurements,
@@ -128,9 +145,13 @@ def _contact_groups(replayer: Replayer) -> ContactGroups:
 
 
 def _success(
-    replayer: Replayer, replayed: Kinematics, assumed: list[str], unchecked: list[str]
+    replayer: Replayer,
+    replayed: Kinematics,
+    assumed: list[str],
+    unchecked: list[str],
+    warnings: list[ValueWarning],
 ) -> Success:
-    """Return whether the log and the replay solve the task. Add notes to the two lists."""
+    """Return whether the log and the replay solve the task. Add notes to the lists."""
     is_solved = solved(replayed)
     log, logged = replayer.log, replayer.episode.success
     if is_solved is None:
@@ -141,7 +162,11 @@ def _success(
         unchecked.append(f"task success: {reason}")
         return Success(logged=logged)
     is_logged = all(Channel("object_position_mm", o.name) in log.measurements for o in log.objects)
-    if logged is None and is_logged and (in_log := solved(log.states)) is not None:
-        logged = bool(in_log.any())
-        assumed.append("the log's success is judged from its poses")
+    if is_logged and (in_log := solved(log.states)) is not None:
+        if logged is None:
+            logged = bool(in_log.any())
+            assumed.append("the log's success is judged from its poses")
+        elif logged and not in_log.any() and not is_solved[-1]:  # the last row may not be logged
+            details = "the log claims success, and its poses never solve the task"
+            warnings.append(ValueWarning(WarningKind.SUCCESS, details))
     return Success(logged=logged, replayed=bool(is_solved.any()))

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from pydantic import BaseModel
 
 from replay.core.errors import ReplayError
 from replay.core.files import atomic_path
@@ -29,14 +30,14 @@ LineSpans = dict[int, tuple[int, int]]
 
 
 class Journal:
-    def __init__(self, file: IO[bytes], spans: LineSpans) -> None:
-        self._file, self._spans = file, spans
+    def __init__(self, file: IO[bytes], spans: LineSpans, model: type[BaseModel]) -> None:
+        self._file, self._spans, self._model = file, spans, model
 
     def __contains__(self, entry: Entry) -> bool:
         return entry.position in self._spans
 
     def __getitem__(self, entry: Entry) -> Outcome:
-        return _parse_line(_line_at(self._file, *self._spans[entry.position]))[1]
+        return _parse_line(_line_at(self._file, *self._spans[entry.position]), self._model)[1]
 
     def add(self, entry: Entry, outcome: Outcome) -> None:
         line, end = _format_line(entry, outcome), self._file.seek(0, os.SEEK_END)
@@ -54,7 +55,7 @@ class Journal:
         self._spans[entry.position] = end, len(line)
 
 
-class Results(Sequence[EpisodeResult]):
+class Results(Sequence[Any]):
     """A sequence of results, each of which is read from the journal on access."""
 
     def __init__(self, journal: Journal, entries: list[Entry]) -> None:
@@ -70,26 +71,44 @@ class Results(Sequence[EpisodeResult]):
 
 
 @contextmanager
-def open_journal(folder: Path | None, entries: list[Entry]) -> Iterator[Journal]:
+def open_journal(
+    folder: Path | None, entries: list[Entry], model: type[BaseModel] = EpisodeResult
+) -> Iterator[Journal]:
     """Open the journal in `folder`, or in memory if there is no folder.
 
     It starts with the results that earlier runs saved for `entries`, so forgetting `--resume` loses
     nothing. It is always a new file, so two runs into one folder cannot mix their results.
     """
     if folder is None:
-        yield Journal(io.BytesIO(), {})
+        yield Journal(io.BytesIO(), {}, model)
         return
     path = folder / JOURNAL_FILE
     with atomic_path(path) as partial, partial.open("wb") as new:
         new.write(_HEADER)
-        spans, created = _carry_over(path, new, entries), os.fstat(new.fileno())
+        spans, created = _carry_over(path, new, entries, model), os.fstat(new.fileno())
     with path.open("r+b", buffering=0) as file:
         if not os.path.samestat(created, os.fstat(file.fileno())):
             raise ReplayError(f"Another run is writing to {folder}. Give each its own --out.")
-        yield Journal(file, spans)
+        yield Journal(file, spans, model)
 
 
-def _carry_over(path: Path, new: IO[bytes], entries: list[Entry]) -> LineSpans:
+def mismatched_before(folder: Path | None, entries: list[Entry]) -> set[int]:
+    """Return the positions of the entries that a run into `folder` last found mismatched."""
+    if folder is None or not (path := folder / JOURNAL_FILE).is_file():
+        return set()
+    positions, found = {_entry_key(entry): entry.position for entry in entries}, set()
+    with path.open("rb") as old:
+        for line in old:
+            with suppress(ValueError, KeyError, TypeError):  # truncated, or of another dataset
+                stored = json.loads(line)
+                found.discard(position := positions[stored["place"]])
+                found.update([position] if stored["result"]["verdict"] == "mismatched" else [])
+    return found
+
+
+def _carry_over(
+    path: Path, new: IO[bytes], entries: list[Entry], model: type[BaseModel]
+) -> LineSpans:
     """Copy the latest line of each entry from the old journal to `new`, and return their spans."""
     if not path.is_file():
         return {}
@@ -101,7 +120,10 @@ def _carry_over(path: Path, new: IO[bytes], entries: list[Entry]) -> LineSpans:
         for line in old:
             with suppress(ValueError, KeyError, TypeError):  # truncated, or of another dataset
                 if line.endswith(b"\n"):
-                    spans[positions[_parse_line(line)[0]]] = old.tell() - len(line), len(line)
+                    spans[positions[_parse_line(line, model)[0]]] = (
+                        old.tell() - len(line),
+                        len(line),
+                    )
         for position, span in spans.items():
             spans[position] = new.tell(), new.write(_line_at(old, *span))
     return spans
@@ -118,7 +140,7 @@ def _entry_key(entry: Entry) -> str:
 
 
 def _format_line(entry: Entry, outcome: Outcome) -> bytes:
-    curves = outcome.result.curves
+    curves = getattr(outcome.result, "curves", Curves())
     stored = outcome._asdict() | {
         "place": _entry_key(entry),
         "result": outcome.result.model_dump(),
@@ -128,10 +150,10 @@ def _format_line(entry: Entry, outcome: Outcome) -> bytes:
     return json.dumps(stored, separators=(",", ":")).encode() + b"\n"
 
 
-def _parse_line(line: bytes) -> tuple[str, Outcome]:
+def _parse_line(line: bytes, model: type[BaseModel]) -> tuple[str, Outcome]:
     stored = json.loads(line)
     (open_loop, one_step, rows, stride_rows), (shape, points) = stored["curves"], stored["points"]
     curves = Curves(tuple(open_loop), tuple(one_step), rows, stride_rows)
     values = np.frombuffer(b64decode(points), curves.values.dtype).reshape(shape)
-    result = EpisodeResult(**stored["result"], curves=replace(curves, values=values))
+    result = model(**stored["result"], curves=replace(curves, values=values))
     return stored["place"], Outcome(result, stored["note"], stored["fingerprint"])

@@ -19,6 +19,7 @@ from replay.core.text import printable
 from replay.formats.dataset import Dataset, Entry
 from replay.pipeline.assess import assess
 from replay.pipeline.load import AnyPath, Loader
+from replay.video.camera_panel import WITHOUT_OBJECTS, CameraPanel, overview_camera
 from replay.video.demo import AUTOMATIC_CAMERA, demo_fps, write_demo_video, write_grid
 from replay.video.divergence import video_name, write_divergence_video
 from replay.video.renderer import SCENE_SIZE
@@ -196,9 +197,13 @@ def _draw_one(position: int, folder: Path, options: RenderOptions, episode: Epis
 def _draw_demo(file: Path, fps: float, options: RenderOptions, episode: Episode) -> Path:
     replayer = make_replayer(episode)
     states = replayer.log.states
+    if not states.layout.arms:
+        raise Unverifiable("There is no model to draw. Supply a URDF or MJCF with --env.")
     if options.source == "actions":
         run, rows = replayer.open_loop(), replayer.log.rows
         states = Kinematics(states.layout, run.qpos[:rows], run.qvel[:rows])
+    camera = overview_camera(episode) if replayer.lacks_objects and not options.grid else None
+    panel = CameraPanel(replayer.episode, camera, [], options.view_size) if camera else None
     write_demo_video(
         replayer.episode.setup,
         states,
@@ -208,6 +213,8 @@ def _draw_demo(file: Path, fps: float, options: RenderOptions, episode: Episode)
         options.speed,
         fps,
         "lossless" if options.grid else "best",
+        (lambda row: panel.draw(slice(row, row + 1))) if panel else None,
+        WITHOUT_OBJECTS if replayer.lacks_objects else "",
     )
     return file
 

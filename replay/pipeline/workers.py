@@ -28,7 +28,7 @@ from replay.core.files import remove_partials
 from replay.core.startup import ONE_THREAD, import_mujoco_without_opengl
 from replay.formats.dataset import Entry
 from replay.pipeline.fingerprint import software
-from replay.pipeline.job import Job, Outcome
+from replay.pipeline.job import AnyJob, Outcome
 
 _SPAWN = multiprocessing.get_context("spawn")  # OpenGL and HDF5 do not survive a fork
 _START_TIMEOUT_S = 300.0  # a cluster's file system can take minutes over the imports
@@ -45,9 +45,9 @@ class EpisodeTask(NamedTuple):
 
 
 class Workload(NamedTuple):
-    """The episodes of a run, and the job that verifies each of them."""
+    """The episodes of a run, and the job that is run on each of them."""
 
-    job: Job
+    job: AnyJob
     entries: list[Entry]
 
     def run(self, task: EpisodeTask) -> Outcome | None:

@@ -93,7 +93,6 @@ def test_a_damaged_file_costs_only_its_episodes(aloha):
     [
         ({"fps": 0}, "fps"),
         ({"data_path": "../{episode_index}.parquet"}, "leaves the dataset"),
-        ({"data_path": "{episode_index.__class__}.parquet"}, "has no data"),
     ],
 )
 def test_bad_metadata_is_named(aloha, info, words):
@@ -101,6 +100,18 @@ def test_bad_metadata_is_named(aloha, info, words):
     stated = json.loads((folder / "meta/info.json").read_text())
     (folder / "meta/info.json").write_text(json.dumps(stated | info))
     with pytest.raises(replay.ReplayError, match=words):
+        replay.verify(folder)
+
+
+def test_data_that_lies_elsewhere_than_stated_is_read_and_reported(aloha):
+    folder = written([aloha])
+    stated = json.loads((folder / "meta/info.json").read_text())
+    stated["data_path"] = "{episode_index.__class__}.parquet"
+    (folder / "meta/info.json").write_text(json.dumps(stated))
+    report = replay.verify(folder)
+    assert report.episodes[0].is_sound and mentions(report.notes, "contradicts the files")
+    shutil.rmtree(folder / "data")
+    with pytest.raises(replay.ReplayError, match="has no data"):
         replay.verify(folder)
 
 
@@ -161,7 +172,7 @@ def test_aloha_gives_the_figures_of_its_act_file_without_torch_or_video(data):
         ours = first(data / "lerobot/aloha-v3.0")
     theirs = first(data / "aloha/sim_transfer_cube_scripted")
     assert (ours.verdict, ours.open_loop, ours.one_step) == (
-        "drifted",
+        "reproduced",
         theirs.open_loop,
         theirs.one_step,
     )
@@ -174,21 +185,19 @@ def test_aloha_gives_the_figures_of_its_act_file_without_torch_or_video(data):
     [
         ("gr1-v2.0", "22:29 commands the joints of right", "4 of the 5 episodes"),
         ("g1-v2.1", "0:7 joints of left", "97 of the 100"),
-        ("droid-v3.0", "0:6 pose of arm_eef", "wrist_image_left is absent"),
+        ("droid-v3.0", "3:6 rotation of arm_eef", "exterior_image_2_left are absent"),
     ],
 )
 @pytest.mark.sweep
-def test_robots_without_poses_or_model_are_read_and_never_passed(data, name, understood, absent):
+def test_what_is_read_of_robots_without_a_model_is_shown_and_pinned(data, name, understood, absent):
     shown = call_replay("inspect", data / "lerobot" / name, "--write-config", "start.toml")
     assert (shown.returncode, understood in shown.stdout) == (0, True)
     report = replay.verify(data / "lerobot" / name)
-    assert report.exit_code == 3
+    assert report.exit_code == (3 if "droid" in name else 0)  # it keeps one number of its joints
     assert mentions(report.notes, absent)
-    for result in report.episodes:
-        # This DROID file keeps one number of each joint vector.
-        assert ("too little" if "droid" in name else "follows the actions") in result.reason
-        assert "--env" in result.reason
-    assert replay.verify(data / "lerobot" / name, config="start.toml").episodes == report.episodes
+    pinned = replay.verify(data / "lerobot" / name, config="start.toml")
+    for again, result in zip(pinned.episodes, report.episodes, strict=True):
+        assert again.model_copy(update={"assumed": result.assumed}) == result
 
 
 def test_a_written_convention_never_replaces_a_file(data):

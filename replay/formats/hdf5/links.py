@@ -10,7 +10,7 @@ from typing import Any
 
 import h5py
 
-from replay.core.errors import Unreadable
+from replay.core.errors import BrokenLink, Unreadable
 from replay.core.files import explain_unopened
 from replay.core.limits import Limit
 from replay.formats.paths import is_inside
@@ -69,12 +69,12 @@ def _check_link_count(link_count: int, subject: str) -> None:
 
 def _check_file(file: Path, root: Path, subject: str) -> None:
     if not is_inside(file, root):
-        raise Unreadable(
+        raise BrokenLink(
             f"{subject} leads to {file}, outside the dataset's folder. Pass a folder that holds "
             "both files."
         )
     if cause := explain_unopened(file):
-        raise Unreadable(f"{subject} leads to another file. {cause}")
+        raise BrokenLink(f"{subject} leads to another file. {cause}")
 
 
 def _open_linked_file(node: h5py.HLObject, linked_path: str, root: Path, subject: str) -> h5py.File:

@@ -78,6 +78,8 @@ def _read_image(location: _EpisodeGroup, key: bytes, row: int) -> Image:
 
 
 def _holds_images(array: h5py.Dataset, subject: str) -> bool:
+    if array.ndim == 3 and array.dtype.kind == "f" and "action" in as_text(array.name):
+        return False  # chunks of actions
     if array.ndim > 2:
         return prod(array.shape[1:]) > 16  # more than a pose matrix
     is_bytes = array.dtype.kind in "SO" if array.ndim == 1 else array.dtype == np.uint8
@@ -138,6 +140,9 @@ class Hdf5Episode:
 
     def mask_names(self) -> list[str]:
         return []
+
+    def files_of(self, index: int) -> list[Path]:
+        return [self.path]
 
     def label(self, index: int) -> Label:
         return Label(self.path.stem)

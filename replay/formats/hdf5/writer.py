@@ -1,7 +1,7 @@
 """Writing corrected copies of HDF5 files. Unchanged arrays are copied by HDF5 itself."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,15 +25,17 @@ def write_hdf5(
     target: Path,
     episodes: ChangesByGroup,
     restate: MetadataUpdate | None,
+    left_out: Collection[str] = (),
 ) -> None:
     """Write a corrected copy of `source` to `target`.
 
     `episodes` maps each episode's group path to a function that returns its changes, or None if it
-    stays unchanged.
+    stays unchanged. `left_out` names groups under `data`.
     """
     with open_file(source) as old, h5py.File(target, "w") as new:
         try:
-            dropped_rows = _copy_group(old, new, episodes)
+            dropped_rows = _copy_group(old, new, episodes, {f"/data/{name}" for name in left_out})
+            _remove_from_masks(new, left_out)
         except (OSError, KeyError, RuntimeError, ValueError, TypeError) as error:
             raise ReplayError(f"{source} cannot be copied: {error}") from error
         if not isinstance(data := new.get("data"), h5py.Group):
@@ -76,7 +78,18 @@ def _start_group_copy(
     return names
 
 
-def _copy_group(old: h5py.Group, new: h5py.Group, episodes: ChangesByGroup) -> int:
+def _remove_from_masks(file: h5py.File, names: Collection[str]) -> None:
+    if not names or not isinstance(masks := file.get("mask"), h5py.Group):
+        return
+    for key in list(masks):
+        members = np.ravel(masks[key][()]).astype("S")
+        del masks[key]
+        masks[key] = members[~np.isin(members, [name.encode() for name in names])]
+
+
+def _copy_group(
+    old: h5py.Group, new: h5py.Group, episodes: ChangesByGroup, left_out: Collection[str]
+) -> int:
     """Copy a group with all that it holds, and return the number of rows dropped from episodes."""
     if new.name in episodes and (changes := episodes[new.name]()) is not None:
         _copy_episode(old, new, changes, "")
@@ -89,8 +102,11 @@ def _copy_group(old: h5py.Group, new: h5py.Group, episodes: ChangesByGroup) -> i
 
     dropped_rows = 0
     for name in _start_group_copy(old, new, holds_episodes):
-        if isinstance(node := old[name], h5py.Group):
-            dropped_rows += _copy_group(node, new.create_group(name), episodes)
+        node = old[name]
+        if f"{new.name}/{name}" in left_out:
+            dropped_rows += int(node.attrs.get("num_samples", 0))
+        elif isinstance(node, h5py.Group):
+            dropped_rows += _copy_group(node, new.create_group(name), episodes, left_out)
         else:
             new.copy(node, name)
     return dropped_rows
@@ -98,6 +114,8 @@ def _copy_group(old: h5py.Group, new: h5py.Group, episodes: ChangesByGroup) -> i
 
 def _copy_episode(old: h5py.Group, new: h5py.Group, changes: RecordChanges, prefix: str) -> None:
     for name in _start_group_copy(old, new, lambda name: False):
+        if prefix + name in changes.removed:
+            continue
         if isinstance(node := old[name], h5py.Group):
             _copy_episode(node, new.create_group(name), changes, f"{prefix}{name}/")
         elif isinstance(node, h5py.Dataset) and node.shape:
@@ -110,10 +128,10 @@ def _copy_column(
     node: h5py.Dataset, group: h5py.Group, name: str, column: str, changes: RecordChanges
 ) -> None:
     values = changes.as_stored(column) if column in changes.changed else node
-    rows = range(len(node))[changes.kept(len(node))]
+    rows = range(len(values))[changes.kept(len(values))]
     if column == _JPEG_LENGTHS and node.ndim == 2:
         values, rows = node[:, changes.kept(node.shape[1])], range(len(node))
-    elif column in DONE_FLAGS and rows.stop < len(node):
+    elif column in DONE_FLAGS and rows.stop < len(values):
         values = move_done_flag(values[()], rows.stop)
     if values is node and len(rows) == len(node):
         group.copy(node, name)

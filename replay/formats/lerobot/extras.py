@@ -19,17 +19,24 @@ from replay.formats.text import read_json, read_text
 _DAMAGE = (OSError, EOFError, KeyError, ValueError, zlib.error, zipfile.BadZipFile)
 
 
+def extra_files(dataset: Path, episode: int) -> tuple[Path, Path, Path, Path]:
+    """Return where the dataset's settings and an episode's settings, states and model would be."""
+    extras = dataset / "extras"
+    own = extras / f"episode_{episode:06d}"
+    settings = extras / "dataset_meta.json"
+    return settings, own / "ep_meta.json", own / "states.npz", own / "model.xml.gz"
+
+
 def read_extras(dataset: Path, episode: int) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
     """Return an episode's further columns and attributes, named as in robosuite's HDF5 files."""
-    extras, columns, attributes = dataset / "extras", {}, {}
-    folder = extras / f"episode_{episode:06d}"
-    if os.path.lexists(file := extras / "dataset_meta.json"):
-        stated = read_json(file)
+    settings, episode_settings, states, model = extra_files(dataset, episode)
+    columns, attributes = {}, {}
+    if os.path.lexists(settings):
+        stated = read_json(settings)
         if isinstance(stated, dict) and "env_args" in stated:
             attributes["env_args"] = stated["env_args"]
-    if os.path.lexists(file := folder / "ep_meta.json"):
-        attributes["ep_meta"] = read_text(file)
-    states, model = folder / "states.npz", folder / "model.xml.gz"
+    if os.path.lexists(episode_settings):
+        attributes["ep_meta"] = read_text(episode_settings)
     if os.path.lexists(states) and os.path.lexists(model):  # either is of no use alone
         for file in (states, model):
             if cause := explain_unopened(file):

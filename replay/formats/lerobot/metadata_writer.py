@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -41,11 +41,13 @@ class MetadataUpdater:
     row_counts: Mapping[int, RowCounts]  # by episode
     spools: Mapping[str, Spool]  # by changed column
     spans: Mapping[str, Mapping[int, VideoSpan]]  # by video and episode
+    removed: Collection[str]  # columns and videos
 
     def write(self, folder: Path) -> list[str]:
         """Update the files in `folder`, and return a note for each one that is left out of date."""
         updaters: dict[Path, Callable[[Path], None]] = {
             folder / "stats.json": self._update_statistics,
+            folder / "modality.json": self._update_modality,
             folder / "episodes.jsonl": self._update_jsonl,
             folder / "episodes_stats.jsonl": self._update_jsonl,
             **dict.fromkeys(folder.glob("episodes/*/*.parquet"), self._update_table),
@@ -67,11 +69,27 @@ class MetadataUpdater:
         return {
             name: self.spools[name].statistics(old, episode) if name in self.spools else old
             for name, old in stored.items()
+            if name not in self.removed
         }
 
     def _update_statistics(self, file: Path) -> None:
         text = json.dumps(self._recomputed(json.loads(read_text(file))), indent=4)
         file.write_text(text, encoding="utf-8")
+
+    def _update_modality(self, file: Path) -> None:
+        """Remove the entries whose column or video is gone."""
+        stated = json.loads(read_text(file))
+        kept = {
+            table: {
+                name: entry
+                for name, entry in entries.items()
+                if (entry.get("original_key") or f"observation.images.{name}") not in self.removed
+            }
+            for table, entries in stated.items()
+            if self.removed and table in ("state", "action", "video")
+        }
+        if stated | kept != stated:
+            file.write_text(json.dumps(stated | kept, indent=4, ensure_ascii=False), "utf-8")
 
     def _update_jsonl(self, file: Path) -> None:
         old_rows = [json.loads(line) for line in read_text(file).split("\n") if line.strip()]
@@ -95,8 +113,10 @@ class MetadataUpdater:
                     table = table.append_column(name, pa.array(cells))
                 elif cells != [row[name] for row in old_rows]:
                     table = table.set_column(table.column_names.index(name), name, pa.array(cells))
-            if rows != old_rows:
-                pq.write_table(table, file)
+            gone = tuple(f"{kind}/{name}/" for name in self.removed for kind in ("stats", "videos"))
+            if rows != old_rows or gone:
+                kept = [name for name in table.column_names if not name.startswith(gone)]
+                pq.write_table(table.select(kept), file)
 
     def _updated_row(self, row: Row) -> Row:
         episode = row["episode_index"]

@@ -3,6 +3,7 @@
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from replay.formats.lerobot import parquet
@@ -25,6 +26,30 @@ def with_values(table: pa.Table, name: str, values: NDArray[Any]) -> pa.Table:
         cells = cells if pa.types.is_fixed_size_list(old.type) else cells.cast(pa.list_(flat.type))
     field = table.schema.field(name).with_type(cells.type)
     return table.set_column(table.schema.get_field_index(name), field, cells)
+
+
+def with_language_times(table: pa.Table, scale: float, skipped_s: float) -> pa.Table:
+    """Move the timestamps within lists of annotations, such as `language_persistent`."""
+    for index, field in enumerate(table.schema if scale != 1 or skipped_s else ()):
+        item = parquet.leaf_type(field.type)
+        if (
+            item == field.type
+            or not pa.types.is_struct(item)
+            or item.get_field_index("timestamp") < 0
+        ):
+            continue
+        lists = table[index].combine_chunks()
+        rows, parts = lists.flatten(), {}
+        for part, values in zip(item, rows.flatten(), strict=True):
+            if part.name == "timestamp":
+                moved_s = pc.max_element_wise(pc.subtract(values, skipped_s), 0, skip_nulls=False)
+                values = pc.multiply(moved_s, scale).cast(part.type, safe=False)
+            parts[part] = values
+        moved = pa.StructArray.from_arrays([*parts.values()], fields=[*parts], mask=rows.is_null())
+        offsets = pc.subtract(lists.offsets, lists.offsets[0])
+        cells = type(lists).from_arrays(offsets, moved, field.type, mask=lists.is_null())
+        table = table.set_column(index, field, cells)
+    return table
 
 
 def _nested_as(old: pa.Array, flat: pa.Array) -> pa.Array:

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,15 +12,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from replay.core.arrays import Ints
 from replay.core.errors import ReplayError, Unreadable
 from replay.core.toml_files import read_text
 from replay.formats.base import MetadataUpdate, RecordChanges
 from replay.formats.done_flags import DONE_FLAGS, move_done_flag
 from replay.formats.lerobot import parquet
+from replay.formats.lerobot.episode_table import EpisodeLocation
 from replay.formats.lerobot.metadata_writer import MetadataUpdater, RowCounts, VideoSpan
-from replay.formats.lerobot.reader import EpisodeLocation, LeRobotSource
+from replay.formats.lerobot.reader import LeRobotSource
 from replay.formats.lerobot.statistics import Spool
-from replay.formats.lerobot.tables import values_of, with_values
+from replay.formats.lerobot.tables import values_of, with_language_times, with_values
 from replay.formats.lerobot.video_timing import frame_rate_hz, retime
 from replay.formats.text import json_number
 
@@ -43,6 +45,7 @@ class LeRobotCopy:
         # The new (dtype, width) of each column for which a correction changed them.
         self._new_types: dict[str, set[tuple[str, int]]] = defaultdict(set)
         self._dropped_rows = 0
+        self._removed: set[str] = set()
         self.notes: list[str] = []
 
     def _in_copy(self, file: Path) -> Path:
@@ -59,10 +62,14 @@ class LeRobotCopy:
         for file, episodes in by_file.items():
             episodes.sort(key=lambda episode: episode[0].row_ranges or [])
             self._rewrite(file, [(location, correct()) for location, correct in episodes])
-        spans = {key: self._update_video(key) for key in self._source.videos}
+        spans = {
+            key: self._update_video(key) for key in self._source.videos if key not in self._removed
+        }
         if self._changed or self._rate_hz != self._old_hz:
             with TemporaryDirectory(dir=self._target, prefix=".") as folder:
-                metadata = MetadataUpdater(self._row_counts, self._spools(Path(folder)), spans)
+                metadata = MetadataUpdater(
+                    self._row_counts, self._spools(Path(folder)), spans, self._removed
+                )
                 self.notes += metadata.write(self._target / "meta")
         self._write_info(restate)
 
@@ -111,6 +118,9 @@ class LeRobotCopy:
         Even an episode without corrections gets the new rate and the new row indices.
         """
         first, last = (changes.dropped_first, changes.dropped_last) if changes else (0, 0)
+        if changes is not None and changes.source_rows is not None:
+            return self._of_another_motion(table, episode, changes, changes.source_rows)
+        table = self._without(table, changes.removed) if changes else table
         numeric = {field.name for field in table.schema if parquet.holds_numbers(field.type)}
         if changes is not None:
             for name in changes.changed:
@@ -130,12 +140,46 @@ class LeRobotCopy:
                 new = new - self._dropped_rows
             if name == "timestamp" and rows > 1:
                 with np.errstate(divide="ignore"):
-                    new = new * self._time_scale(1 / np.median(np.diff(new, axis=0)))
-                new = new.astype(values_of(table, name).dtype)
+                    scale = self._time_scale(1 / np.median(np.diff(new, axis=0)))
+                skipped_s = float(values_of(table, name)[0, 0] - new[0, 0])
+                table = with_language_times(table, scale, skipped_s)
+                new = (new * scale).astype(values_of(table, name).dtype)
             if not np.array_equal(values_of(table, name), new):
                 table = self._with_column(table, name, new)
         self._row_counts[episode] = RowCounts(rows, first, last, self._dropped_rows)
         self._dropped_rows += first + last
+        return table
+
+    def _without(self, table: pa.Table, names: Collection[str]) -> pa.Table:
+        self._removed.update(names)
+        present = [name for name in table.column_names if name in names]
+        return table.drop_columns(present).replace_schema_metadata() if present else table
+
+    def _of_another_motion(
+        self, table: pa.Table, episode: int, changes: RecordChanges, source_rows: Ints
+    ) -> pa.Table:
+        """Return new rows, without the videos, which show the old ones."""
+        old = self._without(table, [*changes.removed, *self._source.videos])
+        table, counter = old.take(source_rows), np.arange(len(source_rows))[:, None]
+        numeric = {field.name for field in table.schema if parquet.holds_numbers(field.type)}
+        self._changed |= numeric
+        for name in changes.changed:
+            if name not in numeric:
+                raise ReplayError(
+                    f"'{name}' is stored outside the tables, and cannot be rewritten."
+                )
+            table = self._with_column(table, name, changes.as_stored(name))
+        for name in numeric & {"frame_index", "timestamp", "index"}:
+            first = values_of(old, name)[:1]
+            new = first + (counter / self._rate_hz if name == "timestamp" else counter)
+            new -= (
+                self._dropped_rows if name == "index" and first.min() >= self._dropped_rows else 0
+            )
+            table = self._with_column(table, name, new.astype(first.dtype))
+        self._row_counts[episode] = RowCounts(
+            len(table), 0, changes.dropped_last, self._dropped_rows
+        )
+        self._dropped_rows += changes.dropped_last
         return table
 
     def _time_scale(self, measured_hz: float) -> float:
@@ -211,12 +255,16 @@ class LeRobotCopy:
     def _retime(self, file: Path, skip_s: float) -> float:
         time_scale = 1.0 if self._rate_hz == self._old_hz else self._time_scale(frame_rate_hz(file))
         if skip_s or time_scale != 1:
-            retime(file, self._in_copy(file), time_scale, skip_s)
+            retime(file, self._in_copy(file), time_scale, skip_s, self._rate_hz)
         return time_scale
 
     def _write_info(self, restate: MetadataUpdate | None) -> None:
         info = self._info
         features = info.get("features", {})
+        for name in self._removed:
+            features.pop(name, None)
+        if self._removed.issuperset(self._source.videos) and info.get("total_videos"):
+            info["total_videos"] = 0
         for name, new_types in self._new_types.items():
             if name not in features:
                 continue

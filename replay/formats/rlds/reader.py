@@ -13,13 +13,14 @@ from typing import Any
 import numpy as np
 
 from replay.core.arrays import Image
-from replay.core.errors import Unreadable
+from replay.core.errors import Unreadable, Unverifiable
 from replay.core.files import explain_unopened
+from replay.core.findings import ValueWarning, WarningKind
 from replay.core.limits import Limit
 from replay.formats.base import Label, Record
 from replay.formats.images import opened_image
 from replay.formats.paths import stays_inside
-from replay.formats.rlds.shards import SHARD_READERS
+from replay.formats.rlds.shards import SHARD_READERS, record_count
 from replay.formats.text import json_levels, read_json
 
 INFO_FILE, FEATURES_FILE = "dataset_info.json", "features.json"
@@ -34,6 +35,7 @@ class _Shard:
     path: Path
     split: str
     first_index: int
+    length: int
 
 
 def _leaves(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -134,7 +136,7 @@ class RldsSource:
                 name = name.replace(f"{{{key}}}", value)
             if not stays_inside(name):
                 raise ValueError(f"the shard {name} lies outside the dataset")
-            self._shards.append(_Shard(self.path / name, split["name"], self._length))
+            self._shards.append(_Shard(self.path / name, split["name"], self._length, length))
             self._length += length
 
     def __getstate__(self) -> dict[str, Any]:
@@ -151,7 +153,7 @@ class RldsSource:
         masks = {self._shard(index).split}
         try:
             record = self.read(index)
-        except Unreadable:
+        except (Unreadable, Unverifiable):
             return Label(f"episode_{index}", frozenset(masks))
         # In RLDS, each of robomimic's filter masks is a boolean attribute of the episode.
         masks |= {key for key, value in record.attributes.items() if value is True}
@@ -164,11 +166,14 @@ class RldsSource:
         try:
             example = SHARD_READERS[self._file_format](shard.path, index - shard.first_index)
             return self._decode(example, shard.path, index)
-        except Unreadable:
+        except (Unreadable, Unverifiable):
             raise
         except Exception as error:  # TFDS and protobuf share no exception class for bad input
             cause = " ".join(str(error).split())
             raise Unreadable(f"{shard.path}: episode {index} cannot be decoded: {cause}") from error
+
+    def files_of(self, index: int) -> list[Path]:
+        return [self._shard(index).path]
 
     def _shard(self, index: int) -> _Shard:
         return self._shards[bisect_right(self._shards, index, key=lambda s: s.first_index) - 1]
@@ -225,4 +230,13 @@ class RldsSource:
                     f"{file}: '{name}' of episode {index} does not fit {FEATURES_FILE}: {error}"
                 ) from error
         episode_id = str(attributes.get("episode_id", f"episode_{index}"))
-        return Record(episode_id, file, columns, image_loaders, attributes)
+        check = partial(self._check_shard, self._shard(index))
+        return Record(episode_id, file, columns, image_loaders, attributes, check_metadata=check)
+
+    def _check_shard(self, shard: _Shard) -> Iterator[ValueWarning]:
+        if (count := record_count(shard.path, self._file_format)) > shard.length:
+            yield ValueWarning(
+                WarningKind.METADATA,
+                f"{shard.path.name} holds {count} episodes, and shardLengths in {INFO_FILE} lists "
+                f"{shard.length}; the others are not checked, and TFDS skips or refuses them",
+            )

@@ -7,7 +7,7 @@ from typing import Any
 
 from crc32c import crc32c
 
-from replay.core.errors import Unreadable
+from replay.core.errors import Unreadable, Unverifiable
 from replay.core.limits import Limit
 
 _HEADER = struct.Struct("<QI")  # length, and its checksum
@@ -86,7 +86,13 @@ def _largest_chunk_bytes(path: Path, size: int) -> int:
 @lru_cache(maxsize=2)
 def _array_record_reader(path: Path, size: int, modified_ns: int) -> Any:
     """Open a reader. It is cached, because opening one reads the index of all its records."""
-    from array_record.python.array_record_module import ArrayRecordReader
+    try:
+        from array_record.python.array_record_module import ArrayRecordReader
+    except ImportError as error:
+        raise Unverifiable(
+            "Reading this shard needs the package array_record, which is missing. It is built for "
+            "Linux only; elsewhere, use the dataset in TFRecord form."
+        ) from error
 
     Limit.RECORD_BYTES.check(_largest_chunk_bytes(path, size), path)
     reader = ArrayRecordReader(str(path), "readahead_buffer_size:0,max_parallelism:0")
@@ -103,6 +109,15 @@ def read_array_record(path: Path, index: int) -> bytes:
     except (RuntimeError, IndexError) as error:
         _array_record_reader.cache_clear()  # the reader would now fail on intact records too
         raise Unreadable(f"{path} is cut short or damaged: {error}") from error
+
+
+def record_count(path: Path, file_format: str) -> int:
+    status = path.stat()
+    if file_format == "tfrecord":
+        return len(_tfrecord_spans(path, status.st_size, status.st_mtime_ns))
+    return int(
+        _array_record_reader(path.absolute(), status.st_size, status.st_mtime_ns).num_records()
+    )
 
 
 SHARD_READERS = {"tfrecord": read_tfrecord, "array_record": read_array_record}

@@ -62,9 +62,9 @@ def merge(
     actions = own.actions[kept][: len(cut.actions)]
 
     backend = backend_of(cut.setup)
-    setup = backend.converted_setup(cut.setup, own.setup)
+    setup = backend.converted_setup(cut.setup, own.setup, kept)
     signals = [_on_rows(signal, kept, cut) for signal in own.signals]
-    measured = tuple(replace(s, name=f"the source's {s.name}", origin=None) for s in cut.signals)
+    measured = tuple(map(_of_source, cut.signals))
     merged = replace(
         cut,
         id=own.id,
@@ -74,6 +74,9 @@ def merge(
         setup=setup,
         signals=(*measured, *signals),
         tolerances=own.tolerances,
+        warnings=own.warnings,
+        absolute_actions=None,
+        actions_precision=own.actions_precision,
         image_loaders=own.image_loaders,
         calibrations=own.calibrations,
         first_row=own.first_row + int(kept[0]),
@@ -86,9 +89,9 @@ def merge(
         findings += check_states(own.states[kept[kept < len(own.states)]], cut.states)
     if cut.states is None:  # else the replay's log compares them with the states
         inputs = replace(cut.model_free, signals=merged.signals, commands={}, unsimulated=())
-        findings += check_without_model(inputs, setup.rate_hz)[0]
+        findings += check_without_model(inputs, setup.rate_hz)
     as_original = replace(merged, actions=cut.actions[: len(actions)], setup=cut.setup)
-    if actions.shape == as_original.actions.shape and _has_same_controller(merged, cut):
+    if backend.has_same_actions(merged, as_original):
         findings += check_actions(*map(backend.effective_actions, (merged, as_original)))
 
     assumed = ["the model, the start and the measurements are the source's", *cut.assumed]
@@ -116,12 +119,6 @@ def merge(
         assumed=tuple(assumed),
         unchecked=tuple(unchecked),
     )
-
-
-def _has_same_controller(merged: Episode, original: Episode) -> bool:
-    """Return whether the actions mean what the original's do, and so have to equal them."""
-    first, second = (backend_of(e.setup).describe(e).get("controller") for e in (merged, original))
-    return first == second
 
 
 def _anchors(converted: DecodedRecord, original: Episode) -> tuple[Ints, Ints]:
@@ -176,6 +173,12 @@ def _on_rows(signal: Signal, kept: Ints, original: Episode) -> Signal:
     quantity = signal.quantity.as_target() if is_target else signal.quantity
     precision = max(signal.precision, rounding_step(signal.values))
     return replace(signal, values=values, quantity=quantity, precision=precision)
+
+
+def _of_source(signal: Signal) -> Signal:
+    """Return a signal that no correction can reach. Messages still get its place and its unit."""
+    origins = tuple(map(signal.origin_of, range(signal.values.shape[1])))
+    return replace(signal, name=f"the source's {signal.name}", origin=None, origins=origins)
 
 
 def _stated_rate_hz(converted: Record, rate_hz: float) -> float | None:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from replay.checks.verdict import judge
-from replay.core.check_inputs import ServoArm
+from replay.core.check_inputs import FittedPoses, ServoArm
 from replay.core.findings import NotChecked
 from tests.support.arrays import (
     ROWS,
@@ -108,7 +108,7 @@ def fitted(logged, noise_mm):
         logged=logged,
         with_one_step=False,
         noise=OTHER_DYNAMICS,
-        fit_noise_mm={"left": noise_mm},
+        fitted_poses=(FittedPoses(TOOL, logged[TOOL], log()[TOOL], noise_mm),),
     )
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from replay.checks.without_model import check_without_model
-from replay.core.episode import InvalidRotation, ModelFreeInputs, Signal
+from replay.core.episode import ActionChunks, InvalidColumn, ModelFreeInputs, Signal
 from replay.core.quantity import Quantity
 from tests.support.arrays import found
 
@@ -18,18 +18,19 @@ def path_rad(lag_rows=0):
 
 
 def follow(commands, states, was_delta=False):
+    """Check a lift, whose travel is a fifteenth of those paths."""
+    lift = Quantity(kind="joints", of="lift")
     state, command = (
-        Signal("state", JOINTS, states),
-        Signal("action", JOINTS, commands, 0, was_delta),
+        Signal("state", lift, states / 15),
+        Signal("action", lift, commands / 15, 0, was_delta),
     )
-    findings, lags = check_without_model(ModelFreeInputs((state,), {JOINTS: command}, (state,)), 30)
-    return [kind for kind, _ in found(findings)], lags
+    findings = check_without_model(ModelFreeInputs((state,), {lift: command}, (state,)), 30)
+    return [kind for kind, _ in found(list(findings))]
 
 
 @pytest.mark.parametrize("lag_rows", [1, 4, 15])
-@pytest.mark.parametrize("unit", [1, 180 / np.pi], ids=["radians", "degrees"])
-def test_a_sagging_servo_follows_with_its_lag(lag_rows, unit):
-    assert follow(unit * path_rad(), unit * (path_rad(lag_rows) - 0.05)) == ([], {"arm": lag_rows})
+def test_a_sagging_lift_follows_at_any_lag(lag_rows):
+    assert follow(path_rad(), path_rad(lag_rows) - 0.05) == []
 
 
 @pytest.mark.parametrize(
@@ -43,24 +44,36 @@ def test_a_sagging_servo_follows_with_its_lag(lag_rows, unit):
     ids=["leads", "negated", "stuck", "leaves late"],
 )
 def test_a_state_that_does_not_follow(states, kind):
-    assert follow(path_rad(), states) == ([kind], {})
+    assert follow(path_rad(), states) == [kind]
 
 
 def test_a_small_motion_against_the_commands():
-    assert follow(0.06 * path_rad(), 0.06 * path_rad(1) * (1, -1))[0] == ["WRONG_DIRECTION"]
+    assert follow(0.11 * path_rad(), 0.11 * path_rad(1) * (1, -1)) == ["WRONG_DIRECTION"]
 
 
 @pytest.mark.parametrize(
-    ("factor", "expected"),
-    [(1, ([], {"arm": 1})), (0.2, (["WRONG_GAIN"], {})), (-1, (["NOT_FOLLOWING"], {}))],
+    ("factor", "expected"), [(1, []), (0.2, ["WRONG_GAIN"]), (-1, ["NOT_FOLLOWING"])]
 )
 def test_deltas_have_to_match_the_motion(factor, expected):
     deltas_rad = factor * (path_rad(-1) - path_rad())
     assert follow(path_rad() + deltas_rad, path_rad(), was_delta=True) == expected
 
 
+@pytest.mark.parametrize("stride", [1, 3])
+def test_a_chunk_has_to_hold_the_following_rows(stride):
+    chunks = np.stack([path_rad(-stride * ahead) for ahead in range(5)], axis=1)
+    chunks[-1, 1:] = 0  # what lies past the episode's end is padding
+    assert contradictions(chunks=ActionChunks("action", chunks, False)) == []
+    from_own_start = chunks - path_rad()[:, None]
+    assert contradictions(chunks=ActionChunks("action", from_own_start, True)) == []
+    chunks[40, 2, 1] += 0.01
+    assert contradictions(chunks=ActionChunks("action", chunks, False)) == [
+        ("CONTRADICTION", 40 - stride)
+    ]
+
+
 def contradictions(*signals, **inputs):
-    return found(check_without_model(ModelFreeInputs(signals, **inputs), 30)[0])
+    return found(check_without_model(ModelFreeInputs(signals, **inputs), 30))
 
 
 def test_two_columns_of_one_quantity_have_to_agree():
@@ -81,5 +94,5 @@ def test_an_action_has_to_be_near_the_next_logged_target(offset_rad, findings):
 def test_values_that_are_no_rotation():
     quaternions = Signal("quat", Quantity(kind="rotation", of="eef"), np.diag([1, 1, 0.9, 1]))
     assert contradictions(quaternions) == [("INVALID_ROTATION", 2)]
-    matrix = InvalidRotation("pose", "matrix", 5)
-    assert contradictions(invalid_rotations=(matrix,)) == [("INVALID_ROTATION", 5)]
+    matrix = InvalidColumn("pose", "matrix", 5)
+    assert contradictions(invalid_columns=(matrix,)) == [("INVALID_ROTATION", 5)]
