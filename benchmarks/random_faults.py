@@ -3,15 +3,21 @@
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from tests.support import converter_faults as c
 from tests.support import planting as p
 
-FAMILIES = {
-    "robosuite HDF5": [name for name in p.OSC if not name.startswith("rlds")],
-    "RLDS": [name for name in p.OSC if name.startswith("rlds")],
-    "RoboTwin": ["robotwin", "robotwin-stock"],
-    "ALOHA": ["aloha-cube", "aloha-human"],
-    "LeRobot": ["lerobot-aloha", "canonical80"],
-}
+# A third of the recordings, from every level of evidence. Keep them for the manual's figures.
+ASIDE = [
+    "lift-mh",
+    "rlds-sac",
+    "can-1.4",
+    "popcorn",
+    "libero-openpi",
+    "aloha-human",
+    "canonical80",
+    "g1",
+]
+GROUPS = {"aside": ASIDE, "tuned": [name for name in p.RECORDINGS if name not in ASIDE]}
 
 
 def _one_of(random, options):
@@ -31,6 +37,7 @@ def _turn(random):
 
 
 def _start_state(log, random):
+    p.needs(not log.is_real)
     offsets = []
     for columns in log.episodes:
         amounts = random.choice([-1, 1], 6) * random.uniform(0.03, 0.1, 6)
@@ -39,11 +46,13 @@ def _start_state(log, random):
             offsets.append(("states", 10 if of_cube else 1, amounts[:2]))
         elif "observation/Can_pos" in columns:
             offsets.append(("observation/Can_pos", 0, amounts[:2]))
+        elif "obs/robot0_eef_pos" in columns:
+            offsets.append(("obs/robot0_eef_pos", 0, amounts[:3]))
         elif "endpose/left_endpose" in columns:
             offsets.append(("endpose/left_endpose", 0, amounts[:3]))
         else:
             name = "observations/qpos" if "aloha-" in log.name else "observation.state"
-            offsets.append((name, 0, amounts))
+            offsets.append((name, 0, amounts[: 3 if log.is_osc else 6]))
     return {"offsets": offsets}
 
 
@@ -82,7 +91,9 @@ def _quaternion_order(log, random):
 
 
 def _gripper(log, random):
-    if log.is_osc:
+    if log.name == "libero-groot":  # which opens at 1 and closes at 0
+        options = [(-1, 1), (-2, 1)]
+    elif log.is_osc:
         options = [(-1, 0), (-0.5, 0.5), (0.5, 0.5)]
     elif log.name == "robotwin-stock":  # no finger is measured, so only the range can show
         options = [(2, -1), (100, 0)]
@@ -126,7 +137,7 @@ def _column_order(log, random):
     order, moving = np.arange(log.width), _moving_columns(log)
     if len(moving) < 2:
         raise p.DoesNotApply
-    option = random.integers(3)
+    option = 0 if log.is_real else random.integers(3)
     if option == 0:
         pair = random.choice(moving, 2, replace=False)
         order[pair] = pair[::-1]
@@ -195,22 +206,60 @@ DRAWS = {
 }
 
 
+def _some_deltas(log, random):
+    masks = [range(6), range(7, 13), [*range(6), *range(8, 14)], range(12), range(7)]
+    return {"indices": list(_one_of(random, masks))}
+
+
+def _curved_gripper(log, random):
+    low, high = _one_of(random, [(0, 1), (random.uniform(-1, 0.3), random.uniform(1.2, 1.7))])
+    return {"power": random.choice([-1, 1]) * random.uniform(1, 2.5), "low": low, "high": high}
+
+
+def _smoothed(log, random):
+    how = _one_of(random, ["centred", "trailing", "exponential"])
+    return {"how": how, "rows": _one_of(random, [3, 5, 7, 9])}
+
+
+# The mistakes that release 0.1.0 had no name for.
+NEW_DRAWS = {
+    c.delta_taken_twice: lambda _, random: {"with_rotation": random.random() < 0.7},
+    c.some_deltas: _some_deltas,
+    c.chunk_deltas: lambda _, random: {"every": random.integers(4, 51)},
+    c.states_as_actions: lambda _, random: {"rows_on": random.integers(2)},
+    c.state_differences: lambda _, random: {"is_normalised": random.random() < 0.5},
+    c.smoothed: _smoothed,
+    c.held_observations: lambda _, random: {"every": random.integers(2, 11)},
+    c.one_arm_shifted: lambda _, random: {
+        "arm": random.integers(2),
+        "steps": _one_of(random, [1, -1, 2, -2, 3, -3]),
+    },
+    c.curved_gripper: _curved_gripper,
+    c.binarised_gripper: lambda _, random: {"threshold": random.uniform(0.3, 0.7)},
+    c.joints_negated_throughout: lambda _, random: {"joints": _one_of(random, [[1, 2], [1], [4]])},
+    c.rows_in_text_order: lambda *_: {},
+    c.rows_shuffled: lambda _, random: {"seed": random.integers(1000)},
+    c.idle_actions_filtered: lambda *_: {},
+}
+
+
 def plant_at_random(data, name, faults, seed, target):
     """Write a copy of the recording with the faults, whose parameters the seed decides."""
     log, random = p.load(data, name), np.random.default_rng(seed)
     for fault in faults:
-        fault(**DRAWS[fault](log, random)).apply(log)
+        fault(**(DRAWS | NEW_DRAWS)[fault](log, random)).apply(log)
     return p.save(log, data, target)
 
 
 def can_pair(first, second):
     """Return whether the second fault can follow the first, and both still be told apart."""
     kinds, pair = {first.kind, second.kind}, {first, second}
-    if len(kinds) == 1 or "unexplained" in kinds or kinds <= {"scale", "units", "normalized"}:
+    if first.is_lossy or second.is_lossy:
+        return False
+    if len(kinds) == 1 or kinds <= {"scale", "units", "normalized"}:
         return False  # two linear maps make one
     return pair not in (
         {p.normalized, p.gripper},
-        {p.subsampled, p.rows_dropped},
         # In these, one fault reads a column whose form or width the other has changed.
         {p.euler_actions, p.absolute_poses},
         {p.observed_rotations, p.quaternion_order},

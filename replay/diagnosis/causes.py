@@ -6,11 +6,11 @@ import numpy as np
 
 from replay.checks.thresholds import STEP_LIMITS
 from replay.core.arrays import Floats
-from replay.core.channels import Channel
+from replay.core.channels import Channel, motion
 from replay.core.text import plural
-from replay.diagnosis.confirmed import ConfirmedExplanation, errors_and_motions
-from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, Kind
-from replay.diagnosis.trials import FEWEST_ROWS, Trial
+from replay.diagnosis.explanation import ACTIONS, Explanation, Fault
+from replay.diagnosis.proof import ConfirmedExplanation
+from replay.diagnosis.trials import Trial
 from replay.report.model import Cause
 
 _ERROR_NAMES = {
@@ -18,19 +18,23 @@ _ERROR_NAMES = {
     "eef_rotation_deg": "One-step error in rotation",
     "gripper_mm": "The fingers' one-step error",
     "joint_rad": "The joints' one-step error",
+    "joint_deg": "The joints' one-step error",
+    "joint_units": "The joints' one-step error",
     "object_position_mm": "The objects' one-step error",
     "object_rotation_deg": "The objects' one-step error in rotation",
 }
 _NOTABLE_FALL = 1.5  # the factor by which an error has to fall to be worth reporting
-_MOST_SUBJECTS = 3
-_NONE_EXPLAINS = "No convention that was tried explains"
+_MOST_SUBJECTS, _LEAST_SHOWN = 3, 1e-3
+_MOVING_SHARE = 0.05
 
 
 def describe_faults(faults: Sequence[Fault]) -> str:
     """Describe faults of one kind. Columns with the same description share a sentence."""
     by_description: dict[str, list[str]] = {}
     for fault in faults:
-        by_description.setdefault(fault.description, []).extend(filter(None, fault.subjects))
+        by_description.setdefault(fault.description, []).extend(
+            filter(None, fault.subject.split(", "))
+        )
     sentences: list[str] = []
     for description, subjects in by_description.items():
         columns = [name for name in dict.fromkeys(subjects) if name != ACTIONS]
@@ -49,25 +53,31 @@ def describe_faults(faults: Sequence[Fault]) -> str:
 
 def _summary(explanation: Explanation, besides: Explanation) -> str:
     """Describe the faults of an explanation that `besides` does not have."""
-    differing = [
-        fault for fault in explanation.faults if (fault.kind, fault.subject) not in besides.claims
-    ]
+    differing = [f for f in explanation.faults if not Explanation((f,)).claims <= besides.claims]
     kinds = dict.fromkeys(fault.kind for fault in differing)
-    return " ".join(
-        describe_faults([fault for fault in differing if fault.kind == kind]) for kind in kinds
-    )
+    return " ".join(describe_faults([f for f in differing if f.kind == kind]) for kind in kinds)
 
 
 def _errors(trials: Sequence[Trial], kind: str) -> Floats:
-    return errors_and_motions(trials, kind)[0]
+    """Return the worst one-step error of a kind of channel, on the steps that move or miss."""
+    parts = [np.zeros(0)]
+    for steps in (trial.assessment.one_step for trial in trials if trial.assessment):
+        if steps and (channels := [channel for channel in steps.errors if channel.kind == kind]):
+            errors = np.max([steps.errors[channel] for channel in channels], axis=0)[1:]
+            moved = np.max(
+                [motion(channel, steps.logged[channel]) for channel in channels], axis=0
+            )[1:]
+            parts.append(errors[np.maximum(errors, moved) > _MOVING_SHARE * moved.max()])
+    return np.hstack(parts)
 
 
 def _amount(kind: str, value: float) -> str:
-    digits = np.format_float_positional(max(value, 1e-9), 2, fractional=False, trim="-")
+    digits = np.format_float_positional(max(value, _LEAST_SHOWN), 2, fractional=False, trim="-")
+    digits = f"under {digits}" if value < _LEAST_SHOWN else digits
     return f"{digits} {Channel(kind, '').unit}"
 
 
-def _describe_fall(before: Sequence[Trial], after: Sequence[Trial], kind: Kind) -> str | None:
+def _describe_fall(before: Sequence[Trial], after: Sequence[Trial], kind: str) -> str | None:
     """Describe the first one-step error that the correction clearly lowers, if there is one."""
     # The fingers' error comes first for a fault of the gripper, and last for any other.
     channels = sorted(
@@ -78,7 +88,8 @@ def _describe_fall(before: Sequence[Trial], after: Sequence[Trial], kind: Kind) 
             old, new = _errors(before, channel), _errors(after, channel)
             if not len(old) or not len(new):
                 continue
-            if statistic(old) > max(_NOTABLE_FALL * statistic(new), min(STEP_LIMITS[channel][:2])):
+            least = min(STEP_LIMITS[channel][:2]) if channel in STEP_LIMITS else 0
+            if statistic(old) > max(_NOTABLE_FALL * statistic(new), least):
                 both = (_amount(channel, float(statistic(errors))) for errors in (old, new))
                 return f"{_ERROR_NAMES[channel]}{where} falls from {' to '.join(both)}"
     return None
@@ -99,32 +110,31 @@ def _effect(confirmed: ConfirmedExplanation, faults: Sequence[Fault], is_alone: 
 
 
 def _proof(confirmed: ConfirmedExplanation, more: Sequence[Trial]) -> str:
-    """Describe the replays that confirm an explanation."""
+    """Say what was replayed with the correction, and which of that had a say in choosing it."""
     trials = [*confirmed.corrected, *more]
     steps, count = sum(trial.result.steps for trial in trials), len(trials)
     if not all(trial.is_sound for trial in trials):
         return f"Seen in {plural(count, 'episode')} of {steps} steps, which still fail."
-    searched = {trial.entry.position for trial in confirmed.searched}
-    unseen = sum(trial.entry.position not in searched for trial in trials)
-    others = f", and {unseen} of the episodes not at all" if unseen else ""
+    used = {trial.entry.position: trial.result.id for trial in confirmed.searched}
+    unseen = sum(trial.entry.position not in used for trial in trials)
     passing = f"episodes of {steps} steps pass" if count > 1 else f"episode of {steps} steps passes"
-    return f"Corrected, {count} {passing}. The search saw only short windows of them{others}."
-
-
-def _runner_up(confirmed: ConfirmedExplanation) -> str:
-    """Describe the second-best explanation, and how it fared."""
-    if confirmed.runner_up is None or confirmed.runner_up_trial is None:
-        return "No other explanation comes close."
-    summary, trial = _summary(confirmed.runner_up, confirmed.explanation), confirmed.runner_up_trial
-    if trial.is_sound:
-        return f"{summary} That passes too, but is less simple or fits less closely."
-    errors = _errors([trial], "eef_position_mm")
-    remaining = (
-        f", with {_amount('eef_position_mm', float(np.median(errors)))} of error per step"
-        if len(errors)
-        else ""
+    others = f"{unseen} of them had no part in that" if unseen else "no other episode confirms it"
+    return (
+        f"Corrected, {count} {passing}. The correction was fitted and chosen on all the replayed "
+        f"rows of {', '.join(used.values())}; {others}."
     )
-    return f"{summary} That leaves {trial.result.id} {trial.result.verdict}{remaining}."
+
+
+def _runner_up(confirmed: ConfirmedExplanation) -> str | None:
+    """Describe the second-best explanation and how it fared, unless it is far off."""
+    if confirmed.runner_up is None:
+        return None
+    rival, trial = confirmed.runner_up
+    summary = _summary(rival, confirmed.explanation)
+    if trial.is_sound:
+        return f"{summary} That passes too, but fits less closely."
+    outcome = f"{trial.result.id} {trial.result.verdict}"
+    return f"{summary} That fits the values nearly as well, but leaves {outcome}."
 
 
 def causes_of(confirmed: ConfirmedExplanation, more: Sequence[Trial], sampled: int) -> list[Cause]:
@@ -141,8 +151,7 @@ def causes_of(confirmed: ConfirmedExplanation, more: Sequence[Trial], sampled: i
         ties = [tie for tie in confirmed.ties if Explanation(tuple(faults)).claims - tie.claims]
         for tie in ties:
             message += f" The data cannot tell this from: {_summary(tie, explanation)}"
-        tied = [other_kind for fault in faults for other_kind in fault.also_fits]
-        tied += [
+        tied = [
             other_kind
             for tie in ties
             for other_kind in tie.kinds
@@ -160,23 +169,3 @@ def causes_of(confirmed: ConfirmedExplanation, more: Sequence[Trial], sampled: i
             )
         )
     return causes
-
-
-def unexplained(trials: Sequence[Trial], is_rest: bool = False) -> Cause:
-    """Return the cause for episodes that nothing explains, or only in part if `is_rest`."""
-    first, count = trials[0].result, len(trials)
-    is_short = sum(trial.result.steps for trial in trials) < FEWEST_ROWS
-    opening = "There are too few steps to explain" if is_short else _NONE_EXPLAINS
-    what = plural(count, "episode")
-    if is_rest:
-        what = f"the remaining error in {what}"
-    return Cause(
-        kind="unexplained",
-        message=f"{opening} {what}. In {first.id}: {first.reason}",
-        episodes=[trial.result.id for trial in trials],
-        remedy=(
-            "Check that the actions and the log are of the same episode, and that the robot and "
-            "its controller are the recorder's. Or leave those episodes out: replay verify lists "
-            "the others in keep.txt."
-        ),
-    )

@@ -21,20 +21,19 @@ def explain_drift(assessment: Assessment) -> Drift:
     """Test whether the drift is chaos, by comparing it with that of a slightly moved start."""
     row, channel = assessment.open_loop.departures()[0]
     drift = float(np.nanmax(assessment.open_loop.errors[channel]))
+    events = assessment.open_loop.contacts.unlogged.values()
+    if any(event.kind is EventKind.UNLOGGED_OBJECT and event.step <= row for event in events):
+        message = "The robot likely met an object that the replay lacks, since none is logged."
+        return Drift(message=message, nudge_diverges_as_far=False, mujoco_is_likely=False)
     nudged = _nudged(assessment, channel, _AS_FAR_SHARE * drift)
     as_far = nudged > _AS_FAR_SHARE * drift
     message = (
         f"A nudge of {_NUDGE_RAD:g} rad at the start moves {channel} by {channel.amount(nudged)}, "
         f"and the log is {channel.amount(drift)} away: "
     )
-    event = assessment.open_loop.cause_of(row, channel)
     is_likely = False
     if as_far:
         message += "contact amplifies rounding, and no replay would stay with it."
-    elif event and event.kind is EventKind.UNLOGGED_OBJECT:
-        message += (
-            "chaos does not explain that. The robot likely met an object that the replay lacks."
-        )
     elif assessment.one_step and not assessment.one_step.noise.has_same_dynamics:
         message += "the cause is not chaos, but that another engine made the recording."
     else:

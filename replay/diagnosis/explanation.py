@@ -1,38 +1,28 @@
-"""A fault, and an explanation: a set of faults that may account for a mismatch."""
+"""A fault, and an explanation: the faults that together may account for a mismatch."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import product
-from typing import Any, Literal
+from itertools import groupby
+from typing import Any, NamedTuple
 
-from replay.conventions.corrections import AnyCorrection, FromTool, Rescale
+from replay.conventions.corrections import AnyCorrection
 from replay.conventions.presets import overlay
 from replay.conventions.schema import Convention
+from replay.core.arrays import Floats
 
-Kind = Literal[
-    "time_shift",
-    "control_rate",
-    "dropped_steps",
-    "absolute_vs_delta",
-    "scale",
-    "normalized",
-    "units",
-    "rotation_encoding",
-    "quaternion_order",
-    "frame",
-    "axis_sign",
-    "column_order",
-    "gripper",
-    "controller_gains",
-    "start_state",
-]
 ACTIONS = "Actions"
-_CAN_BE_SUBTLE: tuple[Kind, ...] = ("rotation_encoding", "frame", "normalized", "scale")
-_KEPT_EXPLANATIONS = 6
-_REPEAT_SHARE = 0.3  # of its penalty, for each further fault of the same kind
+_REPEAT_SHARE = 0.3  # of its penalty, for a further fault of the same kind
 
 
-@dataclass(frozen=True)
+class FittedNumbers(NamedTuple):
+    """The estimated numbers of a fault, which can be rounded and refined."""
+
+    values: Floats
+    sizes: Floats  # what a large change of each would be
+    remake: Callable[[Floats], "Fault"]
+
+
+@dataclass(frozen=True, eq=False)
 class Fault:
     """One thing that is wrong with a dataset, and the corrections that undo it.
 
@@ -40,155 +30,98 @@ class Fault:
     subject, `description` is a whole sentence and `fix` is a whole clause.
     """
 
-    kind: Kind
+    kind: str
     subject: str  # ACTIONS, quoted column names with ", " between them, or empty
     description: str
-    fix: str
+    fix: str = ""
     corrections: tuple[AnyCorrection, ...] = ()
+    # These come after the corrections of the subject's other faults, as deltas are scaled back
+    # before the state is added to them.
+    last_corrections: tuple[AnyCorrection, ...] = ()
     settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # convention tables
     penalty: float = 1.0  # the misfit that the fault has to remove to be worth naming
-    is_certain: bool = True  # an uncertain fault is dropped if the replay passes without it
-    is_fitted: bool = False  # its numbers were estimated, and not chosen from a list
     remedy: str | None = None  # what the user should do, if data is lost and no convention can help
-    also_fits: tuple[Kind, ...] = ()  # other kinds that describe the same change
-
-    @property
-    def subjects(self) -> list[str]:
-        return self.subject.split(", ")
+    fitted: FittedNumbers | None = None
 
 
 @dataclass(frozen=True)
 class Explanation:
-    """Faults in the order in which they are undone, and how well the result fits the log."""
+    """Faults in the order in which they were found, and how well the result fits the log."""
 
     faults: tuple[Fault, ...] = ()
     misfit: float = 0.0  # the error that remains, in the same unit as the penalties
-    is_poor_fit: bool = False  # the remaining error is far above the noise of the source
+    is_loose: bool = False  # the values only resemble the implied ones, so a replay has to pass
+    # Other ways to undo the same faults, which only a replay can tell apart.
+    variants: Callable[["Explanation"], list["Explanation"]] | None = None
+
+    @property
+    def penalty(self) -> float:
+        """Return the faults' penalties. A converter repeats one mistake in many columns."""
+        largest: dict[str, float] = {}
+        for fault in self.faults:
+            largest[fault.kind] = max(largest.get(fault.kind, 0), fault.penalty)
+        total = sum(fault.penalty for fault in self.faults)
+        return (1 - _REPEAT_SHARE) * sum(largest.values()) + _REPEAT_SHARE * total
 
     @property
     def cost(self) -> float:
-        """Return the misfit plus the penalties of the faults.
-
-        A converter repeats one mistake in many columns, so further faults of a kind cost little.
-        """
-        penalties: dict[Kind, dict[str, float]] = {}
-        for fault in self.faults:
-            by_description = penalties.setdefault(fault.kind, {})
-            by_description[fault.description] = max(
-                by_description.get(fault.description, 0), fault.penalty
-            )
-        largest, total = (
-            sum(combine(by_description.values()) for by_description in penalties.values())
-            for combine in (max, sum)
-        )
-        return self.misfit + largest + _REPEAT_SHARE * (total - largest) + 0.01 * len(self.faults)
+        return self.misfit + self.penalty
 
     @property
-    def kinds(self) -> list[Kind]:
+    def kinds(self) -> list[str]:
         return list(dict.fromkeys(fault.kind for fault in self.faults))
 
+    @property
+    def claims(self) -> frozenset[tuple[str, str, str]]:
+        return frozenset((fault.kind, fault.subject, fault.description) for fault in self.faults)
+
+    @property
+    def is_lossy(self) -> bool:
+        return any(fault.remedy for fault in self.faults)
+
     def __add__(self, later: "Explanation") -> "Explanation":
-        is_poor_fit = self.is_poor_fit or later.is_poor_fit
-        return Explanation(self.faults + later.faults, self.misfit + later.misfit, is_poor_fit)
-
-    @property
-    def uncertain_kinds(self) -> list[Kind]:
-        """Return the kinds of which no fault is certain."""
-        certain = {fault.kind for fault in self.faults if fault.is_certain}
-        return [kind for kind in self.kinds if kind not in certain]
-
-    @property
-    def subtle_kinds(self) -> list[Kind]:
-        """Return the kinds of action fault that can be as small as the bias of a fit."""
-        others = {fault.kind for fault in self.faults if fault.subject != ACTIONS}
-        return [kind for kind in _CAN_BE_SUBTLE if kind in self.kinds and kind not in others]
-
-    def without_fitted_numbers(self) -> "Explanation":
-        """Drop the faults with estimated numbers, since noise may have misled their fit.
-
-        If the actions have such faults, only those are dropped.
-        """
-        fitted = [fault for fault in self.faults if fault.is_fitted]
-        dropped = [fault for fault in fitted if fault.subject == ACTIONS] or fitted
-        return replace(self, faults=tuple(fault for fault in self.faults if fault not in dropped))
-
-    @property
-    def claims(self) -> set[tuple[Kind, str]]:
-        """Return the kind and the subject of each fault."""
-        return {(fault.kind, fault.subject) for fault in self.faults}
-
-    def without(self, *kinds: Kind) -> "Explanation":
-        return replace(
-            self, faults=tuple(fault for fault in self.faults if fault.kind not in kinds)
+        return Explanation(
+            self.faults + later.faults,
+            self.misfit + later.misfit,
+            self.is_loose or later.is_loose,
+            later.variants or self.variants,
         )
 
-    def without_losses(self) -> "Explanation":
-        """Drop the faults that no convention can undo."""
-        return replace(self, faults=tuple(fault for fault in self.faults if not fault.remedy))
+    def with_faults(self, *faults: Fault) -> "Explanation":
+        return replace(self, faults=self.faults + faults)
 
-    def as_uncertain(self) -> "Explanation":
-        return replace(self, faults=tuple(replace(f, is_certain=False) for f in self.faults))
+    def without(self, *kinds: str) -> "Explanation":
+        return replace(self, faults=tuple(f for f in self.faults if f.kind not in kinds))
 
-    def from_observed_tools(self) -> "Explanation":
-        """Make the corrections use the observed tool pose, and not the one from the states.
-
-        A converter may have used the observations, which trail the states.
-        """
-
-        def changed(correction: AnyCorrection) -> AnyCorrection:
-            return (
-                correction.model_copy(update={"observed": True})
-                if isinstance(correction, FromTool)
-                else correction
-            )
-
-        faults = (replace(f, corrections=tuple(map(changed, f.corrections))) for f in self.faults)
-        return replace(self, faults=tuple(faults))
+    def replacing(self, old: Fault, new: Fault) -> "Explanation":
+        return replace(self, faults=tuple(new if f is old else f for f in self.faults))
 
     def only_in(self, episodes: str | tuple[str, ...]) -> "Explanation":
         """Limit every correction to the given episodes."""
 
-        def narrowed(fault: Fault) -> Fault:
-            corrections = (c.model_copy(update={"episodes": episodes}) for c in fault.corrections)
-            return replace(fault, corrections=tuple(corrections))
+        def narrowed(corrections: tuple[AnyCorrection, ...]) -> tuple[AnyCorrection, ...]:
+            return tuple(each.model_copy(update={"episodes": episodes}) for each in corrections)
 
-        return replace(self, faults=tuple(map(narrowed, self.faults)))
+        faults = [replace(fault, corrections=narrowed(fault.corrections)) for fault in self.flat()]
+        return replace(self, faults=tuple(faults))
+
+    def flat(self) -> list[Fault]:
+        """Return faults without `last_corrections`, in the order in which they are undone."""
+        flat: list[Fault] = []
+        for _, group in groupby(self.faults, lambda fault: fault.subject == ACTIONS):
+            faults = list(group)
+            first = [f for f in faults if f.corrections or not f.last_corrections]
+            last = [replace(f, corrections=f.last_corrections) for f in faults[::-1]]
+            flat += [replace(f, last_corrections=()) for f in first]
+            flat += [replace(f, last_corrections=()) for f in last if f.corrections]
+        return flat
 
     def applied_to(self, convention: Convention) -> Convention:
         """Return the convention with the faults' settings and corrections added."""
-        for fault in self.faults:
+        for fault in self.flat():
             changes = {"version": 1, **fault.settings, "corrections": fault.corrections}
             convention = overlay(convention, Convention.model_validate(changes))
         return convention
 
 
-def rate_fault(rate_hz: float, declared_hz: float, clock: Rescale | None = None) -> Fault:
-    """Return the fault of a misstated rate. `clock` corrects the timestamps of the states."""
-    description = f"The recording runs at {rate_hz:.4g} Hz, and not at {declared_hz:.4g}"
-    if clock is not None:
-        description += " as the timestamps in its states say"
-    settings = {"recorder": {"rate_hz": rate_hz}}
-    return Fault(
-        "control_rate", "", description, "at that rate", (clock,) if clock else (), settings
-    )
-
-
-def single(fault: Fault) -> Explanation:
-    return Explanation((fault,))
-
-
-def best(explanations: Iterable[Explanation], count: int = _KEPT_EXPLANATIONS) -> list[Explanation]:
-    """Return the cheapest explanations, with only one of any that make the same changes."""
-    kept: dict[object, Explanation] = {}
-    for explanation in sorted(explanations, key=lambda option: option.cost):
-        key = frozenset((fault.kind, fault.subject, fault.fix) for fault in explanation.faults)
-        kept.setdefault(key, explanation)
-    return list(kept.values())[:count]
-
-
-def combined(independent: Iterable[list[Explanation]]) -> list[Explanation]:
-    """Return the cheapest explanations that take one option from each list."""
-    totals = [Explanation()]
-    for options in independent:
-        totals = best(total + option for total, option in product(totals, options))
-    return totals
+NO_FAULT = Explanation()

@@ -1,7 +1,9 @@
 """The choice of episodes to diagnose: a sample whose cost does not grow with the dataset."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain, zip_longest
 
+from replay.core.errors import Unreadable
 from replay.diagnosis.trials import Trial, TrialCache
 from replay.formats.dataset import Entry
 
@@ -25,12 +27,26 @@ def spread(entries: Sequence[Entry]) -> Iterator[Entry]:
         yield entries[index]
 
 
+def suspects_first(entries: Sequence[Entry], positions: Collection[int]) -> Iterator[Entry]:
+    """Yield the entries at those positions in turn with the others, which show a fault's extent."""
+    groups = ([e for e in entries if (e.position in positions) is own] for own in (True, False))
+    return filter(None, chain.from_iterable(zip_longest(*map(spread, groups))))
+
+
 def is_suspect(trial: Trial) -> bool:
     """Return whether an episode needs an explanation.
 
     An unreadable or unverifiable one does too, since a wrong convention can cause either.
     """
     return not trial.is_sound
+
+
+def can_be_explained(trial: Trial) -> bool:
+    """Return whether a failing episode has columns to search. An empty file has none."""
+    try:
+        return is_suspect(trial) and bool(trial.entry.source.read(trial.entry.index).columns)
+    except Unreadable:
+        return False
 
 
 def screen(cache: TrialCache, entries: Iterator[Entry]) -> list[Trial]:

@@ -60,7 +60,7 @@ class TrialCache:
         loader = self.loader_for(explanation)
         key = entry.position, repr(loader.changes)
         if key not in self._trials:
-            result, assessment = Job(loader).assess(entry)
+            result, assessment = Job(loader, checks_metadata=False).assess(entry)
             if entry.position in self._cut:
                 result.unchecked.insert(0, f"everything after step {LONGEST_ROWS}")
             is_mismatched = result.verdict == "mismatched"
@@ -77,6 +77,9 @@ class TrialCache:
         that a robot's model is not fitted again for each.
         """
         changes = explanation.applied_to(self.loader.changes)
-        deciding = repr([f for f in explanation.faults if f.subject != ACTIONS or f.settings])
+        others = tuple(f for f in explanation.faults if f.subject != ACTIONS or f.settings)
+        deciding = repr(
+            [(fault.corrections, fault.settings) for fault in Explanation(others).flat()]
+        )
         first = self._loaders.setdefault(deciding, self.loader.with_changes(changes))
         return replace(first, changes=changes)

@@ -47,13 +47,13 @@ def test_nothing_is_blamed_beside_the_fault(stock, options, fault, kind):
 
 
 @pytest.mark.slow
-def test_of_two_explanations_that_pass_the_nearer_is_named(stock):
+def test_of_two_explanations_that_pass_the_simpler_is_named_first(stock):
     def two_negated(columns):
         columns["actions"][:, :2] *= -1  # half a turn about z, but for the slight rotations
 
     path = copy_hdf5(stock("PickPlaceCan", robots=["Jaco"]), "a.hdf5", two_negated)
     (cause,) = replay.diagnose(path).causes
-    assert cause.kind == "axis_sign" and "another frame" in cause.runner_up
+    assert cause.kind == "axis_sign" and "another frame" in cause.message + (cause.runner_up or "")
 
 
 @pytest.mark.slow

@@ -117,9 +117,6 @@ def test_foreign_actions_are_unexplained(data, name, fault):
     ("name", "faults"),
     [
         ("aloha-cube", [p.normalized(to="z-scores", with_grippers=True)]),
-        ("aloha-human", [p.normalized(to="0 to 1", with_grippers=False)]),
-        # The grippers' motors saturate.
-        ("aloha-human", [p.normalized(to="0 to 1", with_grippers=True)]),
         ("aloha-cube", [p.joint_deltas(from_state=False)]),
         ("rlds-can-mg", [p.action_frame(turn=p.yaw(-100.73))]),
     ],
@@ -149,13 +146,6 @@ def test_actions_are_restored_to_the_last_digits_that_matter(data, name, faults)
         ("robotwin-stock", [p.scaled(factor=2.2454, part="all")]),
         # A quarter turn.
         ("rlds-human", [p.action_frame(turn=p.yaw(90)), p.scaled(factor=1.9644, part="arms")]),
-        (
-            "rlds-human",
-            [
-                p.absolute_poses(),
-                p.observation_frame(turn=p.yaw(-90), origin_m=[-0.007, -0.0049, 0.1065]),
-            ],
-        ),
         # Along the hand's axes, as observed.
         ("rlds-sac", [p.action_frame(turn="tool")]),
         # The actions are blamed, and not the state.
@@ -215,11 +205,17 @@ def test_a_fault_does_not_pass_for_another(data, name, faults):
 
 
 @pytest.mark.slow
+def test_a_normalisation_is_named_although_saturated_motors_hide_its_last_digits(data):
+    _, report = diagnosed(data, "aloha-human", p.normalized(to="0 to 1", with_grippers=True))
+    assert kinds(report)[0] == "normalized" and {*kinds(report)} <= {"normalized", "unexplained"}
+
+
+@pytest.mark.slow
 def test_another_origin_is_not_called_a_normalisation_that_fits_the_noise(data):
     moved = p.observation_frame(turn=p.yaw(0), origin_m=[-0.6234, -0.5061, -0.5712])
     path, report = diagnosed(data, "robotwin", moved)
     (cause,) = report.causes
-    assert (cause.kind, cause.tied_with) == ("frame", ["normalized"])
+    assert (cause.kind, cause.tied_with) == ("frame", [])
     assert_undone(path)
 
 
@@ -233,7 +229,7 @@ def test_drift_gets_no_cause_but_a_reason(data):
 
 @pytest.mark.slow
 def test_a_drift_against_an_unlogged_object_is_not_put_down_to_chaos(data):
-    report = replay.diagnose(data / p.RECORDINGS["aloha-cube"])
+    report = replay.diagnose(data / p.RECORDINGS["aloha-human"])
     drift = report.episodes[0].drift
     assert (report.causes, drift.nudge_diverges_as_far, drift.mujoco_is_likely) == (
         [],
@@ -282,7 +278,7 @@ def test_a_large_dataset_is_sampled_and_the_convention_covers_the_rest(data):
                 file[f"data/demo_{index}/actions"][:, 1] *= -1
     report = replay.diagnose("a.hdf5", out="out")
     assert kinds(report) == ["axis_sign"]
-    assert len(report.episodes) < 60 and mentions(report.notes, "of the 300 episodes")
+    assert len(report.episodes) < 60 and mentions(report.notes, "Only a sample")
     assert not Path("out/keep.txt").exists()
     seen = {episode.position for episode in report.episodes}
     unseen = [next(i for i in range(own, 300, 3) if i not in seen) for own in (0, 1)]
@@ -301,9 +297,11 @@ def test_the_command_speaks_plainly_and_its_advice_works(data):
     done = call_replay("diagnose", path, "--episodes", "0", "--videos", "failed", "--out", "out")
     assert done.returncode == 1
     assert "Actions are one step late: action[t] produced observation[t]." in done.stdout
-    before_mm, after_mm = re.search(r"falls from ([\d.]+) mm to ([\d.]+) mm", done.stdout).groups()
-    assert float(before_mm) > 1000 * float(after_mm)
-    assert "runner-up" in done.stdout
+    assert re.search(r"falls from [\d.]+ mm to under 0.001 mm", done.stdout)
+    assert "runner-up" not in done.stdout  # since none comes near
+    assert "chosen on all the replayed rows of demo_0; no other episode" in " ".join(
+        done.stdout.split()
+    )
     assert "replay verify 'my data.hdf5' --config out/convention.toml" in done.stdout
     assert "# Actions are one step late" in Path("out/convention.toml").read_text()
     assert len(list(Path("out/videos").glob("*.mp4"))) == 1

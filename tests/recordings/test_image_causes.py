@@ -116,8 +116,8 @@ def test_robotwin_is_judged_by_its_calibration_but_not_in_colour(data, episode, 
     ("faults", "expected"),
     [
         ((), {}),
-        # The scene is symmetric, and its cube is not logged.
-        ((mirrored, red_for_blue), {FLIP: "mirrored", CHANNELS: "transfer-cube"}),
+        # The scene is symmetric but for its cube, whose start is estimated.
+        ((mirrored, red_for_blue), {FLIP: "mirrored", CHANNELS: "a re-render's hue"}),
         ((late(3),), {LAG: "3 rows late (60 ms)"}),
     ],
 )

@@ -19,6 +19,7 @@ from scipy.spatial.transform import Rotation
 
 from tests.helpers import HUMAN, ROBOMIMIC_RLDS, SAC
 from tests.support import faults, joint_faults, lerobot_files
+from tests.support.real_robots import RealDataset
 
 OSC = {
     "lift-ph": "robosuite/lift-ph.hdf5",
@@ -29,6 +30,12 @@ OSC = {
     "rlds-human": HUMAN,
     "rlds-sac": SAC,
     "rlds-can-mg": ROBOMIMIC_RLDS,
+    "can-1.4": "../field/robosuite/can-1.4.hdf5",
+    "ur5e-drawer": "../field/robosuite/ur5e-drawer.hdf5",
+    "popcorn": "../field/libero/teleop/popcorn.hdf5",
+    "pose-only": "../field/cases/pose-only.hdf5",
+    "libero-groot": "../field/libero/lerobot-groot",
+    "libero-openpi": "../field/libero/lerobot-openpi",
 }
 JOINT = {
     "robotwin": joint_faults.ROBOTWIN,
@@ -38,7 +45,13 @@ JOINT = {
     "lerobot-aloha": "lerobot/aloha-v3.0",
     "canonical80": "lerobot/canonical80-v3.0",
 }
-RECORDINGS = OSC | JOINT
+# Real robots, each with the number of its arms' joints. What follows them is left as it is.
+REAL = {
+    "so101": ("../field/lerobot/so101", 5),
+    "cr5": ("../field/lerobot/cr5-velocities", 6),
+    "g1": ("lerobot/g1-v2.1", 14),
+}
+RECORDINGS = OSC | JOINT | {name: path for name, (path, _) in REAL.items()}
 OSC_STEP = np.repeat([0.05, 0.5], 3)  # metres and radians for an action of 1, by default
 _WIDE = [*range(6), 16, *range(29, 35), 45]  # the joints and grippers of the 80-wide layout
 
@@ -56,6 +69,10 @@ class Log:
         return self.name in OSC
 
     @property
+    def states_its_controller(self):
+        return self.is_osc and not self.name.startswith(("rlds", "libero"))
+
+    @property
     def action(self):
         first = self.episodes[0]
         return next(n for n in ("actions", "action", "joint_action/vector") if n in first)
@@ -65,8 +82,14 @@ class Log:
         return self.actions(self.episodes[0]).shape[1]
 
     @property
+    def is_real(self):
+        return self.name in REAL
+
+    @property
     def grippers(self):
-        _needs(self.width % 7 == 0)  # a quaternion has moved every column
+        if self.is_real:
+            return list(range(REAL[self.name][1], self.width))
+        needs(self.width % 7 == 0)  # a quaternion has moved every column
         return list(range(6, self.width, 7))
 
     @property
@@ -123,7 +146,7 @@ class Fault:
     apply: Callable[[Log], None]
 
 
-def _fault(kind, is_lossy=False):
+def fault(kind, is_lossy=False):
     """Turn `change(log, **parameters)` into a function from the parameters to a `Fault`."""
 
     def decorate(change):
@@ -147,22 +170,24 @@ def rotation_deg(axis_angle_deg):
 
 def case_id(value):
     """Return a test id for a list of faults, and leave any other value to pytest."""
-    return "+".join(fault.name for fault in value) if isinstance(value, list) else None
+    return "+".join(each.name for each in value) if isinstance(value, list) else None
 
 
-def _needs(condition):
+def needs(condition):
     if not condition:
         raise DoesNotApply
 
 
-def _shifted(values, steps):
+def shifted(values, steps):
     return values[np.clip(np.arange(len(values)) - steps, 0, len(values) - 1)]
 
 
-def _tool(columns):
+def tool_of(columns):
     """The logged position and rotation of robosuite's hand."""
+    if (state := columns.get("observation.state")) is not None:
+        return state[:, :3], Rotation.from_rotvec(state[:, 3:6])
     group = "obs" if "obs/robot0_eef_pos" in columns else "observation"
-    _needs(f"{group}/robot0_eef_pos" in columns)
+    needs(f"{group}/robot0_eef_pos" in columns)
     return columns[f"{group}/robot0_eef_pos"], Rotation.from_quat(
         columns[f"{group}/robot0_eef_quat"]
     )
@@ -174,48 +199,50 @@ def _each_vector(actions, change):
     return actions
 
 
-@_fault("time_shift")
+@fault("time_shift")
 def actions_shifted(log, steps):
     if log.name == "canonical80":
-        log.change_columns("^action$", lambda values: _shifted(values, steps))
+        log.change_columns("^action$", lambda values: shifted(values, steps))
+    elif log.is_real:  # fitted servos absorb a shift that all episodes share
+        log.episodes[0][log.action] = shifted(log.episodes[0][log.action], 2 * steps)
     else:
-        log.change_actions(lambda actions, _: _shifted(actions, steps))
+        log.change_actions(lambda actions, _: shifted(actions, steps))
 
 
-@_fault("time_shift")
+@fault("time_shift")
 def observations_shifted(log, steps):
     pattern = r"^obs/|^endpose/.*endpose|^observations/qpos"
-    _needs(log.has(pattern))
-    log.change_columns(pattern, lambda values: _shifted(values, steps))
+    needs(log.has(pattern))
+    log.change_columns(pattern, lambda values: shifted(values, steps))
 
 
-@_fault("control_rate")
+@fault("control_rate")
 def rate_misstated(log, rate_hz):
-    _needs(log.name == "lerobot-aloha" or (log.is_osc and not log.name.startswith("rlds")))
+    needs(log.name == "lerobot-aloha" or log.states_its_controller)
     log.metadata["rate_hz"] = rate_hz
 
 
-@_fault("control_rate", is_lossy=True)
+@fault("control_rate", is_lossy=True)
 def subsampled(log, stride):
-    _needs(log.name not in ("robotwin-stock", "canonical80", "rlds-can-mg"))
+    needs(log.name not in ("robotwin-stock", "canonical80", "rlds-can-mg", *REAL))
     log.change_columns("", lambda values: values[::stride])
 
 
-@_fault("dropped_steps", is_lossy=True)
+@fault("dropped_steps", is_lossy=True)
 def rows_dropped(log, rows):
     """Remove rows. `rows` holds a list for each episode."""
-    _needs(log.name != "robotwin-stock")
+    needs(log.name != "robotwin-stock")
     for columns, own in zip(log.episodes, rows, strict=True):
         for name in columns:
             columns[name] = np.delete(columns[name], own, axis=0)
 
 
-@_fault("absolute_vs_delta")
+@fault("absolute_vs_delta")
 def absolute_poses(log):
-    _needs(log.is_osc)
+    needs(log.is_osc)
 
     def change(actions, columns):
-        position, hand = _tool(columns)
+        position, hand = tool_of(columns)
         moves = np.clip(actions[:, :6], -1, 1) * OSC_STEP
         turn = (Rotation.from_rotvec(moves[:, 3:]) * (hand * yaw(-90))).as_rotvec()
         return np.hstack([position + moves[:, :3], turn, actions[:, 6:]])
@@ -223,10 +250,10 @@ def absolute_poses(log):
     log.change_actions(change)
 
 
-@_fault("absolute_vs_delta")
+@fault("absolute_vs_delta")
 def joint_deltas(log, from_state, with_grippers=False):
     """Subtract the state from each action, or else the previous action."""
-    _needs(not log.is_osc)
+    needs(not log.is_osc and not log.is_real)  # a real robot's are read as what they are
     indices = slice(None) if with_grippers else log.arm_columns
 
     def change(actions, columns):
@@ -238,7 +265,7 @@ def joint_deltas(log, from_state, with_grippers=False):
     log.change_actions(change)
 
 
-@_fault("scale")
+@fault("scale")
 def scaled(log, factor, part):
     indices = {
         "arms": log.arm_columns,
@@ -253,7 +280,7 @@ def scaled(log, factor, part):
     log.change_actions(change)
 
 
-@_fault("normalized")
+@fault("normalized")
 def normalized(log, to, with_grippers):
     every = np.vstack([log.actions(columns) for columns in log.episodes]).astype(float)
     low, high = np.quantile(every, [0.01, 0.99], axis=0)
@@ -269,17 +296,17 @@ def normalized(log, to, with_grippers):
     log.change_actions(lambda actions, _: (actions - centre) / spread)
 
 
-@_fault("normalized", is_lossy=True)
+@fault("normalized", is_lossy=True)
 def clipped(log, share):
     """Clip that share of the arms' actions at either end."""
-    _needs(log.name in ("lift-ph", "lift-mh", "can-mg", "handover", "aloha-human"))
+    needs(log.name in ("lift-ph", "lift-mh", "can-mg", "handover", "aloha-human"))
     every = np.vstack([log.actions(columns) for columns in log.episodes])
     low, high = np.quantile(every, [share, 1 - share], axis=0)
     low[log.grippers], high[log.grippers] = -np.inf, np.inf
     log.change_actions(lambda actions, _: np.clip(actions, low, high))
 
 
-@_fault("units")
+@fault("units")
 def action_units(log, units):
     """Store the actions in other units. Joint targets can only be in "degrees"."""
     factors = np.ones(log.width)
@@ -291,30 +318,30 @@ def action_units(log, units):
         }[units]
         factors[log.arm_columns] = np.tile(of_one_arm, log.width // 7)
     else:
-        _needs(units == "degrees")
-        factors[log.arm_columns] = 180 / np.pi
+        needs(units == "degrees" and log.name != "cr5")
+        factors[log.arm_columns] = np.pi / 180 if log.name == "so101" else 180 / np.pi
     log.change_actions(lambda actions, _: actions * factors)
 
 
-@_fault("units")
+@fault("units")
 def observation_units(log, per_metre=1000, with_actions=False):
     """Scale the tool's position. Where only joints are logged, store those in degrees."""
     if log.is_osc:
-        _needs(log.has("eef_pos"))
+        needs(log.has("eef_pos"))
         log.change_columns("/robot0_eef_pos$", lambda values: per_metre * values)
     elif log.has("endpose"):
         log.change_columns("_endpose", lambda poses: np.c_[per_metre * poses[:, :3], poses[:, 3:]])
     else:
-        _needs(log.name != "canonical80")
+        needs(log.name != "canonical80" and not log.is_real)
         degrees = np.where(np.arange(14) % 7 == 6, 1, 180 / np.pi)
         pattern = "qpos|observation.state" + ("|^action$" if with_actions else "")
         log.change_columns(pattern, lambda values: values * degrees)
 
 
-@_fault("rotation_encoding")
+@fault("rotation_encoding")
 def euler_actions(log, axes):
     """Store the actions' rotations as Euler angles about SciPy's `axes`, or as a "quaternion"."""
-    _needs(log.is_osc and log.name != "lift-1.4")  # a keyboard turns about one axis at a time
+    needs(log.is_osc and log.name != "lift-1.4")  # a keyboard turns about one axis at a time
     arm_count = log.width // 7
 
     def change(actions, _):
@@ -328,10 +355,10 @@ def euler_actions(log, axes):
     log.change_actions(change)
 
 
-@_fault("rotation_encoding")
+@fault("rotation_encoding")
 def observed_rotations(log, encoding):
     """Store the tool's logged rotation in another encoding. A 6D one can only be "transposed"."""
-    _needs((encoding == "transposed") == (log.name == "canonical80"))
+    needs((encoding == "transposed") == (log.name == "canonical80"))
     if encoding == "transposed":
         for columns in log.episodes:
             for name, first in ((n, f) for n in ("observation.state", "action") for f in (10, 39)):
@@ -349,31 +376,31 @@ def observed_rotations(log, encoding):
             lambda poses: np.c_[poses[:, :3], encode(Rotation.from_quat(poses[:, [4, 5, 6, 3]]))],
         )
     else:
-        _needs(log.has("^obs/"))
+        needs(log.has("^obs/"))
         log.change_columns("/robot0_eef_quat$", lambda xyzw: encode(Rotation.from_quat(xyzw)))
 
 
-@_fault("quaternion_order")
+@fault("quaternion_order")
 def quaternion_order(log, with_objects=False):
     if log.has("endpose"):
         log.change_columns("_endpose", lambda poses: poses[:, [0, 1, 2, 4, 5, 6, 3]])
     else:
-        _needs(log.has("eef_quat"))
+        needs(log.has("eef_quat"))
         pattern = "_quat$" if with_objects else "/robot0_eef_quat$"
         log.change_columns(pattern, lambda xyzw: xyzw[:, [3, 0, 1, 2]])
 
 
-@_fault("frame")
+@fault("frame")
 def action_frame(log, turn):
     """Turn the actions by a `Rotation`, or with "tool" into the tool's own axes."""
-    _needs(log.is_osc)
+    needs(log.is_osc)
     if turn == "tool":
-        log.change_actions(lambda a, columns: _each_vector(a, _tool(columns)[1].inv().apply))
+        log.change_actions(lambda a, columns: _each_vector(a, tool_of(columns)[1].inv().apply))
     else:
         log.change_actions(lambda actions, _: _each_vector(actions, turn.apply))
 
 
-@_fault("frame")
+@fault("frame")
 def observation_frame(log, turn=None, origin_m=None, at_grasp=False):
     """Log the tool in another frame, or with `at_grasp` log RoboTwin's point of grasp instead."""
     if log.has("endpose"):
@@ -388,25 +415,27 @@ def observation_frame(log, turn=None, origin_m=None, at_grasp=False):
 
         log.change_columns("_endpose", at_the_grasp if at_grasp else moved)
     else:
-        _needs(log.has("eef_pos"))
+        needs(log.has("eef_pos"))
         log.change_columns("/robot0_eef_pos$", lambda position: turn.apply(position) + origin_m)
         log.change_columns("/robot0_eef_quat$", lambda q: (turn * Rotation.from_quat(q)).as_quat())
 
 
-@_fault("axis_sign")
+@fault("axis_sign")
 def axis_sign(log, indices):
     signs = np.ones(log.width)
     signs[indices] = -1
     log.change_actions(lambda actions, _: actions * signs)
 
 
-@_fault("column_order")
+@fault("column_order")
 def column_order(log, order):
     log.change_actions(lambda actions, _: actions[:, order], in_poses_too=False)
 
 
-@_fault("gripper")
+@fault("gripper")
 def gripper(log, scale, offset):
+    needs(not log.is_real)  # whose gripper may have a unit of its own
+
     def change(actions, _):
         actions[:, log.grippers] = scale * actions[:, log.grippers] + offset
         return actions
@@ -414,20 +443,20 @@ def gripper(log, scale, offset):
     log.change_actions(change)
 
 
-@_fault("controller_gains")
+@fault("controller_gains")
 def gains_misstated(log, **gains):
-    _needs(log.is_osc and not log.name.startswith("rlds"))
+    needs(log.states_its_controller)
     log.metadata |= gains
 
 
-@_fault("start_state")
+@fault("start_state")
 def start_state(log, offsets):
     """Change each episode's first row. `offsets` holds a column, an index and amounts for each."""
     for columns, (name, first, amounts) in zip(log.episodes, offsets, strict=True):
         columns[name][0, first : first + len(amounts)] += amounts
 
 
-@_fault("unexplained", is_lossy=True)
+@fault("unexplained", is_lossy=True)
 def smooth_noise(log, waves):
     """Replace the actions by three sines. `waves` is (episodes, frequency and phase, 3, width)."""
     waves = iter(waves)
@@ -440,7 +469,7 @@ def smooth_noise(log, waves):
     log.change_actions(change)
 
 
-@_fault("unexplained", is_lossy=True)
+@fault("unexplained", is_lossy=True)
 def other_episodes(log):
     """Give each episode the next one's actions. A single episode gets its own, backwards."""
     others = [log.actions(columns).copy() for columns in log.episodes]
@@ -456,12 +485,15 @@ def load(data, name):
             faults.copy_rlds(
                 source, Path(folder) / "copy", lambda columns: episodes.append(dict(columns))
             )
+    elif (source / "meta").is_dir():
+        episodes = RealDataset.read(source).episodes[: 6 if name in REAL else 3]
+        episodes = [
+            {n: columns[n] for n in (lerobot_files.STATE, "action")} for columns in episodes
+        ]
     elif name in OSC:
         with h5py.File(source) as file:
             ids = _demos(file)
         faults.copy_hdf5(source, io.BytesIO(), lambda c: episodes.append(dict(c)), episodes=ids)
-    elif (source / "meta").is_dir():
-        episodes = lerobot_files.read(source)
     else:
         episodes = [joint_faults.read(file) for file in sorted(source.glob("*.hdf5"))]
         for columns in episodes:
@@ -490,7 +522,7 @@ def save(log, data, target):
 
     if log.name.startswith("rlds"):
         return faults.copy_rlds(source, target, replace)
-    if log.is_osc:
+    if log.is_osc and source.is_file():
         with h5py.File(source) as file:
             ids, attributes = _demos(file), _stating(dict(file["data"].attrs), log.metadata)
         return faults.copy_hdf5(
@@ -504,6 +536,7 @@ def save(log, data, target):
             "robot_type": info["robot_type"],
         }
         options["modality"] = json.loads(modality.read_text()) if modality.exists() else None
+        options["names"] = RealDataset.read(source).names if log.is_real else None
         return lerobot_files.write(target, log.episodes, **options)
     target.mkdir()
     for file, columns in zip(sorted(source.glob("*.hdf5")), log.episodes, strict=True):
@@ -529,6 +562,6 @@ def plant(data, name, chosen, target, episodes=None):
     """Write a copy with the faults, applied in order. `episodes` are the positions to change."""
     log = load(data, name)
     part = log if episodes is None else Log(name, [log.episodes[index] for index in episodes])
-    for fault in chosen:
-        fault.apply(part)
+    for each in chosen:
+        each.apply(part)
     return save(log, data, Path(target))

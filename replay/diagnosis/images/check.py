@@ -40,6 +40,8 @@ def check_images(replayer: Replayer) -> ImageCheck:
     """Check each camera's frames against the logged states."""
     if not replayer.episode.cameras:
         return ImageCheck()
+    if replayer.evidence in ("response", "none"):  # the robot's surroundings are not known
+        return check_images_without_model(replayer.episode)
     with ExitStack() as cleanup:
         matcher = _ModelMatcher(replayer, cleanup)
         return _check(replayer.episode, motion.speeds_of_states(replayer.log.states), matcher)

@@ -8,7 +8,7 @@ from PIL import Image as PillowImage
 
 from replay.core.arrays import Floats, Image
 from replay.core.episode import Episode
-from replay.core.errors import Unreadable
+from replay.core.errors import NotDownloaded, Unreadable
 
 LONGEST_SIDE_PX = 112
 _SHORTEST_SIDE_PX = 16
@@ -48,6 +48,8 @@ class Frames:
             stored = self._episode.image(self.camera, row)
         except Unreadable as error:
             raise UnusableFrames(str(error).rstrip(".")) from error
+        except NotDownloaded:
+            raise
         except Exception as error:  # each decoder raises different exceptions
             raise UnusableFrames(f"frame {row} cannot be decoded ({error})") from error
         return _as_rgb(stored)

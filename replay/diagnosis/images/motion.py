@@ -9,7 +9,15 @@ from replay.core.arrays import Floats
 from replay.core.episode import Episode
 from replay.core.quantity import Quantity
 
-_MEASURED_KINDS = ("joints", "joints_sin", "joints_cos", "gripper", "position", "values")
+_MEASURED_KINDS = (
+    "joints",
+    "joints_sin",
+    "joints_cos",
+    "gripper",
+    "other_joints",
+    "position",
+    "values",
+)
 _WINDOW_ROWS = 72
 
 

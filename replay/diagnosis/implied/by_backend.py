@@ -1,71 +1,53 @@
 """The table through which the rest of the diagnosis reaches the code for one backend."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 
-from replay.backends.log import Log
-from replay.backends.physics.kinematics import Kinematics
-from replay.core.arrays import Floats
-from replay.core.episode import Setup
-from replay.diagnosis.explanation import Explanation
-from replay.diagnosis.implied.robosuite import candidates as robosuite_candidates
+from replay.core.errors import Unreadable, Unverifiable
+from replay.diagnosis.comparison import Comparison
+from replay.diagnosis.implied.fitted import actions as fitted_actions
+from replay.diagnosis.implied.robosuite import actions as robosuite_actions
 from replay.diagnosis.implied.robosuite import observations as robosuite_observations
-from replay.diagnosis.implied.robosuite import refine as robosuite_refine
-from replay.diagnosis.implied.search_episode import SearchEpisode
-from replay.diagnosis.implied.servo import candidates as servo_candidates
-from replay.diagnosis.implied.servo import first_row as servo_first_row
-from replay.diagnosis.implied.servo import logs as servo_logs
+from replay.diagnosis.implied.servo import actions as servo_actions
+from replay.diagnosis.implied.servo import dynamics as servo_dynamics
 from replay.diagnosis.implied.servo import observations as servo_observations
-from replay.diagnosis.implied.servo import refine as servo_refine
-from replay.diagnosis.trials import Trial, TrialCache
+from replay.diagnosis.implied.widths import any_readable, other_widths
+from replay.diagnosis.search_episode import SearchEpisode
 
-Propose = Callable[[Sequence[SearchEpisode]], list[Explanation]]
+# A stage holds some columns against what the others imply, in each way that may be the right one.
+Stage = Callable[[Sequence[SearchEpisode]], list[Comparison]]
+Plan = Sequence[Stage]
 
-
-@dataclass(frozen=True)
-class BackendDiagnosis:
-    """What the diagnosis can do for one backend. The defaults propose no fault."""
-
-    # Explanations of the whole episode, of the observations alone, and of the measured joints.
-    explain: Propose = lambda _: [Explanation()]
-    explain_observations: Propose = lambda _: []
-    explain_measured_joints: Propose = lambda _: []
-    # Another rate or other gains, given that the actions are right.
-    explain_dynamics: Callable[[SearchEpisode], list[Explanation]] = lambda _: []
-    # A change to the robot's usual rate, if the search should try that before anything else.
-    usual_rate: Callable[[SearchEpisode], Explanation] = lambda _: Explanation()
-    # More exact numbers for an explanation under which the replay has just failed.
-    refine: Callable[[TrialCache, Trial, Explanation], Iterable[Explanation]] = lambda *_: ()
-    # Whether the tools' first logged rotations are known to be right.
-    has_right_first_rotations: Callable[[SearchEpisode], bool] = lambda _: False
-    # The states that the logged joints alone give.
-    states_from_joints: Callable[[Log], Kinematics] = lambda log: log.states
-    # The states of a robot at rest on the given actions, if those are joint targets.
-    states_at_targets: Callable[[Log, Floats], Kinematics] | None = None
-
-
-_SERVO = BackendDiagnosis(
-    explain=servo_candidates.explain,
-    explain_observations=servo_observations.observation_explanations,
-    explain_measured_joints=servo_candidates.explain_measured_joints,
-    explain_dynamics=servo_candidates.explain_dynamics,
-    usual_rate=servo_candidates.usual_rate,
-    refine=servo_refine.refined,
-    has_right_first_rotations=servo_first_row.has_right_first_rotations,
-    states_from_joints=servo_logs.states_from_joints,
-    states_at_targets=servo_logs.states_at_targets,
-)
-BY_BACKEND = {
-    "robosuite": BackendDiagnosis(
-        explain=robosuite_candidates.explain,
-        explain_observations=robosuite_observations.observation_explanations,
-        refine=robosuite_refine.refined,
-    ),
-    "servo": _SERVO,
-    "fitted": _SERVO,
+# Where two columns disagree, either may be the wrong one. Each plan trusts others first.
+_PLANS: dict[str, list[Plan]] = {
+    "robosuite": [
+        (
+            robosuite_observations.sources_of_states,
+            robosuite_observations.against_states,
+            robosuite_actions.against_commands,
+        )
+    ],
+    "servo": [
+        (
+            servo_observations.joints_at_home,
+            servo_observations.against_each_other,
+            servo_actions.against_targets,
+        ),
+        (servo_dynamics.other_dynamics,),
+        (servo_observations.against_replay,),
+        (
+            servo_observations.poses_at_home,
+            servo_observations.against_each_other,
+            servo_actions.against_targets,
+        ),
+    ],
+    "fitted": [(servo_observations.against_each_other, fitted_actions.against_later_states)],
 }
 
 
-def diagnosis_for(setup: Setup) -> BackendDiagnosis:
-    """Return the entry for a setup's backend. One without an entry gets the defaults."""
-    return BY_BACKEND.get(setup.backend_name, BackendDiagnosis())
+def plans_for(episode: SearchEpisode) -> list[Plan]:
+    """Return the plans of an episode's backend. One without an entry has none."""
+    try:
+        backend = any_readable(episode).decoded.setup.backend_name
+    except (Unreadable, Unverifiable):
+        return []
+    return [(other_widths, *plan) for plan in _PLANS.get(backend, [])]

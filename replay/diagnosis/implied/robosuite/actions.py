@@ -1,243 +1,296 @@
-"""Faults in robosuite's actions and in its controller's settings."""
+"""robosuite's actions beside the commands that are solved from the log, as deltas and as poses."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from replay.conventions.columns import split_slice
-from replay.conventions.corrections import AnyCorrection, FromTool, Rescale
-from replay.core.arrays import Floats
-from replay.diagnosis.explanation import ACTIONS, Explanation, Fault, best, single
-from replay.diagnosis.implied.robosuite.action_matcher import ActionMatcher
-from replay.diagnosis.implied.robosuite.command_solver import CommandSolver
+from replay.conventions.corrections import AnyCorrection, FromTool, Reencode, Rescale
+from replay.core.quantity import Quantity
+from replay.diagnosis.comparison import Comparison
+from replay.diagnosis.explanation import ACTIONS, Explanation, Fault
+from replay.diagnosis.hypotheses.rotation_encoding import describe_encoding, encodings_of_width
+from replay.diagnosis.implied.robosuite.arm_commands import ArmCommands
+from replay.diagnosis.implied.robosuite.command_solver import CommandSolver, choose_rows
 from replay.diagnosis.implied.robosuite.dynamics import DynamicsFit
-from replay.diagnosis.implied.search_episode import SearchEpisode, windows
+from replay.diagnosis.parts import ANGLE_UNITS, LENGTH_UNITS, Part, blurred, names_of
+from replay.diagnosis.search_episode import SearchEpisode, comparison_of
 
-_SOLVED_STEPS = 80  # whose commands are solved, in all episodes together
-_NEAR_SHARE, _EXACT_SHARE = 0.6, 2e-3  # errors, as a share of the command
-_LARGE_ACTION = 0.2
-_KEPT_EXPLANATIONS, _FIT_STARTS = 20, 3
-_FITTED_M = 3e-5  # with a smaller typical residual, other gains are not tried
-
-Motions = list[list[Floats]]  # commanded motions in the world frame, by episode, arm and row
+_NO_SPEEDS_FLOORS = 25
+_SOLVED_STEPS = 80  # in all episodes together
+_FLOOR_M, _FLOOR_RAD, _STOCK_FLOOR, _GUESS_FLOOR = 1e-5, 5e-5, 1e-4, 0.5
+_TOOL_AXES = {"eef": "the hand", "eef_site": "the grip site"}
 
 
-def action_explanations(episodes: Sequence[SearchEpisode]) -> list[Explanation]:
-    """Solve for the commands, and return explanations of the actions and the controller."""
+def against_commands(episodes: Sequence[SearchEpisode]) -> list[Comparison]:
     solvers = [CommandSolver(episode) for episode in episodes]
-    count = _SOLVED_STEPS * (1 + len(solvers[0].dims)) // 2
-    _choose_rows(solvers, count)
-    if not solvers[0].is_compiled:
-        return ActionMatcher(solvers).as_raw_actions()
-    fullest = max(solvers, key=lambda solver: len(solver.steps))
-    dynamics = DynamicsFit(sorted(solvers, key=lambda solver: solver is not fullest))
-    if dynamics.spans_actions:  # each step is slow to simulate, and no fit will be exact
-        _choose_rows(solvers, _SOLVED_STEPS // 3)
-    matcher = ActionMatcher(solvers)
-    if matcher.rotation_width not in ((3, 4, 6, 9) if matcher.arms[0].count == 6 else (0,)):
+    first = solvers[0]
+    if not first.is_compiled and (
+        first.layout.mobile_bases or first.width != episodes[0].decoded.actions.shape[1]
+    ):
         return []
-    if (order := matcher.order_of_poses()).faults:
-        return [
-            order + explanation
-            for explanation in action_explanations([episode.after(order) for episode in episodes])
-        ]
-    options = best(_explanations(matcher, solvers), _KEPT_EXPLANATIONS)
-    first = dynamics.explanation() + options[0]
-    is_settled = all(solver.is_settled for solver in solvers) or dynamics.spans_actions
-    is_exact = (
-        not options[0].is_poor_fit and _error_share(matcher, solvers, options[0]) < _EXACT_SHARE
-    )
-    if not is_settled and not is_exact and _fit_together(matcher, solvers, options, dynamics):
-        matcher = ActionMatcher(solvers, is_fitted=True)
-        options = best(_explanations(matcher, solvers), _KEPT_EXPLANATIONS)
-    found = [dynamics.explanation() + explanation for explanation in options]
-    is_simpler = len(first.kinds) <= len(found[0].kinds) and first.claims != found[0].claims
-    if is_simpler:
-        found.append(replace(first, misfit=found[0].misfit + 0.1))
-    return best(found)
+    choose_rows(solvers, _SOLVED_STEPS * (1 + len(first.dims)) // 2)
+    presumed = Explanation()
+    if first.is_compiled:
+        dynamics = DynamicsFit(sorted(solvers, key=lambda solver: -len(solver.steps)))
+        presumed = dynamics.explanation()
+        if dynamics.spans_actions:  # several actions lie between two rows, so none can be solved
+            return [comparison_of(episodes, presumed=presumed)]
+    solved = zip(*(solver.commands() for solver in solvers), strict=True)
+    arms = [ArmCommands(solvers, index, commands) for index, commands in enumerate(solved)]
+    return list(_ActionLayout(episodes, arms).comparisons(presumed, first))
 
 
-def _choose_rows(solvers: Sequence[CommandSolver], count: int) -> None:
-    chosen = windows(
-        [solver.episode for solver in solvers], count, [solver.is_free for solver in solvers]
-    )
-    for solver, rows in zip(solvers, chosen, strict=True):
-        solver.choose(rows)
+class _ActionLayout:
+    """Says where each arm's numbers are stored, and lays the implied ones beside them."""
 
+    def __init__(self, episodes: Sequence[SearchEpisode], arms: list[ArmCommands]) -> None:
+        self._episodes, self._arms, columns = episodes, arms, episodes[0].convention.columns
+        self._column, self._count = columns.actions, arms[0].count
+        self._width = self._count + (1 if len(arms[0].arm.fingers) else 0)
+        spans = [split_slice(name)[1] for name in columns.action_parts]
+        stated = [index for span in spans if span for index in range(span.start, span.stop)]
+        self._indices = stated or list(range(self._width * len(arms)))
 
-def _fit_together(
-    matcher: ActionMatcher,
-    solvers: Sequence[CommandSolver],
-    options: list[Explanation],
-    dynamics: DynamicsFit,
-) -> bool:
-    """Fit one map to all steps, from the best first guess. Return whether any was close enough."""
-    starts = [*options[:_FIT_STARTS], *_unfitted_starts(options)]
-    guesses = [[_world_moves(matcher, solver, start) for solver in solvers] for start in starts]
-    guesses += [
-        filled
-        for motions in guesses[_FIT_STARTS:]
-        for filled in _filling_the_range(matcher, motions)
-    ]
-    guesses.append(
-        _regressed(solvers, [_world_moves(matcher, solver, Explanation()) for solver in solvers])
-    )
-    fullest = int(np.argmax([len(solver.steps) for solver in solvers]))
-    errors = [solvers[fullest].error_share(motions[fullest]) for motions in guesses]
-    if min(errors) > _NEAR_SHARE:
-        return False
-    motions = guesses[int(np.argmin(errors))]
-    fitted = CommandSolver.restart(solvers, motions, ())
-    if fitted.residual_m > _FITTED_M:
-        with_gains = CommandSolver.restart(solvers, motions, dynamics.gains)
-        if with_gains.residual_m < fitted.residual_m / 2:
-            dynamics.adjust(np.exp(with_gains.parameters))
-        else:
-            dynamics.adjust(np.ones(2))
-            CommandSolver.restart(solvers, motions, ())
-    return True
+    def _cells(self, arm: int, start: int, stop: int) -> tuple[tuple[str, int], ...]:
+        return tuple(
+            (self._column, self._indices[arm * self._width + i]) for i in range(start, stop)
+        )
 
+    def comparisons(self, presumed: Explanation, solver: CommandSolver) -> Iterator[Comparison]:
+        if not solver.is_compiled:
+            parts = [part for index in range(len(self._arms)) for part in self._raw(index, solver)]
+            yield comparison_of(self._episodes, parts, subject=ACTIONS)
+            return
+        declared = self._arms[0].declared
+        forms = ["delta", "absolute", *(["world"] if declared["is_in_base_frame"] else [])]
+        for form in forms if declared["is_delta"] else forms[::-1]:
+            is_declared = form == ("delta" if declared["is_delta"] else "absolute")
+            mode = Explanation() if is_declared else self._other_mode(form)
+            parts = [part for index in range(len(self._arms)) for part in self._parts(index, form)]
+            parts = parts if solver.has_speeds else list(map(_without_speeds, parts))
+            for encoding in self._other_widths(form):
+                episodes = [episode.after(encoding) for episode in self._episodes]
+                whole = replace(presumed + encoding + mode, variants=partial(self._variants, form))
+                yield comparison_of(episodes, parts, subject=ACTIONS, presumed=whole)
 
-def _regressed(solvers: Sequence[CommandSolver], motions: Motions) -> Motions:
-    """Return the motions after the affine map that best fits the commands of single steps."""
-    moves = [
-        np.pad(values, ((0, 0), (0, 0), (0, 1)), constant_values=_LARGE_ACTION)
-        for values in motions
-    ]
-    solved = np.concatenate([solver.commands(0) for solver in solvers], axis=1)
-    maps = []
-    for stored, commands in zip(np.concatenate(moves, axis=1), solved, strict=True):
-        rows = np.isfinite(commands[:, 0] + stored[:, 0])
-        maps.append(np.linalg.lstsq(stored[rows], commands[rows], rcond=1e-3)[0])
-    return [list(values @ np.array(maps)) for values in moves]
+    def _gripper(self, index: int) -> list[Part]:
+        arm, cells = self._arms[index], self._cells(index, self._count, self._width)
+        return (
+            [
+                Part(
+                    "gripper",
+                    arm.arm.name,
+                    cells,
+                    arm.gripper_levels(),
+                    _GUESS_FLOOR,
+                    gripper=arm.gripper,
+                )
+            ]
+            if cells
+            else []
+        )
 
+    def _raw(self, index: int, solver: CommandSolver) -> list[Part]:
+        """Return the parts of a controller that is not compiled, whose commands are its actions."""
+        arm, cells = self._arms[index], self._cells(index, 0, self._count)
+        limits = float(solver.simulator.action_low[0]), float(solver.simulator.action_high[0])
+        joints = Part(
+            "joints",
+            arm.arm.name,
+            cells,
+            arm.solved.clip(*limits),
+            _STOCK_FLOOR,
+            units=ANGLE_UNITS,
+            limits=limits,
+            is_delta=True,
+        )
+        return [joints, *self._gripper(index)]
 
-def _filling_the_range(matcher: ActionMatcher, motions: Motions) -> Iterator[Motions]:
-    """Yield the motions, rescaled to fill the action range as a saturating policy's do."""
-    moves = np.concatenate([np.array(values) for values in motions], axis=1)
-    low, high = (
-        extreme(np.nan_to_num(moves), axis=1, keepdims=True) for extreme in (np.min, np.max)
-    )
-    unit = matcher.arms[0].unit
-    largest = np.maximum(-low, high).reshape(len(moves), 1, -1, 3).max(axis=3).repeat(3, axis=2)
-    for middle, half in ((0 * low, largest), ((high + low) / 2, (high - low) / 2)):
-        yield [list((np.array(values) - middle) / (half + 1e-12) * unit) for values in motions]
-
-
-def _explanations(matcher: ActionMatcher, solvers: Sequence[CommandSolver]) -> list[Explanation]:
-    """Return explanations of the actions as deltas and as absolute poses."""
-    declared, deltas = matcher.arms[0].declared, matcher.as_deltas()
-    if not declared["is_delta"]:
-        mode = _mode_fault("deltas", "absolute poses", input_type="delta")
-        return [
-            *matcher.as_poses(is_in_world=False),
-            *(explanation + mode for explanation in deltas),
-        ]
-    options = [*deltas, *_as_output_limits(matcher, deltas[0])]
-    if "normalized" not in deltas[0].kinds and _error_share(matcher, solvers, deltas[0]) < 0.05:
-        return options
-    poses = matcher.as_poses(is_in_world=False)
-    options += [
-        explanation + _mode_fault("absolute poses", "deltas", input_type="absolute")
-        for explanation in poses
-    ]
-    if declared["is_in_base_frame"]:
-        settings = {"input_type": "absolute", "input_ref_frame": "world"}
-        mode = _mode_fault("absolute poses in the world", "deltas", **settings)
-        options += [explanation + mode for explanation in matcher.as_poses(is_in_world=True)]
-    computed = matcher.as_poses(is_in_world=True, are_computed=True)[0]
-    return [*options, computed + _conversion_to_deltas(matcher, solvers[0])]
-
-
-def _unfitted_starts(options: Sequence[Explanation]) -> list[Explanation]:
-    """Return the options without their fitted numbers, and the empty explanation."""
-    bare = (option.without_fitted_numbers() for option in options)
-    return best((Explanation(), *(replace(option, misfit=0) for option in bare)), _FIT_STARTS + 1)
-
-
-def _world_moves(
-    matcher: ActionMatcher, solver: CommandSolver, explanation: Explanation
-) -> list[Floats]:
-    """Return the motions that the corrected actions command, by arm and row, in m and rad."""
-    episode, rows = solver.episode, solver.log.rows
-    corrected = episode.after(explanation)
-    first_row = episode.corrected_record.dropped_first
-    actions = corrected.corrected_record.read([matcher.column])[first_row:][:rows]
-    if episode.convention.columns.action_parts:
-        actions = actions[:, matcher.indices]
-    actions = np.pad(actions, ((0, rows - len(actions)), (0, 0)))
-    stated = corrected.convention.controller
-    pairs = zip(matcher.arms, solver.dims, strict=True)
-    return [arm.world_moves_of(actions[:, dims], stated, solver) for arm, dims in pairs]
-
-
-def _error_share(
-    matcher: ActionMatcher, solvers: Sequence[CommandSolver], explanation: Explanation
-) -> float:
-    """Return the relative error of the corrected large commands, as a low quantile of the steps."""
-    shares = []
-    for solver in solvers:
-        moves = _world_moves(matcher, solver, explanation)
-        for arm, commanded, solved in zip(matcher.arms, moves, solver.commands(0), strict=True):
-            sizes = np.linalg.norm(solved / arm.unit, axis=1)
-            errors = np.linalg.norm(
-                (np.clip(commanded / arm.unit, *arm.limits) - solved / arm.unit), axis=1
+    def _parts(self, index: int, form: str) -> list[Part]:
+        arm, name = self._arms[index], self._arms[index].arm.name
+        move, turn = self._cells(index, 0, 3), self._cells(index, 3, self._count)
+        if form != "delta":
+            goals = arm.goals(is_in_world=form == "world")
+            position = Part("position", name, move, goals[:, :3], _FLOOR_M, units=LENGTH_UNITS)
+            rotation = Part("rotation", name, turn, goals[:, 3:], _FLOOR_RAD, "axis_angle")
+            return [position, *([rotation] if turn else []), *self._gripper(index)]
+        metres, radians = float(arm.unit[0]), float(arm.unit[-1])
+        lengths = {1e-3: "millimetres", 1e-2: "centimetres"}
+        lengths |= {factor / metres: unit for factor, unit in (lengths | {1.0: "metres"}).items()}
+        angles = {np.pi / 180: "degrees", np.pi / 180 / radians: "degrees", 1 / radians: "radians"}
+        signals = {
+            signal.quantity: signal for signal in reversed(self._episodes[0].decoded.signals)
+        }
+        parts = []
+        kind: Any
+        for kind, cells, span, floor, units, measured in (
+            ("move", move, slice(0, 3), _FLOOR_M / metres, lengths, "position"),
+            ("turn", turn, slice(3, 6), _FLOOR_RAD / radians, angles, "rotation"),
+        )[: self._count // 3]:
+            other_axes = {
+                whose: (
+                    arm.deltas(arm.tool(frame).rotation_wxyz)[:, span],
+                    (
+                        FromTool(
+                            do="from_tool_axes", columns=names_of(cells), tool=f"{name}_{frame}"
+                        ),
+                        *arm.to_declared_axes(names_of(cells)),
+                    ),
+                )
+                for frame, whose in _TOOL_AXES.items()
+            }
+            state = signals.get(Quantity.model_validate({"kind": measured, "of": f"{name}_eef"}))
+            limits = float(arm.limits[0, 0]), float(arm.limits[1, 0])
+            fields: dict[str, Any] = {
+                "units": units,
+                "limits": limits,
+                "other_axes": other_axes,
+                "state": state and state.origin,
+            }
+            parts.append(
+                Part(
+                    kind, name, cells, arm.deltas()[:, span], floor, rad_per_unit=radians, **fields
+                )
             )
-            is_large = sizes > min(_LARGE_ACTION, np.nanmax(sizes, initial=0) / 2)
-            shares += list((errors / (sizes + 1e-9))[is_large])
-    return float(np.quantile(shares, 0.3)) if shares else 0.0
+        return [*parts, *self._gripper(index)]
 
+    def _other_widths(self, form: str) -> Iterator[Explanation]:
+        """Yield each way to bring rotations of another width to three numbers."""
+        each, rest = divmod(self._episodes[0].decoded.actions.shape[1], len(self._arms))
+        if each == self._width and not rest:
+            yield Explanation()
+            return
+        width, arms = each - self._width + 3, range(len(self._arms))
+        stored = tuple(f"{self._column}[{each * i + 3}:{each * i + 3 + width}]" for i in arms)
+        turns = tuple(names_of(self._cells(i, 3, 6))[0] for i in arms if self._count == 6)
+        for encoding in encodings_of_width(width) if turns and not rest else ():
+            for unit in dict.fromkeys([float(self._arms[0].unit[-1]) if form == "delta" else 1, 1]):
+                corrections: list[AnyCorrection] = [
+                    Reencode(columns=stored, stored_as=encoding, to="axis_angle")
+                ]
+                corrections += [Rescale(columns=turns, scale=1 / unit)] if unit != 1 else []
+                description = (
+                    f"{describe_encoding(encoding)}, where axis-angle vectors are declared"
+                )
+                yield Explanation(
+                    (
+                        Fault(
+                            "rotation_encoding", ACTIONS, description, "converted", (*corrections,)
+                        ),
+                    )
+                )
 
-def _mode_fault(actual: str, declared: str, **settings: str) -> Explanation:
-    description, fix = f"{actual}, where {declared} are declared", "replayed as such"
-    return single(
-        Fault("absolute_vs_delta", ACTIONS, description, fix, (), {"controller": settings})
-    )
-
-
-def _conversion_to_deltas(matcher: ActionMatcher, solver: CommandSolver) -> Explanation:
-    """Return the correction for poses that a converter computed from the real, delta actions."""
-    corrections: list[AnyCorrection] = []
-    for arm, dims in zip(matcher.arms, solver.dims, strict=True):
-        starts = (matcher.indices[dim] for dim in dims[::3])
-        names = tuple(f"{matcher.column}[{first}:{first + 3}]" for first in starts)
-        for name, what, unit in zip(names, ("position", "rotation"), arm.unit[::3], strict=False):
-            stated = {"do": f"subtract_tool_{what}", "columns": [name], "unit": unit}
-            corrections.append(
-                FromTool.model_validate(stated | {"tool": f"{arm.arm.name}_eef_site"})
-            )
-        corrections += arm.to_declared_axes(names)
-    description = "absolute poses, where deltas are declared"
-    return single(
-        Fault(
+    def _other_mode(self, form: str) -> Explanation:
+        settings = {"input_type": "delta" if form == "delta" else "absolute"}
+        settings |= {"input_ref_frame": "world"} if form == "world" else {}
+        actual = {
+            "delta": "deltas",
+            "absolute": "absolute poses",
+            "world": "absolute poses in the world",
+        }
+        declared = "deltas" if self._arms[0].declared["is_delta"] else "absolute poses"
+        description = f"{actual[form]}, where {declared} are declared"
+        fault = Fault(
             "absolute_vs_delta",
             ACTIONS,
             description,
-            "converted to deltas",
-            tuple(corrections),
-            penalty=1.1,
+            "replayed as such",
+            settings={"controller": settings},
         )
-    )
+        return Explanation((fault,))
 
-
-def _as_output_limits(matcher: ActionMatcher, explanation: Explanation) -> Iterator[Explanation]:
-    """Restate a scale fault as the controller's output limits, which apply after clipping."""
-    arm = matcher.arms[0]
-    if fault := next((f for f in explanation.faults if f.kind == "scale"), None):
-        correction, scale = fault.corrections[0], np.ones(len(matcher.arms) * (arm.count + 1))
-        assert isinstance(correction, Rescale)
-        every = np.arange(len(scale))
-        scale[np.concatenate([every[split_slice(name)[1]] for name in correction.columns])] = (
-            correction.scale
+    def _variants(self, form: str, explanation: Explanation) -> list[Explanation]:
+        """Return the same faults as a converter would have made them, or as the controller's."""
+        variants = []
+        for fault in (fault for fault in explanation.faults if fault.subject == ACTIONS):
+            is_in_world = form == "world" or not self._arms[0].declared["is_in_base_frame"]
+            if (
+                fault.settings
+                and form != "delta"
+                and is_in_world
+                and self._arms[0].declared["is_delta"]
+            ):
+                converted = replace(
+                    fault,
+                    settings={},
+                    last_corrections=tuple(self._to_deltas()),
+                    fix="converted to deltas",
+                )
+                variants.append(explanation.replacing(fault, converted))
+            elif fault.kind == "scale" and form == "delta":
+                variants.append(explanation.replacing(fault, self._as_output_limits(fault)))
+        uses_tool = (
+            v
+            for v in (explanation, *variants)
+            if any(isinstance(c, FromTool) for f in v.faults for c in f.last_corrections)
         )
-        limits = arm.declared["output_range"][: arm.count].T * scale[: arm.count]
+        return [
+            replace(each, variants=None)
+            for each in (*variants, *map(_from_observed_tools, list(uses_tool)))
+        ]
+
+    def _to_deltas(self) -> Iterator[AnyCorrection]:
+        for index, arm in enumerate(self._arms):
+            names = tuple(
+                names_of(self._cells(index, at, at + 3))[0] for at in range(0, self._count, 3)
+            )
+            for name, what, unit in zip(
+                names, ("position", "rotation"), arm.unit[::3], strict=False
+            ):
+                stated = {"do": f"subtract_tool_{what}", "columns": [name], "unit": unit}
+                yield FromTool.model_validate(stated | {"tool": f"{arm.arm.name}_eef_site"})
+            yield from arm.to_declared_axes(names)
+
+    def _as_output_limits(self, fault: Fault) -> Fault:
+        """Restate a scale as the controller's output limits, which apply after it has clipped."""
+        scales = np.ones(max(self._indices) + 1)
+        for correction in fault.corrections:
+            assert isinstance(correction, Rescale)
+            for name in correction.columns:
+                scales[split_slice(name)[1]] = correction.scale
+        limits = (
+            self._arms[0].declared["output_range"][: self._count].T
+            * scales[self._indices[: self._count]]
+        )
         low, high = limits.round(9).tolist()
         description = (
             f"The controller's output_max is {', '.join(f'{limit:.4g}' for limit in high)}"
         )
         settings = {"controller": {"output_min": low, "output_max": high}}
-        in_controller = Fault(
-            "scale", "", description, "with those limits", (), settings, fault.penalty + 0.2
+        return Fault(
+            "scale",
+            "",
+            description,
+            "with those limits",
+            settings=settings,
+            penalty=fault.penalty + 0.2,
         )
-        yield explanation.without("scale") + single(in_controller)
+
+
+def _without_speeds(part: Part) -> Part:
+    """Allow for the error that estimated speeds leave in the solved commands."""
+    if part.kind == "gripper":
+        return part
+    part = replace(part, floor=_NO_SPEEDS_FLOORS * part.floor)
+    axes = {name: (blurred(values), undo) for name, (values, undo) in part.other_axes.items()}
+    blurred_part = replace(part, implied=blurred(part.implied), other_axes=axes, is_blurred=True)
+    return part if part.kind == "rotation" else blurred_part
+
+
+def _from_observed_tools(explanation: Explanation) -> Explanation:
+    """Use the observed pose, which a converter may have used, and which trails the states."""
+
+    def observed(each: AnyCorrection) -> AnyCorrection:
+        return each.model_copy(update={"observed": True}) if isinstance(each, FromTool) else each
+
+    faults = (
+        replace(f, last_corrections=tuple(map(observed, f.last_corrections)))
+        if f.last_corrections
+        else f
+        for f in explanation.faults
+    )
+    return replace(explanation, faults=tuple(faults))

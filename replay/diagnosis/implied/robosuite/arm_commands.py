@@ -7,22 +7,20 @@ from typing import Any
 import numpy as np
 
 from replay.backends.robosuite.simulator import known_gripper
+from replay.conventions import rotations
 from replay.conventions.corrections import Turn
-from replay.conventions.schema import Controller
 from replay.core import quaternions
 from replay.core.arrays import Floats
 from replay.core.poses import Poses
-from replay.diagnosis.implied.columns import ColumnMatcher
 from replay.diagnosis.implied.robosuite.command_solver import CommandSolver
 from replay.diagnosis.implied.robosuite.finger_model import FingerModel
-from replay.diagnosis.matching.frames import is_rotated, rotation_vector_deg
-from replay.diagnosis.matching.problem import GripperRange
+from replay.diagnosis.parts import GripperRange
+from replay.diagnosis.search_episode import joined_rows
 
 _SAME_GOAL_RAD = 4e-5
 _SAME_GOAL_SHARE = 0.05  # of the rotation to the goal, of which a step covers a quarter
 _SURELY_NEW_RAD = 3e-3
 _OFTEN_KEPT_SHARE = 0.2
-_IDENTITY_WXYZ = np.array([1.0, 0, 0, 0])
 _USUAL_CHANGE = 0.2  # of a gripper's command, in one action
 
 
@@ -38,13 +36,15 @@ class ArmCommands:
         self, solvers: Sequence[CommandSolver], index: int, solved: Sequence[Floats]
     ) -> None:
         self._solvers, self._index, first = solvers, index, solvers[0]
-        self._columns = ColumnMatcher([solver.episode for solver in solvers])
+        self._episodes = [solver.episode for solver in solvers]
         self.arm, self.count = first.layout.arms[index], len(first.dims[index])
-        self.solved = self._columns.join(solved)  # metres and radians in the world, if compiled
+        self.solved = joined_rows(
+            self._episodes, solved
+        )  # metres and radians in the world, if compiled
         self._is_before_1_5 = not first.episode.decoded.setup.action_releases[0].composite
 
     def _joined(self, of: Callable[[CommandSolver], Floats]) -> Floats:
-        return self._columns.join([of(solver) for solver in self._solvers])
+        return joined_rows(self._episodes, [of(solver) for solver in self._solvers])
 
     @cached_property
     def gripper(self) -> GripperRange:
@@ -53,20 +53,18 @@ class ArmCommands:
         if known := known_gripper(solver.layout.model, self.arm):
             per_action = known.change_per_physics_step * solver.simulator.physics_steps
             change = per_action if self._is_before_1_5 else known.change_per_action
-        closures = [solver.closures[self._index] for solver in self._solvers]
-        searched_rows = [solver.episode.is_searched for solver in self._solvers]
-        model = FingerModel(closures, searched_rows, change)
+        model = FingerModel(
+            self._joined(lambda each: each.closures[self._index][:, None])[:, 0], change
+        )
         if solver.episode.convention.columns.gripper_is_opening:
-            return GripperRange(closed=0, open=1, score=lambda openings: model(1 - 2 * openings))
-        return GripperRange(closed=1, open=-1, score=model)
+            return GripperRange(0, 1, lambda openings: model(1 - 2 * openings), only_sign_acts=True)
+        return GripperRange(1, -1, model, only_sign_acts=True)
 
-    def with_gripper(self, values: Floats) -> Floats:
-        """Append the estimated gripper action as a last column, if the arm has fingers."""
-        if not len(self.arm.fingers):
-            return values
+    def gripper_levels(self) -> Floats:
+        """Return the gripper's actions as the fingers' motion suggests them."""
         signs = self._joined(lambda solver: solver.closing(self._index)[:, None])
         levels = np.where(signs > 0, self.gripper.closed, self.gripper.open)
-        return np.hstack([values, np.where(np.isfinite(self.solved[:, :1]), levels, np.nan)])
+        return np.where(np.isfinite(self.solved[:, :1]), levels, np.nan)
 
     # The rest is for compiled controllers.
 
@@ -98,18 +96,13 @@ class ArmCommands:
         both = self._joined(lambda solver: np.hstack(solver.tool(self._index, frame)))
         return Poses(both[:, :3], both[:, 3:])
 
-    def goals(self, is_in_world: bool, are_computed: bool = False) -> Floats:
-        """Return the goal poses, each as a position and a quaternion.
-
-        They are the controller's goals or, if `are_computed`, those that a converter would compute
-        from the deltas.
-        """
+    def goals(self, is_in_world: bool) -> Floats:
+        """Return the controller's goals, each as a position and a quaternion."""
         goal_m, goal_wxyz = self.tool()
         goal_m = goal_m + self.solved[:, :3]
         if self.count == 6:
-            moves = self._world_moves if are_computed else self.solved
-            rotations = quaternions.from_rotation_vector(moves[:, 3:])
-            goal_wxyz = quaternions.multiply(rotations, goal_wxyz)
+            turns = quaternions.from_rotation_vector(self.solved[:, 3:])
+            goal_wxyz = quaternions.multiply(turns, goal_wxyz)
         frame = Poses(self.declared["frame_position_m"], self.frame_wxyz)
         goals = Poses(goal_m, goal_wxyz)
         return np.hstack(goals if is_in_world else frame.inverse().then(goals))
@@ -140,20 +133,5 @@ class ArmCommands:
     def to_declared_axes(self, names: tuple[str, ...]) -> list[Turn]:
         """Return the correction that rotates vectors from the world's axes to the declared ones."""
         back = quaternions.inverse(self.frame_wxyz)
-        if not is_rotated(back):
-            return []
-        return [Turn(columns=names, by_deg=tuple(rotation_vector_deg(back).tolist()))]
-
-    def world_moves_of(self, actions: Floats, stated: Controller, solver: CommandSolver) -> Floats:
-        """Return the unclipped motions that one episode's actions command under `stated`."""
-        is_in_world = stated.input_ref_frame == "world"
-        axes = _IDENTITY_WXYZ if is_in_world else self.frame_wxyz
-        if stated.input_type == "delta" or (self.declared["is_delta"] and not stated.input_type):
-            return _rotate_vectors(axes, actions * self.unit)
-        tool, goals = solver.tool(self._index), _rotate_vectors(axes, actions)
-        origin_m = np.zeros(3) if is_in_world else self.declared["frame_position_m"]
-        goals[:, :3] += origin_m - tool.position_m
-        if self.count == 6:
-            goal = quaternions.multiply(axes, quaternions.from_rotation_vector(actions[:, 3:]))
-            goals[:, 3:] = quaternions.turn_between_rad(tool.rotation_wxyz, goal)
-        return goals
+        by_deg = np.degrees(rotations.encode(back[None], "axis_angle")[0]).round(7)
+        return [Turn(columns=names, by_deg=tuple(by_deg.tolist()))] if by_deg.any() else []

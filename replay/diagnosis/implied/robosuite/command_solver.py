@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import cycle
+from typing import cast
 
 import mujoco
 import numpy as np
@@ -13,13 +15,12 @@ from replay.backends.robosuite.binding import bind
 from replay.backends.robosuite.compiled import CompiledSimulator
 from replay.backends.robosuite.replayer import ignore_parked_objects
 from replay.backends.robosuite.simulator import HiddenState, gripper_actuators, known_gripper
+from replay.core import quaternions
 from replay.core.arrays import Flags, Floats, Ints
 from replay.core.poses import Poses
-from replay.diagnosis.implied.inverse_dynamics import StepSolver
-from replay.diagnosis.implied.periods import period_by_speeds_s, periods_by_speeds_s
-from replay.diagnosis.implied.robosuite.compiled import as_compiled
-from replay.diagnosis.implied.robosuite.map_fit import MapFit, MapFitResult
-from replay.diagnosis.implied.search_episode import SearchEpisode
+from replay.diagnosis.implied.robosuite.step_solver import StepSolver
+from replay.diagnosis.search_episode import SearchEpisode
+from replay.diagnosis.steps import StepErrors
 
 _METRES_PER_RAD = 0.1
 _SPEED_WEIGHT_S = 0.01
@@ -31,7 +32,8 @@ _OUTLIER_FACTOR = 30.0
 _BETTER_FACTOR = 3.0
 _MOVING_M, _APPROACH_STEPS = 1e-3, 35
 _GAP_PERIODS = 1.5
-_POSTURE_STEPS, _TRIED_STEPS = 4, 10
+_POSTURE_STEPS = 4
+_WINDOW_ROWS, _SOLVED_SHARE, _IN_CONTACT_WEIGHT = 10, 0.7, 0.02
 
 
 class CommandSolver:
@@ -43,12 +45,14 @@ class CommandSolver:
 
     def __init__(self, episode: SearchEpisode) -> None:
         self.episode = episode
-        bound, simulator, log = bind(episode.decoded)
+        bound, simulator, log = bind(episode.replayed)
         self._has_objects = bound.setup.has_objects
         self.simulator, self.log = simulator, log
         layout = self.layout = simulator.layout
         ignore_parked_objects(layout.model, log.parked)
-        self._compiled = as_compiled(simulator)
+        self._compiled = (
+            cast(CompiledSimulator, simulator) if simulator.name == CompiledSimulator.name else None
+        )
         self.is_compiled = self._compiled is not None
         self.declared = self.compiled.take_world_moves() if self.is_compiled else None
         self.width = len(simulator.action_low)
@@ -61,7 +65,7 @@ class CommandSolver:
 
         self.steps = np.arange(0)
         self._weights = [self._tool_jacobian(arm.name, arm.joints) for arm in layout.arms]
-        self._hidden, self._is_restarted = self._hidden_state_guesses()[0], False
+        self._hidden = self._hidden_state_guesses()[0]
         self._unit = self._largest_command()
         start = np.full((len(layout.arms), log.rows, len(self.dims[0])), _NOT_ZERO)
         numbers = self._weights[0].shape[1] * (2 if self.has_speeds else 1)
@@ -105,13 +109,16 @@ class CommandSolver:
         return signs[np.maximum.accumulate(np.where(signs != 0, np.arange(len(signs)), 0))]
 
     @cached_property
+    def is_moving(self) -> Flags:
+        tool_m = self.tool(0).position_m
+        return np.linalg.norm(np.diff(tool_m, axis=0, prepend=tool_m[:1]), axis=1) > _MOVING_M
+
+    @cached_property
     def is_free(self) -> Flags:
         """Return, by row, whether the robots touch nothing in it and in the next row."""
         layout, data = self.layout, self.layout.scratch
         if not self._has_objects:  # then only the first approach is known to be free
-            tool_m = self.log.states.position_m(f"{layout.arms[0].name}_eef")
-            moved_m = np.linalg.norm(np.diff(tool_m, axis=0, prepend=tool_m[:1]), axis=1)
-            return np.cumsum(moved_m > _MOVING_M) < _APPROACH_STEPS
+            return np.cumsum(self.is_moving) < _APPROACH_STEPS
         robots = [group for arm in layout.arms for group in (arm.group, arm.gripper_group)]
         groups, is_free = layout.body_group[layout.model.geom_bodyid], []
         with no_warning_log():
@@ -156,7 +163,7 @@ class CommandSolver:
         """Return the logged speeds, or else those at which the controller ends each logged move.
 
         A critically damped step that starts at a known speed, and covers a known distance, has only
-        one possible final speed.
+        one possible final speed. An error in it comes back with the other sign in the next step.
         """
         states, joints = self.log.states, self.layout.arm_joints
         speeds = states.qvel.copy()
@@ -212,51 +219,8 @@ class CommandSolver:
 
     def solve(self, steps: Ints, iterations: int = 8) -> Floats:
         """Solve some steps, and return their residuals as (arms, steps, numbers)."""
-        self._step_solver.solve(
-            steps, iterations, _CLOSE_ENOUGH_M, 0.03 if self._is_restarted else 1e-4
-        )
+        self._step_solver.solve(steps, iterations, _CLOSE_ENOUGH_M)
         return self._step_solver.remaining[:, steps]
-
-    @staticmethod
-    def restart(
-        solvers: Sequence["CommandSolver"],
-        commands: Sequence[Sequence[Floats]],
-        gains: Sequence[Floats],
-    ) -> MapFitResult:
-        """Fit one map to all steps, starting from `commands` by episode, arm and row.
-
-        If `gains` holds kp and the damping ratio, the logarithms of their factors are fitted too.
-        """
-
-        def tune(logs: Floats) -> None:
-            if not gains:
-                return
-            for solver in solvers:
-                solver.compiled.set_gains(
-                    *(factor * gain for factor, gain in zip(np.exp(logs), gains, strict=True))
-                )
-
-        runs, is_mapped = [], []
-        for solver, episode_commands in zip(solvers, commands, strict=True):
-            actions = np.nan_to_num(np.array(episode_commands) / solver._unit)
-            is_known = np.ones(actions.shape, bool)
-            # Up to robosuite 1.4, a zero rotation keeps the previous goal, which is unknown.
-            if not solver.episode.decoded.setup.action_releases[0].composite:
-                is_known[:, :, 3:] = actions[:, :, 3:].any(axis=2, keepdims=True)
-            solver._step_solver.actions = np.where(is_known, actions, solver._step_solver.actions)
-            solver._is_restarted = True
-            runs.append((solver._step_solver, solver.steps[solver.steps > 0]))
-            is_mapped.append(is_known[:, runs[-1][1]])
-        return MapFit(runs, np.concatenate(is_mapped, axis=1), tune, len(gains)).run()
-
-    def error_share(self, commands: Sequence[Floats]) -> float:
-        """Return the error of commands (by arm and row) on fast steps, over that of no command."""
-        steps = self.fast_steps(_TRIED_STEPS)
-        actions = np.clip(np.nan_to_num(np.array(commands)[:, steps] / self._unit), -1, 1)
-        given, none = (
-            np.linalg.norm(self._residuals(c, steps), axis=(0, 2)) for c in (actions, 0 * actions)
-        )
-        return float(np.quantile(given / (none + 1e-12), 0.3)) if len(steps) else 1.0
 
     def forget(self, steps: Ints) -> None:
         """Reset some steps, since a solution under other dynamics is a poor start."""
@@ -268,9 +232,33 @@ class CommandSolver:
         steps = self.steps[self.steps > 0]
         speeds = np.abs(joints_rad[steps + 1] - joints_rad[steps]).sum(axis=1)
         speeds[~self.is_free[steps]] = 0
-        if period_s := period_by_speeds_s(self.log):  # a step over a lost row only looks fast
-            speeds[periods_by_speeds_s(self.log)[steps] > _GAP_PERIODS * period_s] = 0
+        if self.period_s:  # a step over a lost row only looks fast
+            speeds[self._periods_s[steps] > _GAP_PERIODS * self.period_s] = 0
         return np.sort(steps[np.argsort(-speeds)[: 2 * count : 2]])
+
+    @cached_property
+    def _periods_s(self) -> Floats:
+        """Return each fast step's duration as distance over speed, which is good to a tenth."""
+        states, joints = self.log.reset_states, self.layout.arm_joints
+        moved = np.diff(states.qpos[:, self.layout.qpos_of(joints)], axis=0)
+        mean = (states.qvel[1:] + states.qvel[:-1])[:, self.layout.dofs_of(joints)] / 2
+        sizes = np.linalg.norm(mean, axis=1)
+        periods_s = np.sum(moved * mean, axis=1) / (sizes**2 + 1e-12)
+        return np.where(sizes >= sizes.max() / 3, periods_s, np.nan)
+
+    @cached_property
+    def period_s(self) -> float | None:
+        return float(np.nanmedian(self._periods_s)) if self.has_speeds else None
+
+    def row_scores(self) -> Floats:
+        """Return scores, as (scores, rows), that peak at unusual actions and at fast motion."""
+        tools = [self.tool(index) for index in range(len(self.layout.arms))]
+        moves = [np.diff(tool.position_m, axis=0) for tool in tools]
+        moves += [quaternions.turn_between_rad(wxyz[:-1], wxyz[1:]) for _, wxyz in tools]
+        motion, actions = np.hstack(moves), self.episode.decoded.actions[: self.log.rows - 1]
+        unusual = np.abs(actions - np.median(actions, axis=0))
+        scores = np.hstack([np.abs(motion), unusual, np.abs(np.diff(motion, axis=0, prepend=0))])
+        return np.pad(scores, ((0, 1), (0, 0))).T * np.where(self.is_free, 1, _IN_CONTACT_WEIGHT)
 
     def choose(self, is_chosen: Flags) -> None:
         """Set the rows to solve, and choose the controller's rest pose that fits them better."""
@@ -291,22 +279,9 @@ class CommandSolver:
             self.log.reset_states.has_qvel[self.layout.dofs_of(self.layout.arm_joints)].all()
         )
 
-    @property
-    def is_settled(self) -> bool:
-        """Return whether the steps with large commands were solved, which saturation prevents."""
-        sizes = np.linalg.norm(self._step_solver.actions[:, self.steps], axis=2)
-        residuals_m = np.abs(self._step_solver.remaining[:, self.steps]).max(axis=2)
-        by_arm = map(np.compress, sizes > sizes.max(initial=0) / 5, residuals_m)
-        return all(
-            np.quantile(arm_residuals_m, 0.3) < EXACT_M
-            for arm_residuals_m in by_arm
-            if len(arm_residuals_m)
-        )
-
-    def commands(self, iterations: int = 8) -> list[Floats]:
+    def commands(self) -> list[Floats]:
         """Return the commands by arm and row, with NaN where a step has no trusted solution."""
-        if iterations:
-            self.solve(self.steps, iterations)
+        self.solve(self.steps)
         residuals_m = np.abs(self._step_solver.remaining[:, self.steps]).max(axis=2)
         moved = np.abs(self._step_solver.actions[:, self.steps]).max(axis=2) > 0.01
         typical_m = np.quantile(residuals_m[moved], 0.4) if moved.any() else 0
@@ -319,3 +294,34 @@ class CommandSolver:
 
     def tool(self, index: int, frame: str = "eef_site") -> Poses:
         return self.log.states.poses(f"{self.layout.arms[index].name}_{frame}")
+
+
+def _misses(solver: CommandSolver) -> Floats:
+    """Score each free row by how far its step misses, if the fault shows on few rows."""
+    steps, scores = StepErrors.of(solver.episode.declared), np.zeros(solver.log.rows)
+    if steps and len(steps.is_failing) == len(scores) and steps.mostly_agrees:
+        scores[:-1] = np.nan_to_num(steps.error_ratios).max(axis=0)[1:]
+    return np.asarray(scores * np.where(solver.is_free, 1, 1e-3))
+
+
+def choose_rows(solvers: Sequence[CommandSolver], count: int) -> None:
+    """Choose about `count` rows in all, in short windows at the peaks of each score in turn."""
+    if not solvers[0].has_speeds:  # then only rows in sequence are of use
+        for solver in solvers:
+            first = max(int(solver.is_moving.argmax()) - 2, 0)
+            rows = np.arange(solver.log.rows) - first
+            solver.choose((rows >= 0) & (rows < max(count // len(solvers), _APPROACH_STEPS)))
+        return
+    each = [np.vstack([_misses(solver), solver.row_scores()]) for solver in solvers]
+    misses, *others = np.nan_to_num(np.hstack(each))
+    turns, half = [misses] if misses.any() else [], len(others) // 2
+    scores = np.array([*turns, *others[:half], *turns, *others[half:]]) + 1e-12
+    is_chosen = np.zeros(scores.shape[1], bool)
+    for score in cycle(scores):
+        if is_chosen.sum() >= min(count, _SOLVED_SHARE * len(is_chosen)):
+            break
+        first = max(int(np.where(is_chosen, 0, score).argmax()) - _WINDOW_ROWS // 2, 0)
+        is_chosen[first : first + _WINDOW_ROWS] = True
+    ends = np.cumsum([solver.log.rows for solver in solvers])[:-1]
+    for solver, rows in zip(solvers, np.split(is_chosen, ends), strict=True):
+        solver.choose(rows)

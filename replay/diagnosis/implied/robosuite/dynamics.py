@@ -9,16 +9,16 @@ from replay.backends.robosuite.compiled import OscConfig
 from replay.backends.robosuite.setup import DEFAULT_RATE_HZ
 from replay.conventions.corrections import Rescale
 from replay.core.arrays import Floats
-from replay.diagnosis.explanation import Explanation, Fault, rate_fault
-from replay.diagnosis.implied.periods import period_by_speeds_s
+from replay.diagnosis.explanation import Explanation, Fault
+from replay.diagnosis.fitting import rounded
+from replay.diagnosis.implied.rates import rate_fault
 from replay.diagnosis.implied.robosuite.command_solver import EXACT_M, CommandSolver
-from replay.diagnosis.matching.affine import rounded
 
 _FITTED_STEPS = 8
 # The factors by which another rate, fitted gains and the default gains have to divide the misfit.
 _BETTER_RATE, _BETTER_GAINS, _BETTER_DEFAULTS = 3.0, 20.0, 10.0
 _SAME_GAIN, _ROUND_GAIN = 0.004, 2e-3
-_NEGLIGIBLE_CHANGE = 0.025
+_NEGLIGIBLE_CHANGE = 0.05
 _SUBSAMPLED_FACTOR = 1.4  # times the usual period
 _MOST_PHYSICS_STEPS = 250
 _GAINS = ("kp", "damping_ratio")
@@ -43,17 +43,6 @@ class DynamicsFit:
             self._fit()
         elif 0 < self._clock_steps <= _MOST_PHYSICS_STEPS:
             self._physics_steps = self._clock_steps
-        self._set(self._physics_steps, self._factors)
-
-    @property
-    def gains(self) -> tuple[Floats, Floats]:
-        return self._factors[0] * self._declared[0], self._factors[1] * self._declared[1]
-
-    def adjust(self, factors: Floats) -> None:
-        """Multiply the gains by the factors that a later fit has found."""
-        total = self._factors * factors
-        is_negligible = np.abs(total - 1) < _NEGLIGIBLE_CHANGE  # within the noise of that fit
-        self._factors = round_factors(np.where(is_negligible, 1, total), self._declared)
         self._set(self._physics_steps, self._factors)
 
     def _set(self, count: int, factors: Floats) -> None:
@@ -114,13 +103,15 @@ class DynamicsFit:
             and self._misfit(self._physics_steps, factors) < misfit / _BETTER_DEFAULTS
         ):
             return factors
-        factors = self._fit_gains()
+        factors = self._fit_gains(np.ones(2), 1.0)
+        if self._misfit(self._physics_steps, factors) < misfit / _BETTER_RATE:
+            factors = round_factors(self._fit_gains(factors, 0.1), self._declared)
         factors = np.where(np.abs(factors - 1) < _NEGLIGIBLE_CHANGE, 1, factors)
         is_better = self._misfit(self._physics_steps, factors) < misfit / _BETTER_GAINS
         return factors if is_better else np.ones(2)
 
     def _steps_by_motion(self) -> int:
-        count = (period_by_speeds_s(self._solver.log) or 0) / self._timestep_s
+        count = (self._solver.period_s or 0) / self._timestep_s
         return int(np.clip(round(count), 2, _MOST_PHYSICS_STEPS))
 
     def _descend(self, count: int) -> int:
@@ -132,20 +123,20 @@ class DynamicsFit:
             count = min(misfits, key=misfits.__getitem__)
         return count
 
-    def _fit_gains(self) -> Floats:
+    def _fit_gains(self, factors: Floats, coarseness: float) -> Floats:
         # The unknowns start at 1, as the optimiser's first step is in proportion to their size.
         fitted = least_squares(
             lambda logs: self._residuals(self._physics_steps, np.exp(logs - 1)).ravel(),
-            np.ones(2),
+            np.log(factors) + 1,
             bounds=(-2.5, 4.5),
-            loss="soft_l1",
-            f_scale=10,
-            diff_step=0.02,
+            loss="cauchy",
+            f_scale=3 * coarseness,
+            diff_step=0.02 * coarseness,
             xtol=1e-5,
-            ftol=1e-2,
-            max_nfev=8,
+            ftol=3e-3,
+            max_nfev=12,
         )
-        return round_factors(np.exp(fitted.x - 1), self._declared)
+        return np.asarray(np.exp(fitted.x - 1))
 
     def explanation(self) -> Explanation:
         """Return the faults in the declared rate and gains."""
@@ -193,6 +184,6 @@ def gain_faults(factors: Floats, declared: Sequence[Floats]) -> list[Fault]:
             settings[name] = values[0] if len(set(values)) == 1 else values
     description = f"The controller's {', and its '.join(clauses)}"
     fault = Fault(
-        "controller_gains", "", description, "with those gains", (), {"controller": settings}
+        "controller_gains", "", description, "with those gains", settings={"controller": settings}
     )
     return [fault] if clauses else []

@@ -1,4 +1,4 @@
-"""Faults in robosuite's observations, found by comparing them with the states or the joints."""
+"""robosuite's observations beside what the states or the joints imply for them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -8,178 +8,103 @@ import numpy as np
 from replay.backends.robosuite.binding import bind
 from replay.backends.robosuite.sampling import LAGS, SamplingLag
 from replay.checks.consistency import is_contradicted
-from replay.conventions.corrections import MoveAlong, Rescale, Shift
+from replay.conventions.corrections import Rescale
+from replay.core.check_inputs import RedundantColumn
 from replay.core.episode import Signal
 from replay.core.quantity import MOST_RADIANS, Quantity
-from replay.diagnosis.explanation import Explanation, Fault, best, combined
-from replay.diagnosis.implied.columns import ColumnMatcher, ImpliedSignal
-from replay.diagnosis.implied.search_episode import SearchEpisode
-from replay.diagnosis.matching.affine import AffineMap
-from replay.diagnosis.matching.problem import cells_of, names_of
+from replay.diagnosis.comparison import Comparison
+from replay.diagnosis.explanation import Explanation, Fault
+from replay.diagnosis.parts import Part, cells_of, names_of
+from replay.diagnosis.search_episode import SearchEpisode, comparison_of, part_of
+
+_INEXACT_M = 2e-4  # of an observation that was not sampled at its row
 
 
-def observation_explanations(episodes: Sequence[SearchEpisode]) -> list[Explanation]:
-    """Return explanations of the observations that contradict their second source."""
+def sources_of_states(episodes: Sequence[SearchEpisode]) -> list[Comparison]:
+    """Check the columns from which states are rebuilt: joints by size, objects by their copies."""
+    signals = episodes[0].decoded.signals
     if episodes[0].decoded.states is not None:
-        return _explain_contradicted(episodes, lambda signal: True)
-    # The robot's poses can be checked against its joints, but an object only against its copies.
-    degrees = _joints_in_degrees(episodes[0])
-    episodes = [episode.after(degrees) for episode in episodes]
-    robots = _explain_contradicted(episodes, _is_of_robot)[0]
-    episodes = [episode.after(robots) for episode in episodes]
-    options: list[Explanation] = []
-    for objects in (Explanation(), _for_objects(robots, episodes[0]), _by_copies(episodes)):
-        if objects.faults or not options:
-            rest = _explain_contradicted(
-                [episode.after(objects) for episode in episodes], lambda _: True
+        return []
+    faults, parts = [], []
+    firsts: dict[Quantity, int] = {}
+    for index, signal in enumerate(signals):
+        quantity, first = signal.quantity, firsts.setdefault(signal.quantity, index)
+        if (
+            signal.origin
+            and quantity.kind == "joints"
+            and np.nanmax(np.abs(signal.values)) > MOST_RADIANS
+        ):
+            rescale = Rescale(columns=names_of(cells_of(signal.origin)), scale=np.pi / 180)
+            faults.append(
+                Fault("units", f"'{signal.origin.column}'", "in degrees", "converted", (rescale,))
             )
-            options += [degrees + robots + objects + explanation for explanation in rest[:2]]
-    return best(options)
-
-
-def _is_of_robot(signal: Signal) -> bool:
-    return signal.quantity.of.startswith("robot") and signal.quantity.reference is None
-
-
-def _joints_in_degrees(episode: SearchEpisode) -> Explanation:
-    faults = [
-        Fault(
-            "units",
-            f"'{signal.origin.column}'",
-            "in degrees",
-            "converted",
-            (Rescale(columns=names_of(cells_of(signal.origin)), scale=np.pi / 180),),
+        is_object = (
+            quantity.is_pose and not quantity.of.startswith("robot") and not quantity.reference
         )
-        for signal in episode.decoded.signals
-        if signal.origin and signal.quantity.kind == "joints" and _is_of_robot(signal)
-        if np.abs(signal.values).max() > MOST_RADIANS
+        if (
+            is_object
+            and first != index
+            and not np.allclose(signal.values, signals[first].values, atol=1e-4)
+        ):
+            implied = [episode.decoded.signals[index].values for episode in episodes]
+            parts.append(part_of(episodes, signals[first], implied))
+            firsts[quantity] = index
+    presumed = Explanation(tuple(faults))
+    episodes = [episode.after(presumed) for episode in episodes]
+    options = _by_lag(
+        episodes, lambda s: s.quantity.of.startswith("robot") and not s.quantity.reference
+    )
+    return [
+        comparison_of(episodes, [*each, *parts], presumed=presumed)
+        for each in options
+        if each or parts or faults
     ]
-    return Explanation(tuple(faults))
 
 
-def _implied(
-    episodes: Sequence[SearchEpisode], lag: SamplingLag
-) -> list[tuple[ImpliedSignal, bool]]:
-    """Return each signal that has a second source, and whether it disagrees with that source."""
-    logs = [bind(episode.decoded, lag).log for episode in episodes]
-    by_name = [{column.name: column for column in log.loosely_sampled_columns} for log in logs]
-    parts = []
-    for signal in episodes[0].decoded.signals:
-        if signal.origin and all(signal.name in redundant_columns for redundant_columns in by_name):
-            columns = [redundant_columns[signal.name] for redundant_columns in by_name]
-            values = [
-                np.where(np.isnan(column.logged), np.nan, column.implied) for column in columns
-            ]
-            parts.append((ImpliedSignal(signal, values), any(map(is_contradicted, columns))))
-    return parts
+def against_states(episodes: Sequence[SearchEpisode]) -> list[Comparison]:
+    return [comparison_of(episodes, parts) for parts in _by_lag(episodes, lambda _: True) if parts]
 
 
-def _with_true_lag(episodes: Sequence[SearchEpisode]) -> list[tuple[ImpliedSignal, bool]]:
-    """Return `_implied` for the sampling lag that fits best.
-
-    A faulty column can favour a wrong lag, so the sound tool columns decide. In a tie, the lag wins
-    under which the first faulty one is best explained.
-    """
+def _by_lag(
+    episodes: Sequence[SearchEpisode], is_wanted: Callable[[Signal], bool]
+) -> list[list[Part]]:
+    """Return the contradicted parts under each sampling lag, unless one leaves none."""
     options = []
     for lag in LAGS if episodes[0].decoded.states is not None else LAGS[:2]:
-        options.append(_implied(episodes, lag))
-        if not any(is_wrong for _, is_wrong in options[-1]):
-            return options[-1]
-
-    def agreeing(parts: list[tuple[ImpliedSignal, bool]]) -> int:
-        return sum(not is_wrong and _is_tool(part.signal) for part, is_wrong in parts)
-
-    options = [option for option in options if agreeing(option) == max(map(agreeing, options))]
-    if len(options) == 1:
-        return options[0]
-    costs = []
-    for parts in options:
-        tool = next((part for part, is_wrong in parts if is_wrong and _is_tool(part.signal)), None)
-        costs.append(_explain_one(ColumnMatcher(episodes), tool)[0].misfit if tool else 0.0)
-        if costs[-1] < 1:
-            break
-    return options[int(np.argmin(costs))]
+        options.append(_contradicted(episodes, lag, is_wanted))
+        if not options[-1]:
+            return [[]]
+    return options
 
 
-def _is_tool(signal: Signal) -> bool:
-    return _is_of_robot(signal) and signal.quantity.is_pose
+def _from_row(column: RedundantColumn, first: int) -> RedundantColumn:
+    is_kept = np.arange(len(column.logged))[:, None] >= first
+    return replace(column, logged=np.where(is_kept, column.logged, np.nan))
 
 
-def _explain_one(columns: ColumnMatcher, part: ImpliedSignal) -> list[Explanation]:
-    is_rotation = part.signal.quantity.kind == "rotation"
-    return columns.rotations([part]) if is_rotation else columns.numbers([part]).explanations
-
-
-def _explain_contradicted(
-    episodes: Sequence[SearchEpisode], is_wanted: Callable[[Signal], bool]
-) -> list[Explanation]:
-    """Explain the wanted signals that disagree with their second source."""
-    columns, parts = ColumnMatcher(episodes), _with_true_lag(episodes)
-    wrong = [part for part, is_wrong in parts if is_wrong and is_wanted(part.signal)]
-    # Start with what moves most, which shows a fault best. What rests may have the same fault.
-    wrong.sort(key=lambda part: -np.nanstd(part.values[0], axis=0).min())
-    of_rotations = [
-        columns.rotations([part]) for part in wrong if part.signal.quantity.kind == "rotation"
-    ]
-    others, known = [], list[AffineMap]()
-    for part in (part for part in wrong if part.signal.quantity.kind != "rotation"):
-        match = columns.numbers([part], known)
-        if match.affine:
-            known.append(match.affine)
-        others.append(match.explanations)
-        if part.signal.quantity.kind == "position":
-            rotation = part.signal.quantity.model_copy(update={"kind": "rotation"})
-            for axes, _ in parts:
-                if (
-                    axes.signal.quantity == rotation
-                    and axes.origin.lead_rows == part.origin.lead_rows
-                ):
-                    others[-1] = best([*others[-1], columns.along_tool(part, axes)])
-    return combined([*of_rotations, *others])
-
-
-def _objects(episode: SearchEpisode) -> dict[Quantity, list[Signal]]:
-    """Return the signals of each object's world position and rotation."""
-    signals: dict[Quantity, list[Signal]] = {}
-    for signal in episode.decoded.signals:
-        if signal.quantity.is_pose and not _is_of_robot(signal) and not signal.quantity.reference:
-            signals.setdefault(signal.quantity, []).append(signal)
-    return signals
-
-
-def _for_objects(robots: Explanation, episode: SearchEpisode) -> Explanation:
-    """Return the corrections of the first tool's pose, applied to each object's pose."""
-    faults = []
-    for quantity, (signal, *_) in _objects(episode).items():
-        tool = next(
-            (
-                s
-                for s in episode.decoded.signals
-                if _is_of_robot(s) and s.quantity.kind == quantity.kind
-            ),
-            None,
-        )
-        if tool is None or tool.origin is None or signal.origin is None:
+def _contradicted(
+    episodes: Sequence[SearchEpisode], lag: SamplingLag, is_wanted: Callable[[Signal], bool]
+) -> list[Part]:
+    """Return the signals that their second source contradicts, unless their meaning is a guess."""
+    logs = [bind(episode.replayed, lag).log for episode in episodes]
+    by_name = [{column.name: column for column in log.loosely_sampled_columns} for log in logs]
+    parts, rotations = [], []
+    for signal in filter(is_wanted, episodes[0].decoded.signals):
+        columns = [each[signal.name] for each in by_name if signal.name in each]
+        if signal.origin is None or signal.is_guessed or len(columns) < len(episodes):
             continue
-        for fault in robots.faults:
-            corrections = [
-                correction.model_copy(update={"columns": names_of(cells_of(signal.origin))})
-                for correction in fault.corrections
-                if getattr(correction, "columns", ()) == names_of(cells_of(tool.origin))
-                and not isinstance(correction, MoveAlong | Shift)
-            ]
-            if corrections:
-                subject = f"'{signal.origin.column}'"
-                faults.append(replace(fault, subject=subject, corrections=tuple(corrections)))
-    return Explanation(tuple(faults))
-
-
-def _by_copies(episodes: Sequence[SearchEpisode]) -> Explanation:
-    """Explain each object's first column by comparing it with its second."""
-    total, columns = Explanation(), ColumnMatcher(episodes)
-    objects = [_objects(episode) for episode in episodes]
-    for quantity, (signal, *copies) in objects[0].items():
-        if copies and not np.allclose(signal.values, copies[0].values, atol=1e-4):
-            part = ImpliedSignal(signal, [signals[quantity][1].values for signals in objects])
-            total += _explain_one(columns, part)[0]
-    return total
+        implied = [np.where(np.isnan(column.logged), np.nan, column.implied) for column in columns]
+        is_inexact = columns[0].slack_share or columns[0].latest is not None
+        part = part_of(episodes, signal, implied, _INEXACT_M if is_inexact else 0)
+        part = replace(
+            part,
+            owner=f"{signal.quantity.of} {signal.quantity.reference} {signal.origin.lead_rows}",
+        )
+        first = signal.origin.lead_rows  # the rows before it are another column's
+        if any(is_contradicted(_from_row(column, first)) for column in columns):
+            parts.append(part)
+        elif part.kind == "rotation":
+            rotations.append(part)
+    # Another point on a tool lies along its axes, so those are wanted even if they are right.
+    owners = {part.owner for part in parts if part.kind == "position"}
+    return parts + [part for part in rotations if part.owner in owners]

@@ -1,6 +1,6 @@
 """The rate and the stiffness of servos that are simulated exactly."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,16 +9,24 @@ from scipy.optimize import minimize_scalar
 from replay.backends.servo.log import ServoLog
 from replay.backends.servo.setup import ServoSetup
 from replay.backends.servo.simulator import ServoSimulator
-from replay.diagnosis.explanation import Explanation, Fault, rate_fault
-from replay.diagnosis.implied.search_episode import SearchEpisode
-from replay.diagnosis.matching.affine import rounded
+from replay.diagnosis.comparison import Comparison
+from replay.diagnosis.explanation import Explanation, Fault
+from replay.diagnosis.fitting import rounded
+from replay.diagnosis.implied.rates import rate_fault
+from replay.diagnosis.implied.servo.logged import is_exact
+from replay.diagnosis.search_episode import SearchEpisode, comparison_of
 
 _FITTED_STEPS = 50
 _BETTER_FACTOR = 4.0
 _FARTHEST_FACTOR = 6.0
 
 
-def dynamics_explanations(episode: SearchEpisode) -> Iterator[Explanation]:
+def other_dynamics(episodes: Sequence[SearchEpisode]) -> list[Comparison]:
+    options = _better_dynamics(episodes[0]) if is_exact(episodes[0]) else ()
+    return [comparison_of(episodes, presumed=option) for option in options]
+
+
+def _better_dynamics(episode: SearchEpisode) -> Iterator[Explanation]:
     """Yield a rate and a stiffness that clearly fit better. The actions must be right already."""
     setup = episode.decoded.setup
 

@@ -1,0 +1,1 @@
+"""The values that a robot with fitted servos implies for its commands."""
