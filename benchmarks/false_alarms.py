@@ -22,7 +22,7 @@ EPISODES = {
     "Door": 10,
     "ToolHang": 10,
 }
-RECORDER = Path(__file__).parents[1] / "tests" / "recorder.py"
+RECORDER = Path(__file__).parents[1] / "tests" / "support" / "recorder.py"
 
 
 def main(python, seed="0"):

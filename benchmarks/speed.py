@@ -98,10 +98,10 @@ def stepping_against_rollout(path):
     return ours / bare, 1000 * ours / len(actions)
 
 
-def command_seconds(*arguments):
+def command_seconds(*arguments, repeats=5):
     command = [Path(sys.executable).with_name("replay"), *arguments]
     return typical_seconds(
-        lambda: subprocess.run(command, capture_output=True, check=True), repeats=5
+        lambda: subprocess.run(command, capture_output=True, check=True), repeats=repeats
     )[0]
 
 
@@ -114,8 +114,8 @@ def measure(task, robots, folder):
     )
     overhead, ms_per_action = stepping_against_rollout(path)
     print(
-        f"| {task} | {stock / open_loop:.1f} | {stock / both:.1f} | {overhead:.2f} "
-        f"| {ms_per_action:.2f} |",
+        f"| {task} | {stock / open_loop:.1f} | {stock / both:.1f} | {both / open_loop:.2f} "
+        f"| {overhead:.2f} | {ms_per_action:.2f} |",
         flush=True,
     )
 
@@ -129,8 +129,8 @@ def main():
     pin_to_one_core()
     recorder.logging.disable(recorder.logging.WARNING)
     print(f"MuJoCo {mujoco.__version__}, {EPISODES} episodes of {STEPS} actions a task\n")
-    print("| task | open loop, times as fast | both measures | stepping / rollout | ms an action |")
-    print("| --- | --- | --- | --- | --- |")
+    print("| task | open loop, times as fast | default | default / open loop ", end="")
+    print("| stepping / rollout | ms an action |\n" + "| --- " * 6 + "|")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for task, robots in TASKS.items():
@@ -143,6 +143,9 @@ def main():
         print(f"\nreplay --help: {command_seconds('--help'):.2f} s")
         seconds = command_seconds("verify", short, "--out", folder / "out")
         print(f"replay verify {Path(short).name}: {seconds:.2f} s")
+        os.environ["NUMBA_CACHE_DIR"] = str(folder / "empty")
+        first = command_seconds("verify", short, "--out", folder / "out", repeats=1)
+        print(f"the same on a first run, which compiles: {first:.2f} s")
 
 
 if __name__ == "__main__":

@@ -4,16 +4,18 @@ Reading a dataset must not import MuJoCo, so a backend imports its simulator in 
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
+from replay.backends.actions import ActionPart, ConvertedActions, Target
 from replay.conventions.lerobot import LeRobotHint
-from replay.conventions.schema import Convention
-from replay.core.arrays import Floats
+from replay.conventions.schema import Columns, Convention
+from replay.core.arrays import Floats, Ints
 from replay.core.episode import Episode, Origin, Setup
+from replay.core.errors import Unverifiable
 from replay.formats.base import MetadataUpdate, Record
 
 if TYPE_CHECKING:
@@ -51,6 +53,12 @@ class Resolved:
     convention: Convention
     environment: Any  # an `Environment`, or None if each episode's metadata will name one
     assumed: tuple[str, ...] = ()
+    bases: Mapping[str, str] = field(default_factory=dict)  # what showed each inferred meaning
+
+    @property
+    def is_empty(self) -> bool:
+        """Return whether nothing was found that could be checked."""
+        return False
 
     @property
     def convention_to_write(self) -> Convention:
@@ -122,20 +130,45 @@ class Backend(Protocol):
 
     def make_task_simulation(self, environment: Any, task: str | None) -> TaskSimulation: ...
 
+    def can_simulate(
+        self, sample: Sequence[Record], convention: Convention, environment: Any, is_chosen: bool
+    ) -> bool:
+        """Return whether its physics can stand for the recorder's. If not, the robot is fitted."""
+        return True
+
     def resolve(
         self, sample: Sequence[Record], convention: Convention, environment: Any
     ) -> Resolved:
         """Decide once what a dataset leaves unsaid. Without a `sample`, episodes stand alone."""
         return Resolved(convention, environment)
 
-    def converted_setup(self, original: Any, converted: Any) -> Setup:
-        """Return an original's setup, with what a converted copy states of its own actions."""
+    def action_parts(self, episode: Episode[Any], columns: Columns) -> list[ActionPart]:
+        """Return how stored actions become the simulator's, so that a policy can give them."""
+        raise Unverifiable(f"No policy can be run on {self.recordings}.")
+
+    def convert(
+        self, episode: Episode[Any], record: Record, columns: Columns, target: Target
+    ) -> ConvertedActions:
+        """Return the actions in another form, or raise `Unverifiable` with the reason why not."""
+        raise Unverifiable(f"The actions of {self.recordings} cannot be converted.")
+
+    def converted_setup(self, original: Any, converted: Any, rows: Ints) -> Setup:
+        """Return an original's setup, with what `rows` of a converted copy state of its actions."""
         setup: Setup = original
         return setup
+
+    def has_same_actions(self, first: Episode[Any], second: Episode[Any]) -> bool:
+        """Return whether two episodes' actions mean the same, so that they can be compared."""
+        controllers = {self.describe(episode).get("controller") for episode in (first, second)}
+        return first.actions.shape == second.actions.shape and len(controllers) == 1
 
     def effective_actions(self, episode: Episode[Any]) -> Floats:
         """Return the actions without what has no effect, such as values that get clipped."""
         return episode.actions
+
+    def derived_columns(self, record: Record, decode: Callable[[], Any]) -> dict[str, Floats]:
+        """Return new values for the columns that a record's recorder computes from its actions."""
+        return {}
 
     def metadata_edit(self, setup: Any, changes: Convention) -> MetadataEdit | None:
         return None

@@ -6,6 +6,7 @@ from typing import Any
 
 from replay.backends.base import Environment
 from replay.backends.environment_files import read_environment_file, shipped_environment_files
+from replay.backends.fitted.environment import ModelFile
 from replay.backends.fitted.model import check_unused
 from replay.backends.registry import BACKENDS
 from replay.backends.robosuite.catalog import robosuite_environments
@@ -37,7 +38,7 @@ def gymnasium_ids() -> dict[str, tuple[str, str | None]]:
 
 
 def find_environment(name_or_folder: str | Path) -> Environment:
-    """Return what `--env` names: a folder, a shipped environment, or its robosuite task."""
+    """Return what `--env` names: a folder, a shipped environment, a robosuite task or a model."""
     path, name = Path(name_or_folder), str(name_or_folder)
     if file := environment_file(path):
         is_embodiment = file.name == EMBODIMENT_FILE
@@ -48,10 +49,12 @@ def find_environment(name_or_folder: str | Path) -> Environment:
     by_task = {environment.robosuite_task: environment for environment in robosuite_environments()}
     if environment := shipped.get(name) or by_task.get(name):
         return environment
-    if path.is_dir():
+    if model := ModelFile.at(path):
+        return model
+    if path.exists():
         raise ReplayError(
-            f"{path} is not an environment: it has no {ENVIRONMENT_FILE}, and no "
-            f"{EMBODIMENT_FILE} as a RoboTwin embodiment has."
+            f"{path} is not an environment: it has no {ENVIRONMENT_FILE}, no {EMBODIMENT_FILE} as "
+            "a RoboTwin embodiment has, and no .urdf or .xml model."
         )
     raise ReplayError(f"There is no environment '{name}'. {choices_hint(name, shipped)}")
 

@@ -16,13 +16,18 @@ if TYPE_CHECKING:
     from replay.backends.replayer import Replayer
 
 BACKENDS: dict[str, Backend] = {
-    backend.name: backend for backend in (RobosuiteBackend(), ServoBackend(), FittedBackend())
+    backend.name: backend for backend in (RobosuiteBackend(), FittedBackend(), ServoBackend())
 }
 
 
 def backend_of(owner: Setup | Environment | None) -> Backend:
     """Return the backend of a setup or an environment. None means robosuite, which needs none."""
     return BACKENDS[owner.backend_name if owner else RobosuiteBackend.name]
+
+
+def fitted_backend() -> Backend:
+    """Return the backend that takes every dataset which no other can simulate."""
+    return BACKENDS[FittedBackend.name]
 
 
 def backend_for(convention: Convention, environment: Environment | None) -> Backend:
@@ -32,7 +37,7 @@ def backend_for(convention: Convention, environment: Environment | None) -> Back
         for backend in BACKENDS.values():
             if backend.base_preset in presets:
                 return backend
-        return BACKENDS[FittedBackend.name]
+        return fitted_backend()
     return backend_of(environment)
 
 

@@ -8,12 +8,31 @@ import numpy as np
 
 from replay.backends.log import Log
 from replay.backends.physics.kinematics import Kinematics
+from replay.backends.physics.libmujoco import BoundSimulator
 from replay.backends.physics.simulator import ResetStates, Simulator, Trajectory
 from replay.core.check_inputs import CheckInputs
 from replay.core.episode import Episode
 from replay.core.findings import Evidence
 
-_NUDGE_RAD = 2e-5
+_NUDGE_RAD = 2e-5  # too small to be a fault, in radians or metres
+_NUDGE_S = 0.02  # the time in which a speed must not add more than that
+_SHARED_AT_ONCE = 5
+
+
+def _without_parked(logged: ResetStates, log: Log) -> ResetStates:
+    layout, has_qpos, has_qvel = log.states.layout, logged.has_qpos.copy(), logged.has_qvel.copy()
+    for item in log.parked:
+        has_qpos[layout.qpos_of([item.joint])[0] :][:7] = False
+        has_qvel[layout.dofs_of([item.joint])[0] :][:6] = False
+    return logged._replace(has_qpos=has_qpos, has_qvel=has_qvel)
+
+
+def _is_on_log(run: Trajectory, logged: ResetStates, first: int) -> bool:
+    rows = slice(first, first + len(run.qpos))
+    apart = (run.qpos - logged.qpos[rows])[:, logged.has_qpos]
+    gained = (run.qvel - logged.qvel[rows])[:, logged.has_qvel] * _NUDGE_S
+    is_near = all(np.abs(each).max(initial=0) < _NUDGE_RAD for each in (apart, gained))
+    return is_near and not logged.qpos_lag_s.any() and not run.unstable.any()
 
 
 class Replayer(ABC):
@@ -43,6 +62,11 @@ class Replayer(ABC):
             return "kinematics"
         return "scene" if self.log.objects else "arm"
 
+    @property
+    def lacks_objects(self) -> bool:
+        """Return whether the recorded scene may have held objects, and the replay has none."""
+        return self.evidence == "arm" and not self.log.objects
+
     def second_run(self) -> "Replayer":
         """With `has_second_run`, return a replayer of the observations alone, from row 1 on."""
         raise NotImplementedError
@@ -61,6 +85,35 @@ class Replayer(ABC):
         """Play all actions from the episode's first state."""
         self.reset()
         return self.simulator.play(self.episode.actions)
+
+    def both_replays(self) -> tuple[Trajectory, Trajectory]:
+        """Return `open_loop` and `one_step`, without playing the steps twice that they share.
+
+        For as long as open loop stays on the logged states, each of its steps is a single step.
+        """
+        simulator, actions, logged = self.simulator, self.episode.actions, self.log.reset_states
+        if not isinstance(simulator, BoundSimulator):
+            return self.open_loop(), self.one_step()
+        compared = _without_parked(logged, self.log)
+        self.reset()
+        runs, shared, steps = list[Trajectory](), 0, self.log.rows - 1
+        rewind = simulator.checkpoint()
+        while shared < steps:
+            runs.append(simulator.play(actions[shared : min(shared + _SHARED_AT_ONCE, steps)]))
+            if not _is_on_log(runs[-1], compared, shared):
+                break
+            shared, rewind = shared + len(runs[-1].unstable), simulator.checkpoint()
+        played = sum(len(run.unstable) for run in runs)
+        whole = Trajectory.joined([*runs, simulator.play(actions[played:])])
+        rewind()
+        later = logged._replace(qpos=logged.qpos[shared:], qvel=logged.qvel[shared:])
+        stepped = Trajectory.joined(
+            [whole.first(shared), simulator.play(actions[shared:steps], later)]
+        )
+        # Each step starts from its logged row, so what open loop has gathered before is taken off.
+        gathered = whole.qpos[:shared] - logged.qpos[:shared]
+        stepped.qpos[1 : shared + 1] -= gathered * compared.has_qpos
+        return whole, stepped
 
     def one_step(self, lag_rows: int = 0, negated: int | None = None) -> Trajectory:
         """Return, as row `t + 1`, where action `t - lag_rows` leads from logged row `t`.

@@ -32,6 +32,7 @@ class Copier:
             self._entries[entry.source].append(entry)
         self._edits = {source: self._metadata_edit(source) for source in dataset.sources}
         self._dropped_rows = 0
+        self._left_as_stored: dict[str, None] = {}
         self._skipped: list[tuple[str, str]] = []  # each episode's id, and why
         self.notes = self._check_episode_ids(dataset)
 
@@ -102,6 +103,11 @@ class Copier:
                 f"{self._dropped_rows} rows in all were left out, at the ends of episodes: "
                 "a shifted column has no value for them, or the convention skips them."
             )
+        if self._left_as_stored:
+            self.notes.append(
+                f"{', '.join(self._left_as_stored)}: not corrected, since no corrected column held "
+                "the same numbers. If they were made from the actions, make them again."
+            )
         if not self._skipped:
             return
         names, (first, reason) = [name for name, _ in self._skipped], self._skipped[0]
@@ -120,11 +126,23 @@ class Copier:
             if dropped_rows >= corrected.rows:
                 raise Unverifiable(f"The corrections leave none of its {corrected.rows} rows.")
             self._check_passes_corrected(entry, corrected)
+            self._correct_copies(entry, corrected)
         except (Unreadable, Unverifiable) as error:
             self._skipped.append((_episode_id(entry), str(error)))
             return None
         self._dropped_rows += dropped_rows
         return corrected
+
+    def _correct_copies(self, entry: Entry, corrected: CorrectedRecord) -> None:
+        """Carry the corrections over to other columns of actions that no check reads."""
+        record = corrected.record()
+        names = [name for name in record.columns if "action" in name.lower()]
+        if corrected.changed and set(names) - set(corrected.changed):
+            with suppress(Unreadable, Unverifiable):  # the copy's verification reports it
+                others = self._loader.decode(entry, record).other_columns
+                for name in (name for name in names if name in others):
+                    if not corrected.follow_original(name):
+                        self._left_as_stored[name] = None
 
     def _check_passes_corrected(self, entry: Entry, corrected: CorrectedRecord) -> None:
         """Raise if corrections for mismatched episodes leave this episode failing.
@@ -137,7 +155,8 @@ class Copier:
         without_corrections = replace(
             self._loader, changes=changes.model_copy(update={"corrections": ()})
         )
-        result = Job(without_corrections).assess(entry.with_record(corrected.record()))[0]
+        job = Job(without_corrections, checks_metadata=False)
+        result = job.assess(entry.with_record(corrected.record()))[0]
         if not result.is_sound:
             raise Unverifiable(f"It passes neither as it is nor corrected. {result.reason}")
 

@@ -1,20 +1,22 @@
 """The public function `replay.fix`, and the checks on its arguments."""
 
-import os
 from pathlib import Path
-from typing import Any
 
 from replay.api import verify
-from replay.conventions.schema import Convention
+from replay.conventions.schema import Controller
 from replay.conventions.writing import write_pinned_convention
 from replay.core.errors import ReplayError
-from replay.core.files import atomic_path, check_writable
+from replay.core.files import atomic_path, remove_abandoned
 from replay.editing.copier import Copier
+from replay.editing.destination import check_paths, convention_path, stated_settings
 from replay.formats.dataset import Dataset
-from replay.formats.writers import check_rewritable
+from replay.formats.hub import whole_copy
+from replay.pipeline.job import Job
 from replay.pipeline.load import AnyPath, Loader
+from replay.report.commands import command
 from replay.report.model import Report
 
+_TRIED_EPISODES = 3
 _KEEP_ADVICE = "train on the episodes that replay verify lists in keep.txt"
 
 
@@ -35,12 +37,12 @@ def fix(
     """
     if jobs is not None and jobs < 1:
         raise ReplayError("jobs must be 1 or more.")
-    source, target, loader = Path(path), Path(out), Loader.of(config, env, assets)
+    source, target, loader = whole_copy(Path(path)), Path(out), Loader.of(config, env, assets)
     dataset = Dataset(source)
-    _check_paths(source, target, dataset)
+    check_paths(source, target, dataset)
     copier = Copier(loader, dataset, source)
     remaining = copier.remaining_convention()
-    if not loader.changes.corrections and _stated_settings(remaining) == _stated_settings(
+    if not loader.changes.corrections and stated_settings(remaining) == stated_settings(
         loader.changes
     ):
         raise ReplayError(
@@ -48,17 +50,19 @@ def fix(
             "passing it with --config. If replay diagnose found that information was lost, convert "
             f"the recordings again, or {_KEEP_ADVICE}."
         )
+    _refuse_relabelling(loader, dataset, config)
+    remove_abandoned(target)
     notes = copier.notes
-    convention_file = _convention_path(target) if _stated_settings(remaining) else None
+    convention_file = convention_path(target) if stated_settings(remaining) else None
     with atomic_path(target) as partial:
         copier.write(partial)
     if convention_file is not None:
         comment = f"replay fix could not store these settings in {target.name}."
-        first_table = next(iter(_stated_settings(remaining)))
+        first_table = next(iter(stated_settings(remaining)))
         write_pinned_convention(remaining, convention_file, {first_table: comment}, [])
         notes.append(
             "The copy cannot store all of the convention. "
-            f"Verify it with --config {convention_file}"
+            f"To verify it: {command('verify', str(target), {'config': str(convention_file)})}"
         )
     report = verify(target, config=convention_file, jobs=jobs, progress=progress)
     if report.counts["mismatched"]:
@@ -70,43 +74,19 @@ def fix(
     return report
 
 
-def _stated_settings(convention: Convention) -> dict[str, Any]:
-    """Return the settings that a convention states, by table.
+def _refuse_relabelling(loader: Loader, dataset: Dataset, config: AnyPath) -> None:
+    """Raise if the copy would only state another controller for actions that are sound."""
+    changes = loader.changes
+    if changes.corrections or "controller" not in stated_settings(changes):
+        return
+    plain = loader.with_changes(changes.model_copy(update={"controller": Controller()}))
+    entries = dataset.entries[:: -(-len(dataset.entries) // _TRIED_EPISODES)]
 
-    A stated value counts even if it equals the schema's default, since it may override a preset.
-    """
-    stated = convention.model_dump(
-        exclude_unset=True, exclude_none=True, exclude={"version", "corrections"}
-    )
-    return {name: table for name, table in stated.items() if table}
+    def are_sound(with_loader: Loader) -> bool:
+        return all(Job(with_loader).assess(entry)[0].is_sound for entry in entries)
 
-
-def _convention_path(target: Path) -> Path:
-    return target.parent / f"{target.name}.convention.toml"
-
-
-def _check_paths(source: Path, target: Path, dataset: Dataset) -> None:
-    """Raise unless the dataset can be rewritten and `target` is a new path outside it."""
-    for part in dataset.sources:
-        check_rewritable(part)
-    if not dataset.entries:
-        raise ReplayError(f"{source} holds no episodes.")
-    for output in (target, _convention_path(target)):
-        if output.exists() or output.is_symlink():
-            raise ReplayError(f"{output} exists, and fix replaces nothing. Name a new path.")
-    # Check the path as written too, since a folder in the dataset may be a link that leads out.
-    ancestors = (
-        *target.resolve().parents,
-        *(parent.resolve() for parent in _unresolved_parents(target)),
-    )
-    dataset_paths = {source.resolve(), *(part.path.resolve() for part in dataset.sources)}
-    if any(ancestor in dataset_paths for ancestor in ancestors):
+    if are_sound(plain) and not are_sound(loader):
         raise ReplayError(
-            f"{target} is inside the dataset, which is never changed. Name a path beside it."
+            f"The dataset is sound as it is, and {config} would only relabel its controller. fix "
+            "does not convert actions, so nothing was written. Use replay convert for that."
         )
-    check_writable(target.parent)
-
-
-def _unresolved_parents(path: Path) -> list[Path]:
-    """Return the parents of a path as it is written, without resolving links."""
-    return list(Path(os.path.normpath(path.absolute())).parents)

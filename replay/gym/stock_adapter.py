@@ -26,7 +26,7 @@ class StockAdapter(gymnasium.Env[Any, Floats]):
     """
 
     def __init__(self, env: Any, episode: Episode) -> None:
-        self._episode = for_users_env(episode)
+        self._given, self._episode = episode, for_users_env(episode)
         self._outer = env
         self._env = getattr(env, "unwrapped", env)
         self._load()
@@ -43,7 +43,10 @@ class StockAdapter(gymnasium.Env[Any, Floats]):
 
     def replayer_for(self, episode: Episode) -> RobosuiteReplayer:
         sim = self._env.sim
-        if sim is None or sim.data._data is not self._simulator.data:  # the user has reset it
+        if episode is not self._given:
+            self._given, self._episode = episode, for_users_env(episode)
+            self._load()
+        elif sim is None or sim.data._data is not self._simulator.data:  # the user has reset it
             self._load()
         return self._replayer
 
@@ -51,7 +54,7 @@ class StockAdapter(gymnasium.Env[Any, Floats]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        replayer = self.replayer_for(self._episode)
+        replayer = self.replayer_for((options or {}).get("episode", self._given))
         self._restore_gl_context()
         replayer.reset()
         # Without this reset, the forced update shifts later samples by a physics step.

@@ -4,6 +4,7 @@ from typing import Any, SupportsFloat
 
 import gymnasium
 import numpy as np
+from gymnasium.utils import RecordConstructorArgs
 
 from replay.backends.physics.kinematics import Kinematics
 from replay.core.arrays import Floats, Image
@@ -15,11 +16,12 @@ from replay.gym.stock_adapter import StockAdapter, is_robosuite_env
 from replay.video.renderer import Renderer, points_of_interest_m
 
 
-class ReplayWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
+class ReplayWrapper(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     """Replays `episode` in `env`, which is a `replay` environment or a stock robosuite one.
 
-    `reset()` restores the episode's start. `step()` plays the next recorded action, and
-    `step(action)` plays the given one instead. After the last action the episode is truncated.
+    `reset()` restores the episode's start, and the option `episode` moves to another.
+    `step(None)` plays the next recorded action, and `step(action)` plays the given one instead. The
+    episode is truncated after the last recorded action, or for given actions at `env`'s horizon.
 
     `info` holds `step`, `logged` and `reproduced` (values by name, in metres, radians and wxyz)
     and `error` (the largest of each kind, named as in the report). If the log has no row after
@@ -35,7 +37,8 @@ class ReplayWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
                 "ReplayWrapper takes replay.make_env(episode), a registered replay/ environment "
                 f"or a robosuite environment, not {type(env).__name__}."
             )
-        super().__init__(env)
+        RecordConstructorArgs.__init__(self, episode=episode)
+        gymnasium.Wrapper.__init__(self, env)
         self.episode = episode
         self._base = base
         self._replayer = base.replayer_for(episode)
@@ -43,7 +46,10 @@ class ReplayWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._row: int | None = None
         self._previous: Kinematics | None = None
         self.action_space = action_space_of(self._replayer.simulator)
-        self.metadata = {"render_modes": ["rgb_array"], "render_fps": episode.setup.rate_hz}
+        self.metadata = {
+            "render_modes": ["rgb_array"],
+            "render_fps": self._replayer.episode.setup.rate_hz,
+        }
 
     @property
     def render_mode(self) -> str:  # type: ignore[override]
@@ -52,9 +58,15 @@ class ReplayWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        options = {**(options or {}), "episode": self.episode}
+        options = {"episode": self.episode, **(options or {})}
+        if not isinstance(episode := options["episode"], Episode):
+            raise ReplayError("The option 'episode' takes one that replay.read_episodes yields.")
         observation, info = self.env.reset(seed=seed, options=options)
-        self._replayer = self._base.replayer_for(self.episode)
+        self._replayer = self._base.replayer_for(episode)
+        if episode is not self.episode:
+            self._close_renderer()
+            self.episode, self.action_space = episode, action_space_of(self._replayer.simulator)
+        self.metadata["render_fps"] = self._replayer.episode.setup.rate_hz
         self._row, self._previous = 0, None
         return observation, info | self._compare(0)
 
@@ -62,13 +74,16 @@ class ReplayWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         self, action: Floats | None = None
     ) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         actions = self._replayer.episode.actions
-        if self._row is None or self._row == len(actions):
+        steps = (
+            len(actions) if action is None else getattr(self._base, "horizon", None) or len(actions)
+        )
+        if self._row is None or self._row >= steps:
             state = "has not begun" if self._row is None else "is over"
             raise gymnasium.error.ResetNeeded(f"The episode {state}: call reset().")
         action = actions[self._row].copy() if action is None else action
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._row += 1
-        truncated = truncated or self._row == len(actions)
+        truncated = truncated or self._row == steps
         return observation, reward, terminated, truncated, info | self._compare(self._row)
 
     def _compare(self, row: int) -> dict[str, Any]:
@@ -103,8 +118,11 @@ class ReplayWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         ghost_qpos = logged.qpos[min(self._row, len(logged.qpos) - 1)]
         return self._renderer.draw(self._replayer.simulator.data.qpos, ghost_qpos)
 
-    def close(self) -> None:
+    def _close_renderer(self) -> None:
         if self._renderer is not None:
             self._renderer.close()
             self._renderer = None
+
+    def close(self) -> None:
+        self._close_renderer()
         super().close()

@@ -117,3 +117,45 @@ def test_a_users_environment_keeps_its_own_controller(stock):
     env = recorder.make("Lift", controller_configs=recorder.controller_config(kp=100))
     _, infos = play(replay.ReplayWrapper(env, first_episode(stock())))
     assert infos[10]["error"]["eef_position_mm"] > 5
+
+
+def test_a_horizon_lets_given_actions_go_past_the_demonstration(stock):
+    episode = next(replay.read_episodes(stock("Lift")))
+    env = replay.ReplayWrapper(replay.make_env(episode, horizon=75), episode)
+    env.reset()
+    assert [env.step(np.zeros(7))[3] for _ in range(75)] == [False] * 74 + [True]
+
+
+@pytest.mark.slow
+def test_reset_moves_to_another_episode_with_its_rate_under_an_outer_wrapper(stock):
+    first, other = (
+        next(replay.read_episodes(stock("Lift", **own))) for own in ({}, {"control_freq": 10})
+    )
+    inner = replay.ReplayWrapper(replay.make_env(first), first)
+    env = gymnasium.wrappers.RecordEpisodeStatistics(inner)
+    env.reset(options={"episode": other})
+    assert max(env.step(None)[4]["error"]["eef_position_mm"] for _ in range(20)) < 0.01
+    assert inner.episode is other
+    assert env.metadata["render_fps"] == env.unwrapped.metadata["render_fps"] == 10
+
+
+def test_an_environment_is_made_again_from_its_spec(stock):
+    episode = next(replay.read_episodes(stock("Lift")))
+    env = replay.ReplayWrapper(replay.make_env(episode, horizon=9), episode)
+    for each in (env, env.unwrapped):
+        again = gymnasium.make(each.spec)
+        assert type(again) is type(each) and again.unwrapped.horizon == 9
+        np.testing.assert_array_equal(again.reset()[0]["qpos"], each.reset()[0]["qpos"])
+
+
+@pytest.mark.slow
+def test_pixel_observations_have_no_ghost(stock):
+    episode, frames = next(replay.read_episodes(stock("Lift"))), []
+    for wrap in (lambda env: env, lambda env: replay.ReplayWrapper(env, episode)):
+        with wrap(replay.make_env(episode, cameras=["frontview:64x64"])) as env:
+            first_frame = env.reset()[0]["frontview_image"]
+            for _ in range(8):
+                observation = env.step([0, 1, 1, 0, 0, 0, 0])[0]
+            assert observation in env.observation_space
+            frames.append(observation["frontview_image"])
+    assert np.array_equal(*frames) and not np.array_equal(frames[0], first_frame)

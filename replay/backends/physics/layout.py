@@ -98,7 +98,7 @@ class Layout:
 
     @property
     def arm_joints(self) -> Ints:
-        return np.unique(np.concatenate([arm.joints for arm in self.arms]))
+        return np.unique(np.array([j for arm in self.arms for j in arm.joints], np.int64))
 
     def _body_name(self, body: int) -> str:
         return str(self.model.body(body).name or f"body {body}")

@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 import mujoco
@@ -98,6 +99,26 @@ class BoundSimulator:
         self.layout = layout
         self.data = mujoco.MjData(layout.model)
         self._physics = bind(layout.model, self.data)
+
+    @property
+    def _controller_state(self) -> NDArray[Any]:
+        """Return the array in which the controllers keep what they remember between actions."""
+        raise NotImplementedError
+
+    def checkpoint(self) -> Callable[[], None]:
+        """Return a function that brings the simulator back to its present state."""
+        model, whole = self.layout.model, mujoco.mjtState.mjSTATE_INTEGRATION
+        state, remembered = (
+            np.empty(mujoco.mj_stateSize(model, whole)),
+            self._controller_state.copy(),
+        )
+        mujoco.mj_getState(model, self.data, state, whole)
+
+        def restore() -> None:
+            mujoco.mj_setState(model, self.data, state, whole)
+            self._controller_state[:] = remembered
+
+        return restore
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_physics": None}

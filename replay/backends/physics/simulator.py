@@ -1,6 +1,6 @@
 """The `Simulator` protocol, and the states that a simulator takes and returns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
@@ -48,6 +48,19 @@ class Trajectory(NamedTuple):
         )
         trajectory.qpos[0], trajectory.qvel[0] = data.qpos, data.qvel
         return trajectory
+
+    @classmethod
+    def joined(cls, runs: Sequence["Trajectory"]) -> "Trajectory":
+        """Return one trajectory of several, each of which starts where the one before ends."""
+        first, *later = runs
+        rests = (run._replace(qpos=run.qpos[1:], qvel=run.qvel[1:]) for run in later)
+        return cls(*map(np.concatenate, zip(first, *rests, strict=True)))
+
+    def first(self, steps: int) -> "Trajectory":
+        states = self.qpos[: steps + 1], self.qvel[: steps + 1]
+        return Trajectory(
+            *states, self.touches[:steps], self.at_limit[:steps], self.unstable[:steps]
+        )
 
 
 class Simulator(Protocol):

@@ -1,6 +1,7 @@
 """Compiled helpers that set and record the state around a physics step."""
 
 import zlib
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
@@ -12,6 +13,10 @@ from replay.backends.physics.layout import Layout
 from replay.backends.physics.libmujoco import Physics, mj_integratePos
 from replay.backends.physics.simulator import ResetStates, Trajectory
 from replay.core.arrays import Floats, Ints
+
+# Without numba's runtime, code cannot allocate arrays, and compiles in half the time. Division by
+# zero gives NaN, which MuJoCo reports as unstable physics.
+compiled = partial(njit, _nrt=False, no_cfunc_wrapper=True, error_model="numpy")
 
 
 def source_checksum(*others: ModuleType) -> int:
@@ -41,13 +46,13 @@ class ContactMonitor(NamedTuple):
         return cls(groups, joints, layout.qpos_of(joints), model.jnt_range[joints])
 
 
-@njit(cache=True)
+@compiled(cache=True)
 def set_state(physics: Physics, reset_states: ResetStates, row: int) -> None:
     """Set the positions and velocities that the log holds to their values in `row`."""
     for index in range(len(physics.qpos)):
         if reset_states.has_qpos[index]:
             physics.qpos[index] = reset_states.qpos[row, index]
-    lag_offset = np.empty(len(physics.qvel))
+    lag_offset = physics.jacobian[0]  # as scratch space
     has_lag = False
     for dof in range(len(physics.qvel)):
         if reset_states.has_qvel[dof]:
@@ -58,7 +63,7 @@ def set_state(physics: Physics, reset_states: ResetStates, row: int) -> None:
         mj_integratePos(physics.model, physics.qpos.ctypes.data, lag_offset.ctypes.data, 1.0)
 
 
-@njit(cache=True)
+@compiled(cache=True)
 def note_events(physics: Physics, monitor: ContactMonitor, out: Trajectory, step: int) -> None:
     """Record which groups of bodies touch and which joints are beyond a limit."""
     for contact in range(min(physics.contact_count[0], len(physics.contact_geoms))):
@@ -71,7 +76,7 @@ def note_events(physics: Physics, monitor: ContactMonitor, out: Trajectory, step
             out.at_limit[step, monitor.limited_joints[index]] = True
 
 
-@njit(cache=True)
+@compiled(cache=True)
 def note_state(physics: Physics, out: Trajectory, step: int) -> None:
     """Record the state after `step`, and whether MuJoCo warned during it."""
     for index in range(len(physics.qpos)):

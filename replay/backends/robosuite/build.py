@@ -15,7 +15,7 @@ from replay.backends.robosuite.scene import MissingMeshes, list_files, load_with
 from replay.backends.robosuite.setup import RobosuiteSetup
 from replay.backends.robosuite.simulator import RobosuiteSimulator
 from replay.backends.robosuite.stock import StockSimulator
-from replay.backends.robosuite.stock_env import make_stock_env
+from replay.backends.robosuite.stock_env import is_installed_before, make_stock_env, require_release
 from replay.backends.robosuite.stock_scene import scene_xml
 from replay.core.errors import MissingScene, Unverifiable
 from replay.core.limits import check_physics_steps
@@ -24,6 +24,11 @@ from replay.core.limits import check_physics_steps
 @model_cache(3)
 def _physics_model(xml: str, asset_dirs: tuple[Path, ...]) -> tuple[mujoco.MjModel, MissingMeshes]:
     spec, missing = load_with_missing(xml, asset_dirs, visuals=False)
+    # Once weighed, LIBERO's visual meshes are 60 MB that each episode would copy.
+    spec.compiler.discardvisual = True
+    # MuJoCo discards the materials too, and then fails on what still names one, except on geoms.
+    for element in (*spec.sites, *spec.tendons, *spec.meshes, *spec.flexes, *spec.skins):
+        element.material = ""
     return compile_spec(spec), missing
 
 
@@ -66,13 +71,14 @@ def build_simulator(setup: RobosuiteSetup) -> tuple[RobosuiteSimulator, list[str
         notes.append(f"robosuite's own {environment.robosuite_task} scene{unknown}")
     if weighing := [file for files in missing.with_mass.values() for file in files]:
         notes.append(
-            "some objects may be too light, because their visual meshes were not found (pass "
-            f"their folder with --assets): {list_files(weighing)}"
+            "some objects may be too light, because their visual meshes were not found: "
+            f"{list_files(weighing)}. Pass their folder with --assets."
         )
     simulator: RobosuiteSimulator
     try:
         simulator = CompiledSimulator(layout, setup)
     except NotCompiled as feature:
+        require_release(f"This episode has {feature}, whose replay", 1, 5)
         simulator = StockSimulator(make_stock_env(setup, with_controllers=True), setup)
         notes.append(f"replayed through stock robosuite, because {feature} is not compiled")
     if simulator.physics_steps < 1:
@@ -83,14 +89,16 @@ def build_simulator(setup: RobosuiteSetup) -> tuple[RobosuiteSimulator, list[str
 def _check_meshes(missing: MissingMeshes, layout: RobosuiteLayout, setup: RobosuiteSetup) -> None:
     """Raise if the missing meshes rule out a replay of the robots, or of the whole scene."""
     model = layout.model
+    advice = "Pass the folder that holds them with --assets."
+    if is_installed_before(1, 5):
+        advice += " If they are robosuite's own, install robosuite 1.5."
     for arm in layout.arms:
         if files := missing.with_mass.get(model.body(model.body_rootid[arm.hand_body]).name):
             raise Unverifiable(
                 f"The XML leaves the inertia of {arm.name}'s links to meshes that were not found: "
-                f"{list_files(files)}. Pass the folder that holds them with --assets."
+                f"{list_files(files)}. {advice}"
             )
     if missing.colliding and setup.has_objects:
         raise MissingScene(
-            f"Collision meshes were not found: {list_files(missing.colliding)}. Pass the folder "
-            "that holds them with --assets."
+            f"Collision meshes were not found: {list_files(missing.colliding)}. {advice}"
         )

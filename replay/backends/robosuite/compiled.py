@@ -1,4 +1,4 @@
-"""The simulator for operational-space (OSC) controllers, which steps MuJoCo from compiled code."""
+"""The simulator for OSC and absolute joint targets, which steps MuJoCo from compiled code."""
 
 from typing import Any, Literal
 
@@ -11,7 +11,7 @@ from replay.backends.physics.simulator import ResetStates, Trajectory, no_warnin
 from replay.backends.physics.stepping import ContactMonitor
 from replay.backends.robosuite import loop, osc
 from replay.backends.robosuite.catalog import robosuite_facts
-from replay.backends.robosuite.controllers import arm_configs
+from replay.backends.robosuite.controllers import arm_configs, takes_joint_targets
 from replay.backends.robosuite.layout import RobosuiteArm, RobosuiteLayout
 from replay.backends.robosuite.setup import RobosuiteSetup
 from replay.backends.robosuite.simulator import (
@@ -28,7 +28,7 @@ from replay.core.toml_files import validate
 _OUTPUT_MAX = (0.05, 0.05, 0.05, 0.5, 0.5, 0.5)  # metres, then radians
 _FEWEST_JOINTS = 6
 _ABSOLUTE_ACTION_LIMIT = 10.0  # metres or radians; only the gymnasium space needs a bound
-_UNCOMPILED_FEATURES = ("interpolation", "position_limits", "orientation_limits")
+_UNCOMPILED_FEATURES = ("interpolation", "position_limits", "orientation_limits", "kd")
 
 
 class NotCompiled(ReplayError):
@@ -59,12 +59,25 @@ class OscConfig(BaseModel):
         return np.broadcast_to(values[:count], count).astype(float)
 
 
-def _osc_config(composite: dict[str, Any], arm: RobosuiteArm) -> OscConfig:
+class JointConfig(BaseModel):
+    """The gains of a controller that takes absolute joint targets."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    kp: NonNegativeFloat = 50
+    damping_ratio: NonNegativeFloat = 1
+
+
+def _arm_config(composite: dict[str, Any], arm: RobosuiteArm) -> OscConfig | JointConfig:
     """Return the arm's config. Raise `NotCompiled` if it uses a feature that `osc.py` lacks."""
     config = arm_configs(composite).get(arm.side, {})
     if composite.get("type", "BASIC") != "BASIC":
         raise NotCompiled(f"the {composite['type']} controller")
-    if config.get("type") not in ("OSC_POSE", "OSC_POSITION"):
+    is_plain = config.get("use_torque_compensation", True) and not isinstance(
+        config.get("kp"), list
+    )
+    takes_joints = takes_joint_targets(config) and is_plain
+    if config.get("type") not in ("OSC_POSE", "OSC_POSITION") and not takes_joints:
         raise NotCompiled(f"the {config.get('type')} controller")
     if config.get("impedance_mode", "fixed") != "fixed":
         raise NotCompiled("variable impedance")
@@ -73,6 +86,8 @@ def _osc_config(composite: dict[str, Any], arm: RobosuiteArm) -> OscConfig:
             raise NotCompiled(f"the controller's {feature}")
     if config["gripper"] not in ({"type": "GRIP"}, {"type": "GRIP", "use_action_scaling": True}):
         raise NotCompiled("this gripper controller")
+    if takes_joints:
+        return validate(JointConfig, config, "The controller config", Unreadable)
     return validate(OscConfig, config, "The controller config", Unreadable)
 
 
@@ -103,12 +118,16 @@ class CompiledSimulator(BoundSimulator):
         mujoco.mj_kinematics(model, self.data)
         ranges: list[Any] = []
         for record, arm, composite in zip(self._arms, layout.arms, setup.controllers, strict=True):
-            config = _osc_config(composite, arm)
+            config = _arm_config(composite, arm)
             self._store_arm(record, arm)
-            self._store_controller(record, arm, config)
             self._store_gripper(record, arm)
             record["first_action"] = len(ranges)
-            ranges += list(record["input_range"][: record["action_count"]])
+            if isinstance(config, JointConfig):
+                self._store_joint_controller(record, config)
+                ranges += [(-_ABSOLUTE_ACTION_LIMIT, _ABSOLUTE_ACTION_LIMIT)] * len(arm.joints)
+            else:
+                self._store_controller(record, arm, config)
+                ranges += list(record["input_range"][: record["action_count"]])
             ranges += [(-1, 1)] if record["finger_count"] else []
         self.action_low, self.action_high = np.array(ranges, dtype=float).T
         if len(layout.arm_joints) + self._arms["finger_count"].sum() != model.nu:
@@ -131,6 +150,12 @@ class CompiledSimulator(BoundSimulator):
         record["dofs"][:count] = self.layout.dofs_of(arm.joints)
         record["actuators"][:count] = actuators
         record["torque_range"][:count] = model.actuator_ctrlrange[actuators]
+
+    def _store_joint_controller(self, record: Any, config: JointConfig) -> None:
+        self.name = "compiled joints"  # "compiled" stands for OSC, whose goals can be fitted
+        record["takes_joints"], record["action_count"] = True, record["joint_count"]
+        _set_gains(record, np.full(6, config.kp), np.full(6, config.damping_ratio))
+        self._moving_base_sites.append(-1)
 
     def _store_controller(self, record: Any, arm: RobosuiteArm, config: OscConfig) -> None:
         count = record["action_count"] = 6 if config.type == "OSC_POSE" else 3
@@ -165,6 +190,20 @@ class CompiledSimulator(BoundSimulator):
         record["finger_actuators"][:count] = actuators
         record["finger_middle"][:count] = (high + low) / 2
         record["finger_closing_travel"][:count] = (high - low) / 2 * gripper.closing_direction
+
+    @property
+    def _controller_state(self) -> Any:
+        return self._arms
+
+    def goals(self, actions: Floats, states: ResetStates) -> Any:
+        """Return the `osc.ARM` records once each action has set its goal from its row's state."""
+        physics_steps, self.physics_steps = self.physics_steps, 1
+        records = np.zeros((len(actions), len(self._arms)), osc.ARM)
+        for row, action in enumerate(actions):
+            self.play(action, states._replace(qpos=states.qpos[row:], qvel=states.qvel[row:]))
+            records[row] = self._arms
+        self.physics_steps = physics_steps
+        return records
 
     @property
     def gains(self) -> tuple[Floats, Floats]:

@@ -14,6 +14,14 @@ def arm_configs(composite: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return {name: part for name, part in composite["body_parts"].items() if name in _ARMS}
 
 
+def takes_joint_targets(config: dict[str, Any]) -> bool:
+    return config.get("type") == "JOINT_POSITION" and config.get("input_type") == "absolute"
+
+
+def takes_poses(config: dict[str, Any]) -> bool:
+    return config.get("type") == "OSC_POSE" and config.get("input_type") == "absolute"
+
+
 def composite_config(recorded: Any, release: Release, overrides: Controller) -> dict[str, Any]:
     """Return one robot's config in the composite form of robosuite 1.5."""
     try:

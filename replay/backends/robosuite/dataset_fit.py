@@ -7,18 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from replay.backends.physics.kinematics import Kinematics
+from replay.backends.robosuite.action_copies import POSE_ACTION_WIDTH
 from replay.backends.robosuite.binding import BoundEpisode, bind
 from replay.backends.robosuite.build import with_live_masses
+from replay.backends.robosuite.controllers import arm_configs, takes_poses
 from replay.backends.robosuite.environment import Release
 from replay.backends.robosuite.mobile import MOBILE_ACTION_WIDTH
 from replay.backends.robosuite.replayer import RobosuiteReplayer
 from replay.backends.robosuite.rest_pose import estimate_rest_pose
 from replay.backends.robosuite.setup import RobosuiteSetup
 from replay.backends.robosuite.simulator import HiddenState
+from replay.conventions import rotations
+from replay.core import quaternions
 from replay.core.episode import Episode
 from replay.core.errors import Unreadable, Unverifiable
 
-_EXACT_RAD = 1e-7
+_EXACT_RAD, _CLEARLY = 1e-7, 10.0
 _FIRST_ROWS = 24  # enough to place a robot, and to fit its hidden state
 _COMPARED_ROWS, _GRIPPER_MEMORY_STEPS = 300, 10
 _FINGER_NOISE_M, _DECISIVE_MISSES = 2e-4, 4
@@ -52,11 +57,37 @@ def make_robosuite_replayer(episode: Episode[RobosuiteSetup]) -> RobosuiteReplay
         note = "the base's action is turned with its yaw, as in robosuite after 1.5.2"
         other = retry(note, turns_base_action_with_yaw=True)
         replayer = other if _turned_base_error_m(other) < error_m else replayer
+    if replayer.fit.misfit_rad > _EXACT_RAD and (moved := _with_first_goal_moved(replayer)):
+        other = RobosuiteReplayer(bind(moved))
+        replayer = other if _CLEARLY * other.fit.misfit_rad < replayer.fit.misfit_rad else replayer
     if replayer.fit.misfit_rad > _EXACT_RAD and (live := with_live_masses(replayer.episode.setup)):
         note = "visual geoms have no mass, as before the XML was saved"
         other = retry(note, model_xml=live.model_xml)
         return other if other.fit.misfit_rad < replayer.fit.misfit_rad else replayer
     return replayer
+
+
+def _with_first_goal_moved(replayer: RobosuiteReplayer) -> Episode[RobosuiteSetup] | None:
+    """Return an episode of absolute poses with its first goal as the recorder's deltas set it.
+
+    A controller that was just built adds the first delta to its rest pose. A converter adds it to
+    the logged pose.
+    """
+    episode, simulator, states = replayer.episode, replayer.simulator, replayer.log.states
+    configs = [c for each in episode.setup.controllers for c in arm_configs(each).values()]
+    is_absolute = all(map(takes_poses, configs))
+    if not is_absolute or episode.actions.shape[1] != POSE_ACTION_WIDTH * len(states.layout.arms):
+        return None
+    rest = Kinematics(states.layout, simulator.nominal_qpos(states.qpos[0])[None], states.qvel[:1])
+    actions = episode.actions.copy()
+    for arm, goal in zip(states.layout.arms, actions[0].reshape(-1, 1, 7), strict=True):
+        logged, at_rest = (each.poses(f"{arm.name}_eef_site") for each in (states, rest))
+        goal[:, :3] += at_rest.position_m - logged.position_m[0]
+        back = quaternions.multiply(quaternions.inverse(logged[1][:1]), at_rest[1])
+        wxyz = quaternions.multiply(rotations.decode(goal[:, 3:6], "axis_angle"), back)
+        goal[:, 3:6] = rotations.encode(wxyz, "axis_angle")
+    note = "the first goal counts from the robot's rest pose, as the delta that it was made of did"
+    return replace(episode, actions=actions, assumed=(*episode.assumed, note))
 
 
 def _bound(sample: Iterable[Episode[RobosuiteSetup]]) -> Iterator[BoundEpisode]:

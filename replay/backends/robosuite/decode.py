@@ -1,34 +1,57 @@
 """Decoding a stored robosuite record into an `Episode`."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from replay.backends.robosuite.action_copies import (
+    ABSOLUTE,
+    DELTAS,
+    POSE_ACTION_WIDTH,
+    delta_controllers,
+    stored_action_dict,
+    table_or_none,
+)
 from replay.backends.robosuite.environment import RobosuiteEnvironment
 from replay.backends.robosuite.metadata import RecordingClues, find_setup, read_metadata
-from replay.backends.robosuite.mobile import as_fixed_arm, with_action_order
+from replay.backends.robosuite.mobile import as_fixed_arm, starts_in_base_mode, with_action_order
 from replay.backends.robosuite.setup import RobosuiteSetup
-from replay.backends.robosuite.signals import SignalDecoder
+from replay.backends.robosuite.signals import SignalDecoder, has_meaning, with_observation_groups
 from replay.conventions.columns import (
     as_table,
     common_rows,
     finite,
     is_numeric,
-    precision_of,
+    left_over,
     required,
     split_slice,
 )
 from replay.conventions.corrected_record import CorrectedRecord
+from replay.conventions.precision import precisions_of, type_precision
 from replay.conventions.schema import Columns, Convention
-from replay.core.arrays import Floats
-from replay.core.episode import Episode, Origin, Signal, unchecked_images_note
+from replay.core.arrays import Floats, rounding_step
+from replay.core.episode import (
+    FLOAT32_PRECISION,
+    ArmPath,
+    Episode,
+    InvalidColumn,
+    ModelFreeInputs,
+    Origin,
+    Signal,
+    unchecked_images_note,
+)
 from replay.core.errors import UnexpectedShape
+from replay.core.quantity import Quantity
 from replay.formats.base import Record
 
 _OBSERVATION_PREFIX = re.compile(r"^observation\.(state\.)?")
+_TOOL = re.compile(r"(robot(\d+).*)_eef")
 _LONG_STEP_PERIODS = 1.5
+_MOVED_BY_DELTA_M = 0.0125  # in one step, by an action of 1
+_DRIVING_ACTION = 0.05
 
 
 def decode_robosuite(
@@ -37,10 +60,13 @@ def decode_robosuite(
     environment: RobosuiteEnvironment | None,
     assets: Path | None,
 ) -> Episode[RobosuiteSetup]:
-    columns = convention.columns
     assumed: list[str] = []
-    actions = _controller_actions(record, columns, assumed)
+    actions = _controller_actions(record, convention.columns, assumed)
     action_notes = tuple(assumed)
+    columns = with_observation_groups(record, convention)
+    if is_other_group := columns is not convention.columns:
+        assumed.append(f"the observations are under '{columns.observations}'")
+        convention = convention.model_copy(update={"columns": columns})
     stored_steps = len(actions)
     if columns.padding in record.columns and record.columns[columns.padding][-1:].any():
         actions = actions[:-1]
@@ -48,12 +74,25 @@ def decode_robosuite(
     states = as_table(record, columns.states) if columns.states in record.columns else None
     if states is not None:
         states = finite(record, columns.states, states) if states.size else None
+    unchecked: list[str] = []
     origins = _observation_origins(record, convention)
-    observations = _read_origins(record, origins)
-    constants = [name for name, values in observations.items() if len(values) == 1 < len(actions)]
-    observations = {name: v for name, v in observations.items() if name not in constants}
+    observations, invalid = _read_origins(record, origins), []
+    for name, values in list(observations.items()):
+        is_known = name in columns.object_state or has_meaning(name, convention)
+        if len(values) == 1 < len(actions):
+            unchecked.append(f"{name}: it has one row for the whole episode")
+        elif not is_known and len(values) not in (stored_steps, stored_steps + 1):
+            unchecked.append(f"{name}: it does not have a row for each step")
+        elif is_known and is_other_group and (is_nan := np.isnan(values).any(axis=1)).any():
+            invalid.append(InvalidColumn(origins[name].column, "number", int(is_nan.argmax())))
+        else:
+            continue
+        del observations[name]
     lengths = {name: len(values) for name, values in observations.items()}
     if states is not None:
+        if stored_steps and (extra := len(states) - stored_steps - 1) > 0:
+            unchecked.append(f"the last {extra} rows of states: no action leads to them")
+            states = states[:-extra]
         lengths[columns.states] = len(states)
     rows = common_rows(record, lengths, stored_steps)
     if states is not None:
@@ -74,9 +113,7 @@ def decode_robosuite(
     setup = with_action_order(setup, actions, bool(columns.action_parts), assumed)
     decoder = SignalDecoder(convention, setup)
     signals, unknown = decoder.decode({name: v[:rows] for name, v in observations.items()}, origins)
-    signals = [
-        replace(s, precision=precision_of(record, s.origin.column)) for s in signals if s.origin
-    ]
+    signals, states_precision = _with_precisions(record, signals, columns.states, states)
     following = _next_signals(record, columns, decoder, signals, rows)
     for signal in signals + following:
         finite(record, signal.name, signal.values)
@@ -84,13 +121,19 @@ def decode_robosuite(
         assumed.append("each row's observations come after its action")
         signals = [_on_rows_described(signal) for signal in signals]
     signals += following
-    setup = replace(setup, has_second_run=columns.observations_from_second_run)
+    setup = replace(
+        setup,
+        has_second_run=columns.observations_from_second_run,
+        idle_actions_filtered=columns.idle_actions_filtered,
+    )
     may_be_early = columns.first_state_may_be_early or "ep_meta" in record.attributes  # RoboCasa's
     if states is not None and may_be_early and _has_long_first_step(states, setup.rate_hz):
         assumed.append("idle steps that are not logged lie between the first state and its action")
         setup = replace(setup, first_state_is_early=True)
         states = np.vstack([np.r_[states[1, 0] - 1 / setup.rate_hz, states[0, 1:]], states[1:]])
         signals = [_without_copied_row(signal, columns) for signal in signals]
+    elif states is not None and may_be_early and states[0, 0] and starts_in_base_mode(actions):
+        setup = replace(setup, first_state_is_early=True)  # the arm holds a goal from before row 0
 
     prefix = f"{columns.observations}/" if columns.observations else ""
     image_loaders = {
@@ -98,8 +141,21 @@ def decode_robosuite(
         for name, loader in record.image_loaders.items()
         if not name.startswith(f"{columns.next_observations}/")
     }
-    unchecked = [f"{name}: its meaning or layout is not known" for name in unknown]
-    unchecked += [f"{name}: it has one row for the whole episode" for name in constants]
+    unchecked[:0] = [f"{name}: its meaning or layout is not known" for name in unknown]
+    copies = tuple(stored_action_dict(record))
+    absolute = table_or_none(record, ABSOLUTE) if columns.actions == DELTAS else None
+    is_comparable = delta_controllers(setup, actions.shape[1]) and not columns.action_parts
+    if absolute is not None and not (is_comparable and absolute.shape == actions.shape):
+        absolute = None
+    whole = {columns.states, columns.padding, *(copy.name for copy in copies)}
+    whole |= {ABSOLUTE} if absolute is not None else set()
+    whole |= {name for name in columns.action_parts or [columns.actions] if "[" not in name}
+    sliced = map(split_slice, columns.action_parts)
+    parts = [Origin(column, span.start, span.stop) for column, span in sliced if span]
+    parts += [*origins.values(), *(signal.origin for signal in following if signal.origin)]
+    next_images = [
+        name for name in record.image_loaders if name.removeprefix(prefix) not in image_loaders
+    ]
     if image_loaders:
         unchecked.append(unchecked_images_note(image_loaders))
     if rows == len(actions):
@@ -111,14 +167,55 @@ def decode_robosuite(
         signals=tuple(signals),
         states=states,
         tolerances=convention.tolerances,
-        states_precision=precision_of(record, columns.states),
+        states_precision=states_precision,
         success=_logged_success(record, columns, metadata.reward_scale),
         assumed=tuple(assumed),
         action_notes=action_notes,
         unchecked=tuple(unchecked),
         image_loaders=image_loaders,
+        other_columns=(*left_over(record, whole, parts), *next_images),
+        absolute_actions=absolute,
+        actions_precision=_actions_precision(record, columns, actions, setup),
     )
-    return as_fixed_arm(from_second_row(episode) if is_late and states is None else episode)
+    episode = as_fixed_arm(from_second_row(episode) if is_late and states is None else episode)
+    paths = tuple(_tool_paths(episode))
+    inputs = ModelFreeInputs(invalid_columns=tuple(invalid), paths=paths, action_copies=copies)
+    return replace(episode, model_free=inputs)
+
+
+def _with_precisions(
+    record: Record, signals: list[Signal], states_column: str, states: Floats | None
+) -> tuple[list[Signal], float]:
+    """Return the signals with the precision of their columns, and that of the states."""
+    names = dict.fromkeys(signal.origin.column for signal in signals if signal.origin)
+    tables = {name: as_table(record, name) for name in names}
+    tables |= {} if states is None else {states_column: states}
+    found = precisions_of(tables, measured=tables)
+    found = {name: max(each, type_precision(record.columns[name])) for name, each in found.items()}
+    signals = [replace(s, precision=found[s.origin.column]) for s in signals if s.origin]
+    return signals, found.get(states_column, FLOAT32_PRECISION)
+
+
+def _actions_precision(
+    record: Record, columns: Columns, actions: Floats, setup: RobosuiteSetup
+) -> float:
+    stored = record.columns.get(columns.actions, actions)
+    precision = max(rounding_step(actions), type_precision(stored))
+    return precision * (_MOVED_BY_DELTA_M if delta_controllers(setup, actions.shape[1]) else 1)
+
+
+def _tool_paths(episode: Episode[RobosuiteSetup]) -> Iterator[ArmPath]:
+    """Yield the first column that logs each tool's position."""
+    robots = len(delta_controllers(episode.setup, episode.actions.shape[1]))
+    firsts = {signal.quantity: signal for signal in reversed(episode.signals)}
+    for quantity, signal in firsts.items():
+        arm = _TOOL.fullmatch(quantity.of)
+        if arm and quantity == Quantity(kind="position", of=quantity.of):
+            robot, is_driven = int(arm[2]), np.zeros(len(signal.values) - 1, bool)
+            if robot < robots and signal.precision <= FLOAT32_PRECISION:
+                moves = episode.actions[: len(is_driven), POSE_ACTION_WIDTH * robot :][:, :3]
+                is_driven = np.abs(moves).max(axis=1) > _DRIVING_ACTION
+            yield ArmPath(arm[1], signal, is_driven)
 
 
 def from_second_row(episode: Episode[RobosuiteSetup]) -> Episode[RobosuiteSetup]:
@@ -212,7 +309,8 @@ def _next_signals(
         return []
     group = _origins_in_group(record, columns.next_observations, set())
     origins = {name: replace(origin, lead_rows=1) for name, origin in group.items()}
-    following = _read_origins(record, origins)
+    logged = {signal.name.partition("[")[0] for signal in signals}
+    following = _read_origins(record, {n: o for n, o in origins.items() if n in logged})
     if following:
         common_rows(record, {name: len(v) for name, v in following.items()}, rows - 1)
     first_rows = {signal.name: signal.values[:1] for signal in signals}

@@ -31,6 +31,7 @@ _MOVED_FINGER_M = 5e-3
 # Another guess replaces the likeliest one only if it scores this many times better. Otherwise
 # faulty actions, which fit no guess well, would select the one that hides the fault best.
 _MIN_IMPROVEMENT = 10.0
+_ROUNDED, _ROUNDED_IMPROVEMENT = 5e-5, 1.5
 _POSE_NOISE_RAD = 0.1  # five standard deviations of robosuite's start noise
 _MAX_GOAL_ROTATION_RAD = 0.9  # the furthest that one action can set the goal from the tool
 _SETTLING_S = 0.75  # recorders drop up to this much from the start of an episode
@@ -254,7 +255,11 @@ class _HiddenStateSearch:
             if self._residuals.gripper_score() > 1:
                 guess = replace(base, gripper_commands=self._gripper_commands(base))
                 score = _Residuals.gripper_score if base is first else self._score_of_release
-                self._choose([guess], score)
+                # Rounding hides most of what the right command gains.
+                is_rounded = base is first and self._log.precision > _ROUNDED
+                self._choose(
+                    [guess], score, _ROUNDED_IMPROVEMENT if is_rounded else _MIN_IMPROVEMENT
+                )
         # With position-only control, the releases also hold different rotations.
         guesses = [
             replace(self._hidden, release=release)

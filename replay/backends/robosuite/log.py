@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from replay.backends.log import ChannelReader, Log
+from replay.backends.log import ChannelReader, Log, SignalReader
 from replay.backends.physics.kinematics import Kinematics, can_evaluate
 from replay.backends.robosuite.logged_states import logged_states, parked_objects
 from replay.backends.robosuite.sampling import LAGS, SamplingLag, fit_lag, fit_staleness
 from replay.backends.robosuite.setup import RobosuiteSetup
 from replay.backends.robosuite.simulator import RobosuiteSimulator
-from replay.core.arrays import Floats
+from replay.core.arrays import BINARY_STEPS, Floats
 from replay.core.channels import Channel
 from replay.core.check_inputs import RedundantColumn
 from replay.core.episode import FLOAT32_PRECISION, Episode, Signal
@@ -40,7 +40,8 @@ class RobosuiteLog(Log):
             names = ", ".join(item.name for item in self.parked)
             self.unchecked.append(f"{names}: parked outside the scene")
 
-        self._signals = []
+        self._signals: list[Signal] = []
+        self._stale_signals: set[str] = set()
         for signal in episode.signals:
             if can_evaluate(layout, signal.quantity, signal.values.shape[1]):
                 self._signals.append(signal)
@@ -50,9 +51,11 @@ class RobosuiteLog(Log):
         precisions = (
             [episode.states_precision] if self._has_states else [s.precision for s in self._signals]
         )
-        self.precision = max(precisions)
+        self.precision = max(*precisions, episode.actions_precision)
         if self.precision > FLOAT32_PRECISION:
-            self.unchecked.append("faults of less than about 4 mm a step: the log is in float16")
+            size_mm = 4000 * self.precision
+            how = "in float16" if self.precision in BINARY_STEPS else "rounded"
+            self.unchecked.append(f"faults of under {size_mm:.1g} mm a step: the log is {how}")
 
         self.states = Kinematics(layout, self.reset_states.qpos, self._velocities())
         lags = LAGS if self._has_states else LAGS[:2]
@@ -87,6 +90,13 @@ class RobosuiteLog(Log):
             return self.redundant_columns
         kept = (column for column in self.redundant_columns if column.kind != "joint_velocities")
         return [column.sampled_between_actions() for column in kept]
+
+    def reader_of(self, signal: Signal) -> SignalReader | None:
+        if not any(signal is own for own in self._signals):
+            return None
+        quantity = signal.quantity
+        reader = ChannelReader(quantity, self._lag.of(quantity), signal.name in self._stale_signals)
+        return lambda states, _: reader.read(states)
 
     def _velocities(self) -> Floats:
         """Return the logged velocities, and estimate the missing ones to undo the sampling lag."""
@@ -153,6 +163,7 @@ class RobosuiteLog(Log):
         is_stale, latest = False, None
         if quantity.in_frame and may_be_stale and not quantity.of.startswith("robot"):
             is_stale = fit_staleness(self.states.earlier(lag), signal)
+            self._stale_signals |= {signal.name} if is_stale else set()
             values[0] = np.nan  # zeros, or left over from before the episode
             # After forced updates, the object's previous sample falls between two rows.
             latest = ChannelReader(quantity, lag).read(self.states)
@@ -169,10 +180,19 @@ class RobosuiteLog(Log):
         source = "the stored states" if self._has_states else "the other observations"
         self.redundant_columns.append(
             RedundantColumn(
-                signal.name, quantity.kind, values, implied, precision, slack_share, latest, source
+                signal.name,
+                quantity.kind,
+                values,
+                implied,
+                precision,
+                slack_share,
+                latest,
+                source,
+                guessed_of=quantity.of if signal.is_guessed else None,
             )
         )
-        if quantity.reference and not any(p.quantity == quantity for p in self._readers.values()):
+        is_new = not any(reader.quantity == quantity for reader in self._readers.values())
+        if quantity.reference and is_new and not signal.is_guessed:
             unit = "mm" if quantity.kind == "position" else "deg"
             channel = Channel(f"derived_{quantity.kind}_{unit}", signal.name)
             self._readers[channel] = ChannelReader(quantity, lag, is_stale)

@@ -35,7 +35,7 @@ def logged_states(
         if episode.setup.model_xml is not None:
             raise Unreadable(f"{cause}.")
         raise UnexpectedShape(
-            f"{cause}. Name the task with --env and the robots in a convention file."
+            f"{cause}. Name the task with --env. A convention file can name the robots."
         )
     qpos, qvel = np.split(episode.states[:, 1 : 1 + model.nq + model.nv], [model.nq], axis=1)
     everything = np.ones(model.nq, bool), np.ones(model.nv, bool)
@@ -103,8 +103,8 @@ class _StateRebuilder:
         if missing:
             raise MissingScene(
                 "No state is stored, and the observations do not give the start of "
-                f"{', '.join(missing)}. Supply the states, "
-                "the joint positions and object poses, or the task with --env."
+                f"{', '.join(missing)}. Supply the states, or "
+                "the joint positions and object poses. Or name the task with --env."
             )
 
     def _solve_joints(

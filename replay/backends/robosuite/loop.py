@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from numba import njit
-
 from replay.backends.physics.libmujoco import Physics, mj_step1, mj_step2
 from replay.backends.physics.simulator import ResetStates, Trajectory
 from replay.backends.physics.stepping import (
     ContactMonitor,
+    compiled,
     note_events,
     note_state,
     set_state,
@@ -21,14 +20,14 @@ from replay.core.arrays import Floats
 def _entry_points(checksum: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """Define the compiled functions. Using `checksum` makes it part of numba's cache key."""
 
-    @njit(cache=True)
+    @compiled(cache=True)
     def read_arm_states(arms: Any, physics: Physics) -> int:
         for arm in arms:
             arm.skips_next_read = False
             osc.read_state(arm, physics)
         return checksum
 
-    @njit(cache=True, nogil=True)
+    @compiled(cache=True, nogil=True)
     def play(
         arms: Any,
         physics: Physics,
@@ -49,9 +48,13 @@ def _entry_points(checksum: int) -> tuple[Callable[..., Any], Callable[..., Any]
                     osc.read_state(arm, physics)
                     gripper_change = arm.gripper_change_per_physics_step
                     if physics_step == 0:
-                        osc.set_goal(arm, action)
                         gripper_change += arm.gripper_change_per_action
-                    osc.drive_arm(arm, physics)
+                    if arm.takes_joints:
+                        osc.drive_joints(arm, physics, action)
+                    else:
+                        if physics_step == 0:
+                            osc.set_goal(arm, action)
+                        osc.drive_arm(arm, physics)
                     osc.drive_gripper(arm, physics, action, gripper_change)
                 mj_step2(physics.model, physics.data)
             note_state(physics, out, step)

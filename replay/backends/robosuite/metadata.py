@@ -16,7 +16,7 @@ from replay.backends.robosuite.catalog import (
     robosuite_facts,
     unknown_environment,
 )
-from replay.backends.robosuite.controllers import composite_config
+from replay.backends.robosuite.controllers import arm_configs, composite_config, takes_joint_targets
 from replay.backends.robosuite.environment import UNNAMED, Release, RobosuiteEnvironment
 from replay.backends.robosuite.mobile import KITCHEN_TASK, with_current_names
 from replay.backends.robosuite.setup import DEFAULT_RATE_HZ, RobosuiteSetup
@@ -119,6 +119,10 @@ def find_setup(
             f"{record.file} has {len(per_robot)} controllers for {len(robots)} robots."
         )
 
+    controllers = tuple(composite_config(c, release, convention.controller) for c in per_robot)
+    if any(takes_joint_targets(arm) for c in controllers for arm in arm_configs(c).values()):
+        action_releases = robosuite_facts().releases[-1:]  # no earlier one has that controller
+
     rate_hz = stated.rate_hz or metadata.control_freq or record.rate_hz
     is_frame_rate = not (stated.rate_hz or metadata.control_freq) and rate_hz is not None
     setup = RobosuiteSetup(
@@ -127,7 +131,7 @@ def find_setup(
         action_releases=action_releases,
         rate_hz=rate_hz or _rate_hz(clues.states, assumed),
         robots=robots,
-        controllers=tuple(composite_config(c, release, convention.controller) for c in per_robot),
+        controllers=controllers,
         controller_is_stated=is_stated,
         task_kwargs=dict(metadata.model_extra or {}),
         model_xml=model_xml,
@@ -228,8 +232,13 @@ def _robots_in(model_xml: str) -> Mapping[str, str]:
 
 def _rate_hz(states: Floats | None, assumed: list[str]) -> float:
     """Infer the control rate from the states' time column, or else use robosuite's default."""
-    period_s = np.median(np.diff(states[:6, 0])) if states is not None and len(states) > 1 else 0
-    period_s = round(float(period_s), 4)
+    gaps_s = np.zeros(0) if states is None else np.diff(states[:, 0]).round(4)
+    period_s = float(np.median(gaps_s[:5])) if len(gaps_s) else 0
+    if period_s > 0:  # most rows may follow idle steps that were filtered out
+        shorter_s, counts = np.unique(
+            gaps_s[(gaps_s > 0) & (gaps_s < 0.6 * period_s)], return_counts=True
+        )
+        period_s = float(shorter_s[counts > 2].min(initial=period_s))
     rate_hz = round(1 / period_s, 4) if period_s > 0 else DEFAULT_RATE_HZ
     basis = "from the states' clock" if period_s > 0 else "robosuite's default"
     assumed.append(f"{rate_hz:g} Hz, {basis}")

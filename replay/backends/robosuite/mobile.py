@@ -70,6 +70,10 @@ def _on_mobile_base(arm: dict[str, Any]) -> dict[str, Any]:
     return {"type": "HYBRID_MOBILE_BASE", "body_parts": {"right": arm} | _BASE_CONTROLLERS}
 
 
+def starts_in_base_mode(actions: Floats) -> bool:
+    return actions.shape[1] == MOBILE_ACTION_WIDTH and bool((actions[:1, -1] > 0).any())
+
+
 def as_fixed_arm(episode: Episode[RobosuiteSetup]) -> Episode[RobosuiteSetup]:
     """Return the arm in the frame of its base, if the log holds no more than that of the robot."""
     is_relative = any(signal.quantity.in_frame == _BASE_FRAME for signal in episode.signals)

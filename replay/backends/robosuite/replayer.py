@@ -1,8 +1,10 @@
 """Replaying a robosuite episode."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import mujoco
 import numpy as np
@@ -11,12 +13,15 @@ from replay.backends.physics.kinematics import Kinematics
 from replay.backends.physics.layout import FreeObject
 from replay.backends.physics.simulator import Trajectory
 from replay.backends.replayer import Replayer
+from replay.backends.robosuite.action_copies import ABSOLUTE
 from replay.backends.robosuite.binding import BoundEpisode, bind, check_action_width
 from replay.backends.robosuite.build import physics_model
 from replay.backends.robosuite.controllers import arm_configs
 from replay.backends.robosuite.decode import from_second_row
+from replay.backends.robosuite.goals import absolute_columns
 from replay.backends.robosuite.hidden_joints import ArmJacobian
 from replay.backends.robosuite.hidden_state import fit_hidden_state, with_start_speed
+from replay.backends.robosuite.idle_steps import WithIdleSteps, idle_counts
 from replay.backends.robosuite.layout import RobosuiteArm
 from replay.backends.robosuite.log import RobosuiteLog
 from replay.backends.robosuite.placement import place_robot
@@ -31,21 +36,32 @@ from replay.core.check_inputs import (
     Conclusion,
     Limitation,
     Noise,
+    RedundantColumn,
 )
 from replay.core.episode import Episode
+from replay.core.errors import Unreadable, Unverifiable
 from replay.core.findings import Evidence
+from replay.core.text import plural
 
 _FITTED_START_ROWS = 3
 _TURNED_RAD = 0.005
 _WITHIN_REACH_M = 0.1  # a tool this near an object of unknown size may touch it
 
 
-def ignore_parked_objects(model: mujoco.MjModel, parked: list[FreeObject]) -> None:
+def ignore_parked_objects(model: mujoco.MjModel, parked: Sequence[FreeObject]) -> None:
     """Turn off their collisions. They tumble far away, and would take a third of the time."""
     bodies = np.isin(model.body_rootid, [item.body for item in parked])
     geoms = bodies[model.geom_bodyid]
     model.geom_contype[geoms] = model.geom_conaffinity[geoms] = 0
     model.body_contype[bodies] = model.body_conaffinity[bodies] = 0
+
+
+def _guessed_columns(sample: Iterator[Episode[RobosuiteSetup]]) -> list[RedundantColumn]:
+    columns = []
+    for episode in sample:
+        with suppress(Unreadable, Unverifiable):  # reported when that episode is verified
+            columns += [each for each in bind(episode).log.redundant_columns if each.guessed_of]
+    return columns
 
 
 class RobosuiteReplayer(Replayer):
@@ -59,17 +75,37 @@ class RobosuiteReplayer(Replayer):
         self.episode, self.simulator, self.log = episode, simulator, log = bound
         check_action_width(episode, simulator)
         ignore_parked_objects(simulator.layout.model, log.parked)
-        self.fit = fit_hidden_state(episode, simulator, log)
+        self._idle_counts = np.zeros(log.rows - 1, int)
+        if episode.setup.idle_actions_filtered and (clock := self._clock()):
+            self._idle_counts = idle_counts(clock.times_s, clock.period_s)
+            self.simulator = self._with_idle_steps()
+        self.fit = fit_hidden_state(episode, self.simulator, log)
         log.reset_states = with_start_speed(log.reset_states, self.fit.start_qvel)
         self.has_second_run = episode.setup.has_second_run and episode.states is not None
         self.assumed = [*episode.assumed, *log.assumed, *self.fit.assumed]
         self.unchecked = [*episode.unchecked, *log.unchecked]
+        if count := self._idle_counts.sum():
+            self.assumed.append(f"the gaps in the states' clock hold {plural(count, 'idle step')}")
+        if episode.absolute_actions is not None and not self._can_place_goals:
+            self.unchecked.append(f"{ABSOLUTE}: the robot's place is not exactly known")
         if self.fit.start_is_fitted:
             self.unchecked.append("the first action: the fitted start could stand in for it")
+
+    def _with_idle_steps(self) -> RobosuiteSimulator:
+        kept = np.ones(self.episode.actions.shape[1])
+        for arm in self.simulator.layout.arms:
+            kept[list(self._delta_actions(arm))] = 0
+        return cast(RobosuiteSimulator, WithIdleSteps(self.simulator, self._idle_counts, kept))
 
     @property
     def evidence(self) -> Evidence:
         return "scene" if self.episode.setup.has_objects else "arm"
+
+    @property
+    def _can_place_goals(self) -> bool:
+        setup = self.episode.setup
+        is_exact = not (self.log.solved_arms or setup.base_is_fitted or setup.has_second_run)
+        return is_exact and self.simulator.name == "compiled" and self.log.has_whole_period
 
     def second_run(self) -> "RobosuiteReplayer":
         episode = self.episode
@@ -96,10 +132,13 @@ class RobosuiteReplayer(Replayer):
 
     def check_inputs(self, open_loop: Kinematics) -> CheckInputs:
         log = self.log
+        goals = absolute_columns(self.episode, log.states, log.precision)
+        absolute = list(goals) if self._can_place_goals else []
         return CheckInputs(
             self._noise(),
             limitations=tuple(self._limitations()),
-            redundant_columns=tuple(log.redundant_columns),
+            redundant_columns=(*log.redundant_columns, *absolute),
+            other_episodes_columns=partial(self.episode.sample, _guessed_columns),
             loosely_sampled_columns=(
                 None if log.has_whole_period else tuple(log.loosely_sampled_columns)
             ),
@@ -189,7 +228,8 @@ class RobosuiteReplayer(Replayer):
             return None
         timestep_s = self.simulator.layout.model.opt.timestep
         period_s = self.simulator.physics_steps * timestep_s
-        return Clock(states[:, 0], period_s, timestep_s, self.episode.states_precision)
+        times_s = states[:, 0] - period_s * np.r_[0, self._idle_counts.cumsum()]
+        return Clock(times_s, period_s, timestep_s, self.episode.states_precision)
 
     def _action_limits(self) -> ActionLimits | None:
         actions, simulator = self.episode.actions, self.simulator

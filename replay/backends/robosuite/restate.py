@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from replay.backends.robosuite.controllers import arm_configs
+from replay.backends.robosuite.environment import UNNAMED
 from replay.backends.robosuite.setup import RobosuiteSetup
 from replay.conventions.schema import Controller, Convention
 from replay.formats.text import json_number
@@ -64,3 +65,22 @@ def _updated_arm(recorded: dict[str, Any], settings: dict[str, Any], is_composit
         if input_type := arm.pop("input_type", None):
             arm["control_delta"] = input_type == "delta"
     return arm
+
+
+def with_controllers(stored: Any, setup: RobosuiteSetup) -> dict[str, Any]:
+    """Return `env_args` or `env_info` with the whole of the setup's controllers, and its rate."""
+    stated = restated(stored, Convention(version=1), setup)
+    kwargs = stated.get("env_kwargs", stated)
+    if not stored and setup.has_objects:  # so that robosuite and robomimic can build the task
+        stated |= {"env_name": setup.environment.robosuite_task, "type": 1}
+        kwargs |= {} if UNNAMED in setup.robots else {"robots": list(setup.robots)}
+    robots = [each if setup.release.composite else _before_1_5(each) for each in setup.controllers]
+    kwargs["controller_configs"] = robots if robots[1:] != robots[:-1] else robots[0]
+    kwargs["control_freq"] = json_number(setup.rate_hz)
+    return stated
+
+
+def _before_1_5(composite: dict[str, Any]) -> dict[str, Any]:
+    """Return a config that every release reads alike, as each ignores the others' keys."""
+    arm = {k: v for k, v in next(iter(arm_configs(composite).values())).items() if k != "gripper"}
+    return arm | {"control_delta": arm["input_type"] == "delta"}

@@ -166,4 +166,7 @@ def _link_textures(spec: mujoco.MjSpec, asset_dirs: tuple[Path, ...], visuals: b
             dropped.add(texture.name)
             spec.delete(texture)
     for material in spec.materials:
-        material.textures = ["" if name in dropped else name for name in material.textures]
+        names = (
+            list(material.textures) if visuals else [""] * mujoco.mjtTextureRole.mjNTEXROLE.value
+        )
+        material.textures = ["" if name in dropped else name for name in names]

@@ -28,9 +28,8 @@ class RobosuiteSetup:
     robot_is_assumed: bool = False  # neither the user nor the file names it
     release_is_guessed: bool = False  # nothing in the file points to one
     rate_may_be_wrong: bool = False  # it is a video's frame rate, which converters often mistype
-    first_state_is_early: bool = (
-        False  # idle steps lie between the first state and the first action
-    )
+    first_state_is_early: bool = False  # idle steps lie between it and the first action
+    idle_actions_filtered: bool = False  # each gap in the states' clock stands for idle steps
     has_second_run: bool = False  # the observations come from another run of the same actions
     is_in_base_frame: bool = False  # the poses are relative to a mobile base that is left out
     base_driving_steps: tuple[int, ...] = ()  # of a mobile base that the replay lacks

@@ -19,7 +19,7 @@ from replay.backends.robosuite.simulator import (
     gripper_actuators,
     known_gripper,
 )
-from replay.backends.robosuite.stock_env import robosuite_errors
+from replay.backends.robosuite.stock_env import require_release, robosuite_errors
 from replay.backends.robosuite.stock_xml import xml_for_stock
 from replay.core.arrays import Floats
 from replay.core.episode import Episode
@@ -33,12 +33,15 @@ class StockSimulator:
 
     def __init__(self, env: Any, setup: RobosuiteSetup, is_users: bool = False) -> None:
         """Wrap `env`. A user's own environment keeps its visuals and its action semantics."""
+        require_release("Stepping a robosuite environment", 1, 5)
         self._env = env
         self._is_users = is_users
         with robosuite_errors("load the episode's model"):
             env.reset_from_xml_string(xml_for_stock(env, setup, visuals=is_users))
         model, self.data = env.sim.model._model, env.sim.data._data
         self.layout = RobosuiteLayout(model, setup.environment)
+        if self.layout.mobile_bases:  # earlier releases read its action in another order
+            require_release("Replaying a mobile base", 1, 5, 2)
         default_rad = self.data.qpos[self.layout.qpos_of(self.layout.arm_joints)]
         self._rest_rad = np.array(setup.rest_rad or default_rad)
         self.physics_steps = int(env.control_timestep / env.model_timestep)
@@ -118,6 +121,11 @@ class StockSimulator:
                 self.answer = env.step(self._for_installed_base(action))
                 note_state(physics, out, step)
         return out
+
+    @property
+    def base_action_start(self) -> int | None:
+        """Return the index in an action of the first robot's mobile base, if it has one."""
+        return self._env.robots[0]._action_split_indexes.get("base", [None])[0]
 
     def _for_installed_base(self, action: Floats) -> Floats:
         """Return a copy of the action that drives a mobile base as the recorder's release did.

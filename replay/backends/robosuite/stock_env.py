@@ -5,13 +5,18 @@ import inspect
 import io
 import logging
 import os
+import re
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from functools import cache
+from importlib.metadata import version
 from types import ModuleType
 from typing import Any
 from unittest.mock import patch
+
+import numpy as np
 
 from replay.backends.robosuite.setup import RobosuiteSetup
 from replay.core.errors import MissingScene, ReplayError, Unverifiable
@@ -35,13 +40,39 @@ _NON_PHYSICAL_PREFIXES = (
 )
 
 
+@cache
+def is_installed_before(*release: int) -> bool:
+    return tuple(map(int, re.findall(r"\d+", version("robosuite")))) < release
+
+
+def require_release(what: str, *release: int) -> None:
+    """Raise `Unverifiable` if the installed robosuite is older than `release`."""
+    if is_installed_before(*release):
+        raise Unverifiable(
+            f"{what} needs robosuite {'.'.join(map(str, release))} or later, and "
+            f"{version('robosuite')} is installed."
+        )
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[dict[str, int]]:
+    """Yield the arguments that seed a task. Before 1.5.2 it draws from NumPy's global generator."""
+    before = np.random.get_state()
+    np.random.seed(seed)
+    try:
+        yield {} if is_installed_before(1, 5, 2) else {"seed": seed}
+    finally:
+        np.random.set_state(before)
+
+
 @contextmanager
 def quietly() -> Iterator[None]:
     """Silence the advice that robosuite logs and prints on import and for each controller."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
-        with redirect_stdout(io.StringIO()):
+        with redirect_stdout(io.StringIO()), warnings.catch_warnings():
+            warnings.simplefilter("ignore", SyntaxWarning)
             yield
     finally:
         logging.disable(before)
@@ -58,7 +89,8 @@ def robosuite_errors(task_description: str) -> Iterator[None]:
     except Exception as error:
         cause = " ".join(str(error).split())[:200]
         raise Unverifiable(
-            f"Stock robosuite cannot {task_description} ({type(error).__name__}: {cause})."
+            f"Stock robosuite {version('robosuite')} cannot {task_description} "
+            f"({type(error).__name__}: {cause})."
         ) from error
 
 
@@ -81,8 +113,11 @@ def physical_kwargs(setup: RobosuiteSetup) -> dict[str, Any]:
         k: v for k, v in setup.task_kwargs.items() if not k.startswith(_NON_PHYSICAL_PREFIXES)
     }
     kwargs.pop("type", None)  # robomimic's code for the simulator
+    names = _RENAMED_CONFIGURATIONS
+    if is_installed_before(1, 5):
+        names = {new: old for old, new in names.items()}
     if isinstance(configuration := kwargs.get("env_configuration"), str):
-        kwargs["env_configuration"] = _RENAMED_CONFIGURATIONS.get(configuration, configuration)
+        kwargs["env_configuration"] = names.get(configuration, configuration)
     return kwargs
 
 
@@ -113,7 +148,7 @@ def make_stock_env(setup: RobosuiteSetup, with_controllers: bool) -> Any:
     if task_class is None:
         raise MissingScene(
             f"The recording holds no model, and robosuite has no task '{task}'. Supply the "
-            "episode's XML, or name a stock task with --env."
+            "episode's XML. Or name a stock task with --env."
         )
     accepted = {
         name
@@ -124,7 +159,7 @@ def make_stock_env(setup: RobosuiteSetup, with_controllers: bool) -> Any:
     kwargs = {k: v for k, v in physical_kwargs(setup).items() if k in accepted}
     if with_controllers and setup.controller_is_stated:
         kwargs["controller_configs"] = copy.deepcopy(list(setup.controllers))
-    with robosuite_errors(f"build {task} with {' and '.join(setup.robots)}"):
+    with robosuite_errors(f"build {task} with {' and '.join(setup.robots)}"), seeded(0) as seed:
         return task_class(
             robots=list(setup.robots),
             control_freq=setup.rate_hz,
@@ -132,6 +167,6 @@ def make_stock_env(setup: RobosuiteSetup, with_controllers: bool) -> Any:
             use_camera_obs=False,
             ignore_done=True,
             hard_reset=False,
-            seed=0,
+            **seed,
             **kwargs,
         )

@@ -10,7 +10,12 @@ from pydantic import BaseModel, ValidationError
 
 from replay import __version__
 from replay.backends.robosuite.setup import RobosuiteSetup
-from replay.backends.robosuite.stock_env import make_stock_env, physical_kwargs, robosuite_errors
+from replay.backends.robosuite.stock_env import (
+    make_stock_env,
+    physical_kwargs,
+    robosuite_errors,
+    seeded,
+)
 from replay.core.errors import MissingScene, ReplayError
 from replay.core.files import atomic_path, cache_dir
 
@@ -62,7 +67,7 @@ def stock_scene(setup: RobosuiteSetup) -> StockScene:
 def _build(setup: RobosuiteSetup) -> StockScene:
     env = make_stock_env(setup, with_controllers=False)
     starts = []
-    with robosuite_errors("reset the task"):
+    with robosuite_errors("reset the task"), seeded(0):
         for _ in range(_START_COUNT):
             env.reset()
             starts.append(env.sim.data.qpos.tolist())

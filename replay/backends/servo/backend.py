@@ -6,13 +6,19 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from replay.backends.actions import ActionPart, ConvertedActions, Target
 from replay.backends.base import Backend, TaskSimulation, VisualScene
+from replay.backends.servo.commands import action_parts
+from replay.backends.servo.conversion import convert
 from replay.backends.servo.decode import decode_servo
 from replay.backends.servo.environment import ServoEnvironment
+from replay.backends.servo.recognition import is_own_recording
 from replay.backends.servo.resolve import ServoResolved, resolve_with_model
 from replay.backends.servo.setup import ServoSetup
-from replay.conventions.schema import Convention
+from replay.conventions.schema import Columns, Convention
+from replay.core.arrays import Ints
 from replay.core.episode import Episode, Origin
+from replay.core.errors import Unverifiable
 from replay.core.toml_files import validate
 from replay.formats.base import Record
 
@@ -35,11 +41,17 @@ class ServoBackend(Backend):
         "columns.gripper_is_opening",
         "columns.observations_from_second_run",
         "columns.first_state_may_be_early",
+        "columns.idle_actions_filtered",
     )
 
     def parse_environment(self, data: dict[str, Any], file: Path) -> ServoEnvironment | None:
         has_arms = isinstance(data.get("arms"), dict)
         return validate(ServoEnvironment, data, file) if has_arms else None
+
+    def can_simulate(
+        self, sample: Sequence[Record], convention: Convention, environment: Any, is_chosen: bool
+    ) -> bool:
+        return is_own_recording(sample, convention, environment, is_chosen)
 
     def resolve(
         self, sample: Sequence[Record], convention: Convention, environment: ServoEnvironment
@@ -77,8 +89,38 @@ class ServoBackend(Backend):
         commands = episode.setup.commands.items()
         return [(quantity.kind, signal.origin) for quantity, signal in commands if signal.origin]
 
-    def converted_setup(self, original: ServoSetup, converted: ServoSetup) -> ServoSetup:
-        return replace(original, commands=converted.commands)
+    def action_parts(self, episode: Episode[ServoSetup], columns: Columns) -> list[ActionPart]:
+        from replay.backends.servo.pose_control import arms_driven_by_poses
+
+        setup, parts = episode.setup, []
+        if arms_driven_by_poses(setup):
+            raise Unverifiable("A policy has to give joint targets here, and these are poses.")
+        for quantity, span in action_parts(setup.environment):
+            command = setup.commands.get(quantity)
+            for index, at in enumerate(range(span.start, span.stop)):
+                origin = command.origin_of(index) if command else None
+                if not setup.commands:  # the actions are the next row's targets
+                    origin = Origin(columns.actions, at, at + 1)
+                if origin and command and command.was_velocity:
+                    origin = replace(origin, scale=origin.scale / setup.rate_hz)
+                if origin:
+                    state = (quantity, index) if command and command.was_delta else None
+                    parts.append(ActionPart(origin, at, counts_from=state))
+        return parts
+
+    def convert(
+        self, episode: Episode[ServoSetup], record: Record, columns: Columns, target: Target
+    ) -> ConvertedActions:
+        return convert(episode, record, target)
+
+    def converted_setup(
+        self, original: ServoSetup, converted: ServoSetup, rows: Ints
+    ) -> ServoSetup:
+        commands = {
+            q: replace(c, values=c.values[rows[rows < len(c.values)]])
+            for q, c in converted.commands.items()
+        }
+        return replace(original, commands=commands)
 
     def possible_scenes(self, setup: ServoSetup) -> Mapping[str, ServoSetup]:
         tasks = {} if setup.objects else setup.environment.tasks

@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from replay.backends.servo.environment import ServoEnvironment
+from replay.conventions.chunks import unpadded_width
 from replay.conventions.columns import common_rows, required
 from replay.conventions.schema import Columns
 from replay.core import quaternions
 from replay.core.arrays import Floats
-from replay.core.episode import Origin, Signal
+from replay.core.episode import ActionChunks, Origin, Signal
 from replay.core.errors import UnexpectedShape, Unreadable, Unverifiable
 from replay.core.quantity import Quantity
 from replay.formats.base import Record
@@ -33,7 +34,7 @@ def action_parts(environment: ServoEnvironment) -> Iterator[tuple[Quantity, slic
 
 
 def stored_actions(
-    record: Record, columns: Columns, environment: ServoEnvironment
+    record: Record, columns: Columns, environment: ServoEnvironment, assumed: list[str]
 ) -> tuple[Floats, dict[Quantity, Signal]] | None:
     """Return actions that are stored in the environment's layout, and their parts, or None."""
     present = {*record.columns, *record.image_loaders}
@@ -45,6 +46,10 @@ def stored_actions(
         lengths = ", ".join(f"{len(part)} of '{name}'" for name, part in parts.items())
         raise Unreadable(f"{record.file}: the action's parts have unequal rows: {lengths}.")
     actions = np.hstack(list(parts.values()))
+    actions = actions[:, : actions.shape[1] // columns.chunk_length]
+    if actions.shape[1] > environment.action_width >= unpadded_width(actions):
+        actions = actions[:, : environment.action_width]
+        assumed.append("the actions are padded with zeros")
     environment.check_width("The actions are", actions.shape[1], environment.action_width)
     sources = [(name, index) for name, part in parts.items() for index in range(part.shape[1])]
     commands = {}
@@ -53,6 +58,20 @@ def stored_actions(
         origin = Origin(column, start, last + 1) if column == last_column else None
         commands[quantity] = Signal(columns.actions, quantity, actions[:, span], origin=origin)
     return actions, commands
+
+
+def stored_chunks(record: Record, columns: Columns, are_deltas: bool) -> ActionChunks | None:
+    """Return the chunks of actions, or None if each row holds a single action."""
+    if columns.chunk_length == 1:
+        return None
+    values = required(record, columns.actions)
+    if values.shape[1] % columns.chunk_length:
+        raise UnexpectedShape(
+            f"'{columns.actions}' is {values.shape[1]} wide, which is no whole number of the "
+            f"{columns.chunk_length} actions that chunk_length states."
+        )
+    shape = len(values), columns.chunk_length, values.shape[1] // columns.chunk_length
+    return ActionChunks(columns.actions, values.reshape(shape), are_deltas)
 
 
 def next_targets(
@@ -115,7 +134,7 @@ def check_not_all_zero(
 ) -> None:
     """Raise if the arms are logged and every action is zero, which no unused part explains."""
     has_arms, are_commanded = (
-        any(quantity.of not in _BASE_AND_LIFT for quantity in quantities)
+        any(q.of not in _BASE_AND_LIFT and q.kind != "values" for q in quantities)
         for quantities in ([signal.quantity for signal in logged], commands)
     )
     is_blank = bool(names) and not any(record.columns[name].any() for name in names)
@@ -124,24 +143,39 @@ def check_not_all_zero(
         raise Unreadable(f"{record.file}: every action in {listed} is all zeros.")
 
 
-def to_absolute(command: Signal, logged: Mapping[Quantity, Signal]) -> Signal:
+def to_absolute(command: Signal, logged: Mapping[Quantity, Signal], rate_hz: float) -> Signal:
     """Return a command as an absolute target.
 
-    A delta counts from the state of its own row, along the axes that the state is given in.
+    A delta counts from the state of its own row, along the axes that the state is given in. So does
+    a velocity, which lasts for one row. An index that nothing commands stays at its state.
     """
-    if not command.quantity.is_delta:
+    stored, quantity = command.quantity, command.quantity.absolute()
+    state = logged.get(quantity)
+    start = None if state is None else state.values[: len(command.values)]
+    if start is not None and command.origins and len(start) == len(command.values):
+        missing = [i for i in range(start.shape[1]) if command.origin_of(i) is None]
+        values = np.pad(
+            command.values, ((0, 0), (0, max(start.shape[1] - len(command.origins), 0)))
+        )
+        values[:, missing] = start[:, missing] if stored == quantity else 0
+        command = replace(command, values=values)
+    if stored == quantity:
         return command
-    quantity = command.quantity.model_copy(update={"is_delta": False})
-    if quantity not in logged or logged[quantity].values.shape != command.values.shape:
+    if start is None or start.shape != command.values.shape:
         if quantity.kind == "values":
             return command
+        form = "velocity" if stored.is_velocity else "delta"
         raise Unverifiable(
-            f"'{command.name}' is a delta, and the state that it changes is not logged."
+            f"'{command.name}' is a {form}, and the state that it changes is not logged."
         )
-    start = logged[quantity].values
-    is_rotation = quantity.kind == "rotation"
-    values = quaternions.multiply(command.values, start) if is_rotation else start + command.values
-    return replace(command, quantity=quantity, values=values, was_delta=True)
+    duration = 1 / rate_hz if stored.is_velocity else 1.0
+    if quantity.kind == "rotation":  # which was unpacked as the turn of one row
+        values = quaternions.multiply(command.values, start)
+    else:
+        values = start + duration * command.values
+    return replace(
+        command, quantity=quantity, values=values, was_delta=True, was_velocity=stored.is_velocity
+    )
 
 
 def assemble_actions(

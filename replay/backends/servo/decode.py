@@ -7,13 +7,16 @@ import numpy as np
 
 from replay.backends.servo import commands as action_assembly
 from replay.backends.servo.calibration import calibrations
+from replay.backends.servo.copies import COPY_ADVICE, describe_copies
 from replay.backends.servo.environment import ServoEnvironment, Task
+from replay.backends.servo.paths import arm_paths
 from replay.backends.servo.setup import ServoSetup
 from replay.backends.servo.unpacking import Unpacker
-from replay.conventions.columns import as_table, common_rows
+from replay.conventions.chunks import chunk_length
+from replay.conventions.columns import as_table, common_rows, left_over
 from replay.conventions.patterns import name_regex
 from replay.conventions.schema import Columns, Convention
-from replay.core.arrays import Image
+from replay.core.arrays import Image, rounding_step
 from replay.core.episode import (
     FLOAT32_PRECISION,
     Episode,
@@ -42,12 +45,17 @@ def decode_servo(
     columns = convention.columns
     if columns.actions in record.columns and not any(record.columns[columns.actions].shape):
         raise UnexpectedShape("The episode has no rows, so there is nothing to compare.")
-    whole = None
+    if environment.has_dynamics and "chunk_length" not in columns.model_fields_set:
+        columns = columns.model_copy(
+            update={"chunk_length": chunk_length([record], columns.actions)}
+        )
+    whole, padding = None, list[str]()
     if environment.has_dynamics and not convention.actions:
-        whole = action_assembly.stored_actions(record, columns, environment)
+        whole = action_assembly.stored_actions(record, columns, environment, padding)
     unpacked = Unpacker(record, convention, convention.observations, environment)
     parts = Unpacker(record, convention, convention.actions, environment)
-    assumed, unchecked = [*unpacked.assumed], [*unpacked.unchecked, *parts.unchecked]
+    assumed, unchecked = [*unpacked.assumed, *padding], [*unpacked.unchecked, *parts.unchecked]
+    rate_hz = convention.recorder.rate_hz or _rate_hz(record, columns, environment)
     if not is_chosen and environment.has_dynamics:
         assumed.insert(0, f"the robot is {environment.name}")
 
@@ -58,9 +66,11 @@ def decode_servo(
     used = action_assembly.drop_unused(
         parts.signals, observed, True, "actions" in tables_holding_joints, unchecked
     )
-    stated = [action_assembly.to_absolute(signal, logged) for signal in used]
+    stated = [action_assembly.to_absolute(signal, logged, rate_hz) for signal in used]
     commands = {signal.quantity: signal for signal in stated}
-    action_assembly.check_not_all_zero(record, parts.used_columns, commands, observed)
+    action_assembly.check_not_all_zero(
+        record, {part.column for part in parts.used}, commands, observed
+    )
     if commands:
         actions = action_assembly.assemble_actions(commands, logged, environment, assumed)
     elif whole is not None:
@@ -74,6 +84,11 @@ def decode_servo(
         actions = action_assembly.next_targets(record, columns, observed, environment)
         assumed.append("each action is the next row's joint targets")
 
+    if not observed and not environment.has_dynamics and len(record.columns) > 1:
+        raise UnexpectedShape(
+            "No logged value follows the actions. They may belong to other episodes, or be in a "
+            "form that is not known. Name their parts in a convention file."
+        )
     lengths = {signal.name: len(signal.values) for signal in observed}
     rows = common_rows(record, lengths, len(actions))
     if columns.padding in record.columns and record.columns[columns.padding][-1:].any():
@@ -84,27 +99,30 @@ def decode_servo(
             "No state is logged after any action, so there is nothing to compare."
         )
     signals = [replace(signal, values=signal.values[:rows]) for signal in observed]
-    rate_hz = convention.recorder.rate_hz or _rate_hz(record, columns, environment)
-    copies = _copied_quantities(signals, commands)
+    # Without dynamics, copies are found once for the whole dataset.
+    copies = _copied_quantities(signals, commands) if environment.has_dynamics else set()
     signals = [_as_commanded(signal) if signal.quantity in copies else signal for signal in signals]
-    if copied := sorted({quantity.kind for quantity in copies if not quantity.is_pose}):
-        unchecked.append(
-            f"the logged {' and '.join(copied)}: each action is a copy of the next row"
-        )
+    if copied := [(c, 1.0) for q, c in commands.items() if q in copies and not q.is_pose]:
+        unchecked.append(f"{describe_copies(copied)}, so that is no evidence. {COPY_ADVICE}")
     unsimulated = [
         signal
         for signal in signals
         if signal.quantity not in copies
-        and (not environment.has_dynamics or signal.quantity.of in ("lift", "base"))
+        and environment.has_dynamics
+        and signal.quantity.of in ("lift", "base")
     ]
-    invalid = (*unpacked.invalid_rotations, *parts.invalid_rotations)
+    are_deltas = any(command.was_delta for command in commands.values())
+    if chunks := action_assembly.stored_chunks(record, columns, are_deltas):
+        assumed.append(
+            f"each row holds {columns.chunk_length} actions, of which the first is played"
+        )
+    invalid = (*unpacked.invalid_columns, *parts.invalid_columns)
 
     posed = [
         {s.quantity.of for s in signals if s.quantity.kind == k} for k in ("position", "rotation")
     ]
     placed = set.intersection(*posed)
-    is_simulated = record.attributes.get(columns.is_simulated)
-    is_simulated = is_simulated if isinstance(is_simulated, np.bool_ | np.integer) else None
+    is_simulated = stated_as_simulated(record, columns)
     setup = ServoSetup(
         environment=environment,
         rate_hz=rate_hz,
@@ -122,16 +140,16 @@ def decode_servo(
     )
 
     image_loaders = _cameras(record, columns)
-    known = {*unpacked.used_columns, *parts.used_columns, *columns.action_parts, columns.success}
-    if others := [name for name in record.columns if name not in {*known, columns.actions}]:
-        unchecked.append(f"{', '.join(others)}: not compared with anything")
+    played = [] if whole is None else [columns.actions, *columns.action_parts]
+    played += [columns.actions] if chunks else []
+    others = left_over(record, [*played, columns.padding], [*unpacked.used, *parts.used])
+    others += tuple(
+        n for n, load in record.image_loaders.items() if load not in image_loaders.values()
+    )
     if image_loaders:
         unchecked.append(unchecked_images_note(image_loaders))
     if rows == len(actions):
         unchecked.append("the last action: no state is logged after it")
-    listed = record.attributes.get("listed_length")
-    if isinstance(listed, int | float) and listed != rows:
-        unchecked.append(f"the episode table lists {listed} rows, and there are {rows}")
     has_success = columns.success in record.columns
     return Episode(
         id=record.id,
@@ -145,9 +163,24 @@ def decode_servo(
         assumed=tuple(assumed),
         unchecked=tuple(unchecked),
         image_loaders=image_loaders,
-        model_free=ModelFreeInputs(tuple(signals), commands, tuple(unsimulated), invalid),
+        model_free=ModelFreeInputs(
+            tuple(signals),
+            commands,
+            tuple(unsimulated),
+            invalid,
+            chunks,
+            tuple(arm_paths(signals, commands, copies, environment.has_dynamics)),
+        ),
+        other_columns=others,
+        actions_precision=rounding_step(actions),
         calibrations=calibrations(record, convention, signals),
     )
+
+
+def stated_as_simulated(record: Record, columns: Columns) -> bool | None:
+    """Return whether a file says that it is of a simulation, or None if it does not say."""
+    stated = record.attributes.get(columns.is_simulated)
+    return bool(stated) if isinstance(stated, np.bool_ | np.integer) else None
 
 
 def _copied_quantities(signals: list[Signal], commands: Mapping[Quantity, Signal]) -> set[Quantity]:

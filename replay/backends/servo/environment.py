@@ -128,6 +128,7 @@ class ServoEnvironment(Table):
     has_dynamics: bool = True  # false for a fitted chain, whose masses and gains are made up
     # Other closed targets of the first finger that recorders have used. The first steps decide.
     other_closed_targets: tuple[float, ...] = ()
+    starts_open: bool = False  # whether the recorder opens the grippers at the home pose
     fit_arm_distance: bool = False  # along the world's x, between the first arm and the last
     table_height_m: float | None = None  # if set, videos show a table at this height
     # a grasp point above this height touches no unlogged object

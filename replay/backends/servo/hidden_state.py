@@ -1,5 +1,6 @@
 """Fitting the settings that affected a recording of joint targets, and that no file stores."""
 
+import math
 from dataclasses import replace
 
 import mujoco
@@ -7,14 +8,16 @@ import numpy as np
 
 from replay.backends.physics.kinematics import Kinematics
 from replay.backends.servo.log import ServoLog
+from replay.backends.servo.object_starts import first_grasps, fitted_xy_m, matching_task, placed
 from replay.backends.servo.pose_control import arms_driven_by_poses, with_solved_joints
 from replay.backends.servo.scene import DEFAULT_ARM_DISTANCE_M
 from replay.backends.servo.setup import ServoSetup
 from replay.backends.servo.simulator import ServoSimulator
 from replay.backends.servo.task_simulation import home_action
 from replay.core.arrays import Flags, Floats
-from replay.core.channels import Channel, errors_between, pose_channels
+from replay.core.channels import Channel, Errors, errors_between, pose_channels
 from replay.core.episode import Episode
+from replay.core.placement import Placement
 
 _FIRST_STEPS = 60
 _EXACT_MM, _ROUNDING_MM = 0.01, 1e-5
@@ -29,6 +32,8 @@ COLLISION_ROUTINES = {
     "3.2 and earlier": (False, False),
     "3.8 and later": (True, True),
 }
+# The last estimate, since a diagnosis or a video replays one episode several times.
+_last_starts: dict[object, dict[str, Placement]] = {}
 
 
 def use_collisions(model: mujoco.MjModel, routine: str) -> None:
@@ -54,6 +59,10 @@ def pose_misfit(episode: Episode[ServoSetup]) -> float:
     return float(sum(errors[c].mean() / getattr(tolerances, c.kind) for c in channels))
 
 
+def _mean_worst_mm(errors: Errors) -> float:
+    return float(np.max([own for c, own in errors.items() if c.unit == "mm"], axis=0).mean())
+
+
 class FittedEpisode:
     """An episode with its simulator and its log, after fitting what `assumed` lists."""
 
@@ -76,6 +85,7 @@ class FittedEpisode:
         if setup.environment.other_closed_targets:
             self._fit_closed_target()
         if setup.environment.recorded_in == "mujoco":
+            self._estimate_objects()
             self._fit_collisions()
             if not self.log.reset_states.has_qvel.any() and not all(self.is_home):
                 self._fit_start_speed()
@@ -127,11 +137,9 @@ class FittedEpisode:
         self._load(replace(self.episode, setup=setup))
         self.assumed.append(f"the arms stand {distance_m:g} m apart, {basis}")
 
-    def _typical_error(self, kind: str) -> float:
+    def typical_error(self, kind: str, steps: int = _FIRST_STEPS) -> float:
         """Return the geometric mean of the first steps' errors, which contacts hardly affect."""
-        return float(
-            np.exp(np.log(self._one_step_errors(kind, _FIRST_STEPS)[0] + _ROUNDING_MM).mean())
-        )
+        return float(np.exp(np.log(self._one_step_errors(kind, steps)[0] + _ROUNDING_MM).mean()))
 
     def _check_logged_velocities(self) -> None:
         """Drop the logged velocities if replay is far better without them.
@@ -139,12 +147,12 @@ class FittedEpisode:
         Some converters fill them in with differences of the positions, which are not the true
         state.
         """
-        declared, misfit_mm = self.episode, self._typical_error("eef_position_mm")
+        declared, misfit_mm = self.episode, self.typical_error("eef_position_mm")
         if misfit_mm < _EXACT_MM / 10:
             return
         signals = tuple(s for s in declared.signals if "velocit" not in s.quantity.kind)
         self._load(replace(declared, signals=signals))
-        if self._typical_error("eef_position_mm") < misfit_mm / _BETTER_FIT:
+        if self.typical_error("eef_position_mm") < misfit_mm / _BETTER_FIT:
             self.unchecked.append("the logged velocities: they are not the simulator's own")
         else:
             self._load(declared)
@@ -187,17 +195,63 @@ class FittedEpisode:
 
     def _fit_closed_target(self) -> None:
         """Switch to another closed target for the fingers, if one fits the log far better."""
-        declared, misfit_mm = self.episode, self._typical_error("gripper_mm")
+        declared, misfit_mm = self.episode, self.typical_error("gripper_mm")
         if misfit_mm < 3 * _ROUNDING_MM:
             return
         environment = declared.setup.environment
         for target in environment.other_closed_targets:
             setup = replace(declared.setup, environment=environment.with_closed_target(target))
             self._load(replace(declared, setup=setup))
-            if self._typical_error("gripper_mm") < misfit_mm / _BETTER_FIT:
+            if self.typical_error("gripper_mm") < misfit_mm / _BETTER_FIT:
                 self.assumed.append(f"a gripper value of 0 is a finger at {target:g}")
                 return
         self._load(declared)
+
+    def _estimate_objects(self) -> None:
+        """Add a task's unlogged objects, if the whole replay is then much nearer to the log.
+
+        The steps before the first grasp have to be exact already, so that no fault is fitted away.
+        """
+        declared, setup = self.episode, self.episode.setup
+        if setup.objects or not self.is_home or not all(self.is_home):
+            return
+        if (
+            not setup.environment.tasks
+            or self.typical_error("eef_position_mm", math.ceil(setup.rate_hz)) > _EXACT_MM / 10
+        ):
+            return
+        errors = self._open_loop_errors()
+        if not (found := matching_task(setup, list(first_grasps(self.log, setup, errors)))):
+            return
+        task, by_name = found
+        starts = {name: placed(task, name, grasp.xy_m) for name, grasp in by_name.items()}
+
+        def load() -> None:
+            own = replace(setup, task=task, objects=frozenset(starts), object_starts=dict(starts))
+            self._load(replace(declared, setup=replace(own, starts_are_estimated=True)))
+            self.reset()
+
+        key = declared.actions.tobytes(), self.log.states.qpos.tobytes(), setup.rate_hz, repr(task)
+        for name, grasp in sorted(by_name.items(), key=lambda pair: pair[1].row):
+            if key in _last_starts:
+                starts[name] = _last_starts[key][name]
+                continue
+            load()
+            xy_m = fitted_xy_m(
+                self.simulator, self.log, declared.actions, name, grasp, setup.rate_hz
+            )
+            starts[name] = placed(task, name, xy_m)
+        _last_starts.clear()
+        _last_starts[key] = starts
+        load()
+        if not _mean_worst_mm(self._open_loop_errors()) < _mean_worst_mm(errors) / _BETTER_CONTACTS:
+            self._load(declared)
+
+    def _open_loop_errors(self) -> Errors:
+        self.reset()
+        run = self.simulator.play(self.episode.actions[: self.log.rows - 1])
+        replayed = self.log.measure(Kinematics(self.simulator.layout, run.qpos, run.qvel))
+        return errors_between(self.log.measurements, replayed)
 
     def _fit_collisions(self) -> None:
         """Choose the collision routine that best fits the steps with contact.

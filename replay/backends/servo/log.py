@@ -1,13 +1,16 @@
 """The log of a servo robot: measured joints, or poses from which the joints are solved."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from replay.backends.log import ChannelReader, Log
+from replay.backends.log import ChannelReader, Log, SignalReader
 from replay.backends.physics.inverse_kinematics import reach
 from replay.backends.physics.kinematics import Kinematics, can_evaluate
 from replay.backends.physics.layout import Arm, FreeObject
 from replay.backends.physics.simulator import ResetStates
 from replay.backends.servo.commands import action_parts
+from replay.backends.servo.copies import COPY_ADVICE, describe_copies
 from replay.backends.servo.setup import ServoSetup
 from replay.backends.servo.simulator import ServoSimulator
 from replay.backends.servo.tools import POSE_KINDS, Tool, camera_mount, poses_in
@@ -20,6 +23,7 @@ from replay.core.poses import Poses, odometry
 from replay.core.quantity import Quantity
 
 _IDLE_RAD = 0.005
+_ALL_ROWS = slice(None)
 _TWIST = Quantity(kind="twist", of="base")
 
 
@@ -34,7 +38,7 @@ class ServoLog(Log):
         self._setup, self._simulator = episode.setup, simulator
         self._signals: dict[Quantity, Signal] = {s.quantity: s for s in reversed(episode.signals)}
         self._used: set[Quantity] = set()
-        self.precision = max(signal.precision for signal in episode.signals)
+        self.precision = max(episode.actions_precision, *(s.precision for s in episode.signals))
         self.objects, self.base = layout.objects, layout.base
         self.tools: dict[str, Tool] = {}  # for each arm that has any measurement
         self.measured_arms = []
@@ -80,6 +84,27 @@ class ServoLog(Log):
         measured = Poses(*(self.measurements[channel] for channel in pose_channels("eef", arm)))
         to_frame = states.poses(tool.frame).first().inverse().then(states.poses(frame).first())
         return tool.in_world(measured, states).then(to_frame)
+
+    def reader_of(self, signal: Signal) -> SignalReader | None:
+        quantity, environment = signal.quantity, self._setup.environment
+        targets = {own.as_target(): span for own, span in action_parts(environment)}
+        if quantity.of_next_row:
+            return None
+        if quantity in targets and quantity != _TWIST:
+            return lambda _, commands: commands[:, targets[signal.quantity]]
+        if quantity.kind in ("gripper", "gripper_velocity"):
+            finger = self._layout.joint_groups[f"{quantity.of}_gripper"][:1]
+            closed, opened = next(iter(environment.arms[quantity.of].fingers.values()))
+            qpos, dof = self._layout.qpos_of(finger), self._layout.dofs_of(finger)
+            if quantity.kind == "gripper":
+                return lambda states, _: (states.qpos[:, qpos] - closed) / (opened - closed)
+            return lambda states, _: states.qvel[:, dof] / (opened - closed)
+        arm, _, frame = quantity.of.rpartition("_")
+        if quantity.is_pose and arm in environment.arms and frame in ("eef", "grasp"):
+            quantity = quantity.model_copy(
+                update={"in_frame": Tool.of(arm, "", self._setup).in_frame}
+            )
+        return super().reader_of(replace(signal, quantity=quantity))
 
     def is_idle(self, arm: str) -> bool:
         joints_rad = self.states.value(Quantity(kind="joints", of=arm))
@@ -165,7 +190,9 @@ class ServoLog(Log):
         else:
             stated = self._setup.object_starts[item.name]
             self.reset_states.qpos[:, indices] = (*stated.position_m, *stated.rotation_wxyz)
-            self.assumed.append(f"{item.name} starts where the convention says")
+            estimated = "at ({:.3f}, {:.3f}) m, judging by its grasp".format(*stated.position_m)
+            where = estimated if self._setup.starts_are_estimated else "where the convention says"
+            self.assumed.append(f"{item.name} starts {where}")
             self.unchecked.append(f"the object {item.name}: its pose is not logged")
 
     def _fill_articulation(self, name: str) -> None:
@@ -246,12 +273,12 @@ class ServoLog(Log):
         if name not in self.measured_arms:
             self._set_logged(arm.joints, self.solved_joints(name))
 
-    def solved_joints(self, arm: str) -> Floats:
+    def solved_joints(self, arm: str, rows: Ints | slice = _ALL_ROWS) -> Floats:
         """Return the joints that give the tool its measured pose, nearest to the logged ones."""
         layout, tool, joints = self._layout, self.tools[arm], self._layout.joint_groups[arm]
         poses = Poses(*(self.measurements[channel] for channel in pose_channels("eef", arm)))
-        goals = tool.in_world(poses, self.by_joints)
-        solved = reach(layout, self.by_joints.qpos, joints, tool.frame, goals)
+        goals = Poses(*(values[rows] for values in tool.in_world(poses, self.by_joints)))
+        solved = reach(layout, self.by_joints.qpos[rows], joints, tool.frame, goals)
         return solved[:, layout.qpos_of(joints)]
 
     def _add_redundant_poses(self, frame: str, logged: Poses, implied: Poses) -> None:
@@ -302,9 +329,10 @@ class ServoLog(Log):
 
 def no_evidence_reason(setup: ServoSetup) -> str:
     """Return the reason why a log that measures nothing cannot be verified."""
-    cause = "Only commands are logged, and a command is no evidence of what the robot did."
-    if setup.copies:
-        cause = (
-            "Each action is a copy of the next state, and nothing else was measured: no evidence."
-        )
-    return f"{cause} Supply measured joints, tool poses or wrist camera matrices."
+    if copies := [(c, 1.0) for quantity, c in setup.commands.items() if quantity in setup.copies]:
+        cause = f"Nothing was measured: {describe_copies(copies)}"
+        return f"{cause}, so there is no evidence. {COPY_ADVICE}"
+    return (
+        "Only commands are logged, and a command is no evidence of what the robot did. Supply "
+        "measured joints, tool poses or wrist camera matrices."
+    )

@@ -11,7 +11,7 @@ from replay.backends.replayer import Replayer
 from replay.backends.servo.commands import action_parts
 from replay.backends.servo.hidden_state import COLLISION_ROUTINES, FittedEpisode, use_collisions
 from replay.backends.servo.log import ServoLog
-from replay.backends.servo.setup import ServoSetup
+from replay.backends.servo.setup import ServoSetup, starts_at_home_but_for_signs
 from replay.backends.servo.simulator import ServoSimulator
 from replay.backends.servo.task_simulation import home_action
 from replay.backends.servo.tools import commanded_poses
@@ -28,10 +28,12 @@ from replay.core.check_inputs import (
     ServoArm,
 )
 from replay.core.episode import FLOAT32_PRECISION, Episode
+from replay.core.findings import Evidence
 from replay.core.quantity import Quantity
 
 _HANDOVER_M = 0.2  # grasp points this near each other can touch the same object
 _SETTLING_ROWS = 5
+_EXACT_STEP_MM = 0.05
 # a gripper this much wider than commanded, as a share of its travel, holds something
 _HELD_OPEN = 0.15
 _SAME_ROBOT_M, _SAME_ROBOT_RAD = 0.002, 0.002
@@ -60,6 +62,10 @@ class ServoReplayer(Replayer):
             )
         if self.log.precision > FLOAT32_PRECISION:
             self.unchecked.append("small faults: the log is rounded")
+
+    @property
+    def evidence(self) -> Evidence:
+        return "arm" if self.episode.setup.starts_are_estimated else super().evidence
 
     @property
     def _lacks_objects(self) -> bool:
@@ -114,7 +120,14 @@ class ServoReplayer(Replayer):
             near_unlogged_objects=self._near_unlogged_objects(),
             servo_arms=() if is_exact else tuple(self._servo_arm(a, open_loop) for a in log.tools),
             idle_arms=tuple(filter(log.is_idle, log.tools)),
+            openings_at_home=self._openings_at_home(),
         )
+
+    def _openings_at_home(self) -> dict[str, float]:
+        if not (self.episode.setup.environment.starts_open and self.starts_at_home):
+            return {}
+        grippers = self._action_limits().opening_grippers
+        return {arm: float(self.log.commands[0, index]) for arm, index in grippers.items()}
 
     def _action_limits(self) -> ActionLimits:
         parts = action_parts(self.episode.setup.environment)
@@ -193,23 +206,31 @@ class ServoReplayer(Replayer):
             if arm not in log.tools and not log.is_idle(arm):
                 reason = f"Supply a measurement of {arm}: it is commanded to move."
                 yield Limitation(Conclusion.PASS, reason)
+        if setup.environment.recorded_in != "mujoco" and all(map(log.is_idle, log.tools)):
+            yield Limitation(Conclusion.PASS, "No arm moves, so nothing shows whether it follows.")
         if setup.is_real_robot and setup.environment.recorded_in == "mujoco":
             yield Limitation(
                 Conclusion.MISMATCH,
                 f"A real robot made this recording, and {name} has a simulated one's servos. "
                 "Supply an environment with the real gains and tolerances.",
             )
-        if setup.robot_is_assumed and not self._is_recognised():
+        if setup.robot_is_assumed and not self.is_recognised:
             yield Limitation(
                 Conclusion.MISMATCH,
                 f"The first row does not look like {name} in simulation. If it is another robot or "
                 f"a real one, supply it with --env; --env {name} confirms this one.",
             )
 
-    def _is_recognised(self) -> bool:
+    @property
+    def steps_exactly(self) -> bool:
+        """Return whether most single steps agree as closely as only this very model can."""
+        return self._fit.typical_error("eef_position_mm") < _EXACT_STEP_MM
+
+    @property
+    def is_recognised(self) -> bool:
         """Return whether the log starts at home, or with a tool pose that matches this robot's."""
         log, environment = self.log, self.episode.setup.environment
-        if any(self._fit.is_home):
+        if any(self._fit.is_home) or starts_at_home_but_for_signs(self.episode):
             return True
         arms = [arm for arm in log.tools if arm not in log.measured_arms]
         arms += log.posed_arms if environment.recorded_in == "mujoco" else []

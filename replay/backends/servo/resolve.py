@@ -29,21 +29,27 @@ LoggedValues = Mapping[Quantity, Floats]
 
 @dataclass(frozen=True)
 class ServoResolved(Resolved):
-    tables_holding_joints: tuple[
-        str, ...
-    ] = ()  # the convention's tables whose joints some episode fills
+    # the convention's tables whose joints some episode fills
+    tables_holding_joints: tuple[str, ...] = ()
 
 
 def resolve_with_model(
     sample: Sequence[Record], stated: Convention, environment: ServoEnvironment
 ) -> ServoResolved:
     """Match the dataset's arms to the model's, and pick the pose rules that fit the joints."""
-    convention, arms = stated, list(joint_counts(logged_values(sample, stated)))
-    if len(arms) == len(environment.arms) and not set(arms) & set(environment.arms):
-        convention = _renamed(convention, dict(zip(arms, environment.arms, strict=True)))
-    convention = _best_pose_rules(sample, convention, environment)
+    convention = _best_pose_rules(sample, with_arms_of(environment, sample, stated), environment)
     assumed = describe_choices(convention.poses, stated.poses)
-    return ServoResolved(convention, environment, assumed, tables_with_joints(sample, stated))
+    return ServoResolved(convention, environment, assumed, {}, tables_with_joints(sample, stated))
+
+
+def with_arms_of(
+    environment: ServoEnvironment, sample: Sequence[Record], convention: Convention
+) -> Convention:
+    """Give the dataset's arms the environment's names, in order, if they share none."""
+    arms = list(joint_counts(logged_values(sample, convention)))
+    if len(arms) == len(environment.arms) and not set(arms) & set(environment.arms):
+        return _renamed(convention, dict(zip(arms, environment.arms, strict=True)))
+    return convention
 
 
 def describe_choices(chosen: PoseRules, stated: PoseRules) -> tuple[str, ...]:
@@ -59,7 +65,7 @@ def tables_with_joints(sample: Sequence[Record], convention: Convention) -> tupl
     """Return which of `observations` and `actions` hold joint values in some sampled episode."""
     tables = set()
     for record, table in product(sample, ("observations", "actions")):
-        with suppress(Unreadable):
+        with suppress(Unreadable, Unverifiable):
             if holds_joints(Unpacker(record, convention, getattr(convention, table), None).signals):
                 tables.add(table)
     return tuple(sorted(tables))
@@ -69,7 +75,9 @@ def logged_values(sample: Sequence[Record], convention: Convention) -> list[Logg
     """Return the observations of each episode that can be read."""
     logs: list[LoggedValues] = []
     for record in sample:
-        with suppress(Unreadable):  # the error is reported when that episode is verified
+        with suppress(
+            Unreadable, Unverifiable
+        ):  # the error is reported when that episode is verified
             signals = Unpacker(record, convention, convention.observations, None).signals
             logs.append({s.quantity: s.values for s in signals if len(s.values)})
     return logs

@@ -3,10 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from replay.backends.servo.environment import ServoEnvironment, Task
-from replay.core.episode import Signal
+from replay.core.episode import Episode, Signal
 from replay.core.placement import Placement
 from replay.core.quantity import Quantity
+
+_AT_HOME_RAD = 1e-6
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,7 @@ class ServoSetup:
     task: Task | None = None
     objects: frozenset[str] = frozenset()  # those with a known start; the others are removed
     object_starts: Mapping[str, Placement] = field(default_factory=dict)  # for unlogged objects
+    starts_are_estimated: bool = False  # from the grasps, and not stated by the user
     arm_distance_m: float | None = None
     stiffness: float = 1.0  # as a multiple of the environment's
     robot_is_assumed: bool = False  # neither the user nor the file names it
@@ -43,3 +48,13 @@ class ServoSetup:
     @property
     def usual_rate_hz(self) -> float:
         return self.environment.rate_hz
+
+
+def starts_at_home_but_for_signs(episode: Episode[ServoSetup]) -> bool:
+    """Return whether an arm starts at its home pose, even if a converter has negated joints."""
+    homes = {name: arm.home_rad for name, arm in episode.setup.environment.arms.items()}
+    return any(
+        np.allclose(np.abs(signal.values[0]), np.abs(home), 0, _AT_HOME_RAD)
+        for signal in episode.signals
+        if signal.quantity.kind == "joints" and (home := homes.get(signal.quantity.of))
+    )

@@ -147,6 +147,10 @@ class ServoSimulator(BoundSimulator):
             self.joints, np.concatenate([a.fingers for a in self.layout.arms])
         )
 
+    @property
+    def _controller_state(self) -> Floats:
+        return self._drives.last_targets
+
     def _range(self, joint: int) -> Any:
         model = self.layout.model
         return model.jnt_range[joint] if model.jnt_limited[joint] else (-_UNLIMITED, _UNLIMITED)

@@ -6,13 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from replay.backends.servo.environment import ServoEnvironment
+from replay.backends.servo.pieces import joined_pieces
 from replay.conventions import rotations
-from replay.conventions.columns import as_table, finite, precision_of, split_slice
+from replay.conventions.chunks import unpadded_width
+from replay.conventions.columns import as_table, finite, split_slice
 from replay.conventions.patterns import name_regex
+from replay.conventions.precision import precisions_of, type_precision
 from replay.conventions.schema import Convention
 from replay.core import quaternions
-from replay.core.arrays import Floats, rounding_step
-from replay.core.episode import InvalidRotation, Origin, Signal
+from replay.core.arrays import BINARY_STEPS, Floats
+from replay.core.episode import InvalidColumn, Origin, Signal
 from replay.core.errors import Unreadable, WrongWidth
 from replay.core.quantity import Quantity
 from replay.formats.base import Record
@@ -49,12 +52,12 @@ class Unpacker:
     ) -> None:
         """Unpack the record. `table` is the convention's observations, or its actions."""
         self._record, self._convention, self._environment = record, convention, environment
-        self.used_columns: set[str] = set()
+        self.used: list[Origin] = []  # compared, or named in `unchecked`
         self.signals: list[Signal] = []
-        self.invalid_rotations: list[InvalidRotation] = []
+        self.invalid_columns: list[InvalidColumn] = []
         self.assumed: list[str] = []
         self.unchecked: list[str] = []
-        stored = list(self._stored_signals(table))
+        stored = joined_pieces(record, self._with_precisions(list(self._stored_signals(table))))
         # All zeros is not a rotation, so that arm's slots are not in use.
         unused = {
             s.quantity.of.removesuffix("_eef")
@@ -83,18 +86,29 @@ class Unpacker:
                 if name in seen or not (match := regex.fullmatch(column)):
                     continue
                 seen.add(name)
-                self.used_columns.add(column)
                 if template.kind == "intrinsics":
-                    self.unchecked[:] = dict.fromkeys([*self.unchecked, "the cameras' intrinsics"])
                     continue
                 values = finite(
                     self._record, name, as_table(self._record, column)[:, span or slice(None)]
                 )
                 quantity = template.filled(match.groupdict())
-                precision = max(precision_of(self._record, column), rounding_step(values))
+                precision = type_precision(self._record.columns[column])
                 start = span.start if span else 0
                 origin = Origin(column, start, start + values.shape[1])
+                self.used.append(origin)
                 yield Signal(name, quantity, values, precision, origin=origin)
+
+    def _with_precisions(self, signals: list[Signal]) -> list[Signal]:
+        """Add the precision that the values show. That of degrees is finer in radians."""
+        measured = {s.name for s in signals if s.quantity.kind in ("pose", "position", "arms")}
+        found = precisions_of({signal.name: signal.values for signal in signals}, measured)
+        scales = [
+            1 if found[s.name] in BINARY_STEPS else min(abs(s.quantity.scale), 1) for s in signals
+        ]
+        return [
+            replace(signal, precision=max(signal.precision, scale * found[signal.name]))
+            for signal, scale in zip(signals, scales, strict=True)
+        ]
 
     def _unpack_part(
         self, whole: Signal, kind: str, span: slice, of: str = "", name: str = ""
@@ -108,7 +122,6 @@ class Unpacker:
         stated = quantity.encoding or self._convention.columns.quaternion_order
         encoding = rotations.full_name(stated, self._convention.poses)
         rotation_width, origin = rotations.width_of(encoding), signal.origin
-        assert origin is not None
         widths = (_WIDTHS | {"rotation": (rotation_width,), "pose": (3 + rotation_width,)}).get(
             quantity.kind
         )
@@ -117,7 +130,7 @@ class Unpacker:
                 f"{self._record.file}: '{signal.name}' is {values.shape[1]} wide; a "
                 f"{quantity.kind} is {widths[-1]}."
             )
-            if quantity.kind not in ("pose", "rotation"):
+            if quantity.kind not in ("pose", "rotation") or origin is None:
                 raise Unreadable(cause)
             start = origin.start + 3 if quantity.kind == "pose" else origin.start
             span = slice(start, origin.stop)
@@ -127,12 +140,14 @@ class Unpacker:
             unscaled = replace(signal, quantity=quantity.model_copy(update={"scale": 1.0}))
             self._unpack_part(unscaled, "rotation", slice(3, None))
             return
-        origin = replace(
+        origin = origin and replace(
             origin,
             scale=origin.scale * quantity.scale,
             encoding=encoding if quantity.kind == "rotation" else None,
         )
         values = quantity.scale * values
+        if quantity.kind == "rotation" and quantity.is_velocity:  # a quaternion holds only a turn
+            values = values / (self._convention.recorder.rate_hz or self._record.rate_hz or 1)
         signal = replace(signal, quantity=quantity.decoded(), values=values, origin=origin)
         if quantity.kind == "rotation":
             self._add_rotation(signal, encoding)
@@ -151,12 +166,14 @@ class Unpacker:
         plain = encoding.removesuffix("_rows").removesuffix("_columns")
         wxyz, misfits = rotations.to_wxyz(signal.values, encoding)
         if len(bad_rows := np.flatnonzero(misfits > _ROTATION_TOLERANCE)):
-            self.invalid_rotations.append(InvalidRotation(signal.name, plain, int(bad_rows[0])))
+            self.invalid_columns.append(InvalidColumn(signal.name, plain, int(bad_rows[0])))
         self.signals.append(replace(signal, values=wxyz))
 
     def _unpack_arms(self, signal: Signal, environment: ServoEnvironment) -> None:
         width = signal.values.shape[1]
-        if width != environment.action_width:
+        if width > environment.action_width >= unpadded_width(signal.values):
+            self.assumed.append(f"{signal.name} is padded with zeros")
+        elif width != environment.action_width:
             environment.check_width(f"'{signal.name}' is", width, environment.arms_width)
         for arm, columns in environment.action_slices().items():
             split = columns.start + len(environment.arms[arm].joints)
@@ -170,7 +187,9 @@ class Unpacker:
         quantity, values = signal.quantity, signal.values
         counts = {name: len(arm.joints) for name, arm in environment.arms.items()}
         counts |= {"lift": 1 if environment.lift else 0, "base": environment.twist_width}
-        if quantity.kind in ("joints", "joint_targets", "twist") and quantity.of in counts:
+        is_partial = bool(signal.origins) and not environment.has_dynamics
+        is_counted = quantity.kind in ("joints", "joint_targets", "twist") and quantity.of in counts
+        if is_counted and not is_partial:
             count = counts[quantity.of]
             if not count and not environment.has_dynamics:
                 count = values.shape[1]  # such a robot is only asked to follow its commands
@@ -207,7 +226,7 @@ class Unpacker:
         )
         if len(bad):
             expected = "rotation and translation"
-            self.invalid_rotations.append(InvalidRotation(signal.name, expected, int(bad[0])))
+            self.invalid_columns.append(InvalidColumn(signal.name, expected, int(bad[0])))
             return
         inverse_m = -np.einsum("rji,rj->ri", axes, origin_m)
         kind = signal.quantity.kind

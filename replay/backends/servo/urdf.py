@@ -29,8 +29,8 @@ _DEFAULT_GYRATION_M = 0.05
 Element = ElementTree.Element
 
 
-def load_urdf(file: Path, driven: Collection[str], visuals: bool) -> mujoco.MjSpec:
-    """Import a URDF without collisions. Joints that are not `driven` are fixed at zero."""
+def load_urdf(file: Path, driven: Collection[str] | None, visuals: bool) -> mujoco.MjSpec:
+    """Import a URDF without collisions. If `driven` is given, other joints are fixed at zero."""
     try:
         return _Importer(file, driven, visuals).spec
     except (expat.ExpatError, LookupError, ValueError, RecursionError) as error:
@@ -71,7 +71,7 @@ def _origin(element: Element) -> dict[str, Floats]:
 
 
 class _Importer:
-    def __init__(self, file: Path, driven: Collection[str], visuals: bool) -> None:
+    def __init__(self, file: Path, driven: Collection[str] | None, visuals: bool) -> None:
         self._file, self._driven, self._visuals = file, driven, visuals
         robot = self._robot = _parse(file)
         self._links = {link.get("name"): link for link in robot.findall("link")}
@@ -107,7 +107,7 @@ class _Importer:
     def _add_joint(self, body: Any, joint: Element) -> bool:
         """Add the joint if it is driven and movable, and return whether it was added."""
         name, kind = joint.get("name"), joint.get("type", "")
-        if name not in self._driven or kind not in _JOINT_TYPES:
+        if (self._driven is not None and name not in self._driven) or kind not in _JOINT_TYPES:
             return False
         # `effort` is left out: RoboTwin ignores it, and a clamped stiff servo is unstable.
         low, high = (_number(joint, "limit", key) for key in ("lower", "upper"))

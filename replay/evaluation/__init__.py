@@ -1,0 +1,1 @@
+"""Rolling a user's policy out from a dataset's recorded starts."""
