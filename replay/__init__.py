@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from replay.api import read_episodes, verify
     from replay.core.episode import Episode
     from replay.diagnosis.api import diagnose
+    from replay.editing.convert import convert
     from replay.editing.fix import fix
+    from replay.evaluation.api import evaluate
     from replay.gym.env import make_env
     from replay.gym.wrapper import ReplayWrapper
     from replay.pipeline.render import render
@@ -23,7 +25,9 @@ __all__ = [
     "ReplayError",
     "ReplayWrapper",
     "Report",
+    "convert",
     "diagnose",
+    "evaluate",
     "fix",
     "make_env",
     "read_episodes",
@@ -36,6 +40,8 @@ _MODULE_BY_NAME = {
     "Episode": "replay.core.episode",
     "ReplayWrapper": "replay.gym.wrapper",
     "Report": "replay.report.model",
+    "convert": "replay.editing.convert",
+    "evaluate": "replay.evaluation.api",
     "diagnose": "replay.diagnosis.api",
     "fix": "replay.editing.fix",
     "make_env": "replay.gym.env",

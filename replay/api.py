@@ -45,6 +45,7 @@ def verify(
     timeout_s: float | None = None,
     scheduler: str | None = None,
     source: AnyPath | None = None,
+    strict: bool = False,
 ) -> Report:
     """Replay the episodes under `path` and judge each, as `replay verify` does.
 
@@ -55,7 +56,8 @@ def verify(
 
     It runs in this process, unless `jobs` is above 1 or None (every core), or `timeout_s` or
     `scheduler` is given. `resume` reuses the results that an earlier run saved in `out`.
-    `source` names the dataset that `path` was converted from, to check it against.
+    `source` names the dataset that `path` was converted from, to check it against. With `strict`,
+    an episode that is unverifiable or has a warning makes the report's `exit_code` 1.
     """
     options = VerifyOptions(
         episodes=episodes,
@@ -72,6 +74,7 @@ def verify(
         jobs=jobs,
         timeout_s=timeout_s,
         scheduler=scheduler,
+        strict=strict,
         stays_in_process=jobs == 1,
     )
     with verified(path, Loader.of(config, env, assets, source), options) as report:

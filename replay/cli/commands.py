@@ -3,6 +3,8 @@
 import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,15 +12,16 @@ import typer
 
 from replay import __version__
 from replay.cli.options import (
-    DEFAULT_OUT,
     Assets,
     Config,
     DatasetPath,
     Env,
     Episodes,
+    Form,
     Jobs,
     Junit,
     MotionSource,
+    NewPath,
     OpenLoopOnly,
     Original,
     Out,
@@ -27,18 +30,21 @@ from replay.cli.options import (
     SaveEnv,
     Scheduler,
     Seed,
+    Strict,
     Style,
     Timeout,
     Videos,
     WhichVideos,
 )
 from replay.core.errors import ReplayError
+from replay.core.files import DEFAULT_OUT
 from replay.core.internal_errors import report_internal_error
 from replay.core.text import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from replay.report.evaluation import Evaluation
     from replay.report.model import Report
 
 app = typer.Typer(
@@ -90,6 +96,7 @@ def verify(
     timeout: Timeout = None,
     scheduler: Scheduler = None,
     source: Original = None,
+    strict: Strict = False,
 ) -> None:
     """Replay each episode and judge it.
 
@@ -99,6 +106,7 @@ def verify(
     _prepare_like_a_worker()
     from replay.pipeline.load import Loader
     from replay.pipeline.run import VerifyOptions, verified
+    from replay.report.commands import diagnose_command
     from replay.report.summary import print_summary
 
     options = VerifyOptions(
@@ -116,14 +124,21 @@ def verify(
         jobs=jobs,
         timeout_s=timeout,
         scheduler=scheduler,
+        strict=strict,
     )
+    loader = Loader.of(config, env, assets, source)
+    with _resumable(), verified(path, loader, options) as report:
+        print_summary(report, _console())
+        _print_outputs(report, out or DEFAULT_OUT)
+        if advised := diagnose_command(report, out or DEFAULT_OUT):
+            print(f"To find out why:\n  {printable(advised)}")
+        raise typer.Exit(report.exit_code)
+
+
+@contextmanager
+def _resumable() -> Iterator[None]:
     try:
-        with verified(path, Loader.of(config, env, assets, source), options) as report:
-            print_summary(report, _console())
-            _print_outputs(report, out or DEFAULT_OUT)
-            if report.counts["mismatched"]:
-                print("To find out why, run replay diagnose with the same arguments.")
-            raise typer.Exit(report.exit_code)
+        yield
     except KeyboardInterrupt:
         print("replay: Interrupted. To continue, run it again with --resume.", file=sys.stderr)
         raise typer.Exit(130) from None
@@ -137,7 +152,7 @@ def _prepare_like_a_worker() -> None:
     import_mujoco_without_opengl()
 
 
-def _print_outputs(report: "Report", folder: Path) -> None:
+def _print_outputs(report: "Report | Evaluation", folder: Path) -> None:
     print(printable(f"Report: {folder / 'report.json'}, and report.html beside it"))
     if videos := [Path(episode.video) for episode in report.episodes if episode.video]:
         print(
@@ -191,9 +206,7 @@ def fix(
     config: Annotated[
         Path, typer.Option(metavar="FILE", help="A convention file, as diagnose writes it.")
     ],
-    out: Annotated[
-        Path, typer.Option(metavar="NEW_PATH", help="Where to write the copy. It must not exist.")
-    ],
+    out: NewPath,
     env: Env = None,
     assets: Assets = None,
     jobs: Jobs = None,
@@ -211,6 +224,127 @@ def fix(
     )
     print_summary(report, _console(), with_notes=False)
     print(printable(f"Copy: {out}"))
+    raise typer.Exit(report.exit_code)
+
+
+@app.command()
+def convert(
+    path: DatasetPath,
+    to: Annotated[Form, typer.Option(help="Absolute targets, deltas, or joint targets.")],
+    out: NewPath,
+    rate_hz: Annotated[
+        float | None, typer.Option(metavar="N", help="Actions per second. Default: as recorded.")
+    ] = None,
+    config: Config = None,
+    env: Env = None,
+    assets: Assets = None,
+    report: Annotated[
+        Path, typer.Option(metavar="DIR", help="The folder for the report and keep.txt.")
+    ] = DEFAULT_OUT,
+    jobs: Jobs = None,
+) -> None:
+    """Write a copy with another form of actions, and prove each episode by replay.
+
+    The exit codes are those of verify, for the copy.
+    """
+    _prepare_like_a_worker()
+    from replay.editing import convert as editing
+    from replay.report.summary import print_summary
+
+    found = editing.convert(
+        path,
+        to=to.value,
+        out=out,
+        rate_hz=rate_hz,
+        config=config,
+        env=env,
+        assets=assets,
+        report=report,
+        jobs=jobs,
+        progress=True,
+    )
+    print_summary(found, _console(), with_notes=False)
+    print(printable(f"Copy: {out}"))
+    _print_outputs(found, report)
+    raise typer.Exit(found.exit_code)
+
+
+@app.command()
+def evaluate(
+    path: DatasetPath,
+    policy: Annotated[
+        str,
+        typer.Option(metavar="MODULE:NAME", help="A function from an observation to actions."),
+    ],
+    horizon: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=1, help="The most steps. Default: twice the demo's, and at least 20 s."
+        ),
+    ] = None,
+    cameras: Annotated[
+        str | None,
+        typer.Option(metavar="NAMES", help="Cameras to render, or none. Default: the logged ones."),
+    ] = None,
+    success: Annotated[
+        str | None,
+        typer.Option(metavar="MODULE:NAME", help="A function that says if the task is solved."),
+    ] = None,
+    config: Config = None,
+    env: Env = None,
+    assets: Assets = None,
+    episodes: Episodes = None,
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="The folder for the report and videos/.")
+    ] = DEFAULT_OUT / "evaluation",
+    videos: Annotated[
+        Videos, typer.Option(help="Which episodes get a video. 'failed' means not solved.")
+    ] = Videos.none,
+    jobs: Annotated[
+        int, typer.Option(metavar="N", min=1, help="Worker processes. Each loads the policy.")
+    ] = 1,
+    sample: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Take N episodes at random.")
+    ] = None,
+    seed: Seed = 0,
+    resume: Resume = False,
+    timeout: Timeout = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Roll a policy out from each recorded start, and count how often it solves the task.
+
+    Exits with 2 for wrong usage, unreadable input or an exception, 3 if no episode could be rolled
+    out, and 0 otherwise, however few are solved.
+    """
+    from replay.core.startup import import_mujoco_without_opengl
+
+    import_mujoco_without_opengl()
+    from replay.evaluation import api
+    from replay.report.summary import print_evaluation
+
+    with _resumable():
+        report = api.evaluate(
+            path,
+            policy,
+            horizon=horizon,
+            cameras=cameras,
+            success=success,
+            config=config,
+            env=env,
+            assets=assets,
+            episodes=episodes,
+            out=out,
+            videos=videos.value,
+            jobs=jobs,
+            sample=sample,
+            seed=seed,
+            resume=resume,
+            timeout_s=timeout,
+            scheduler=scheduler,
+            progress=True,
+        )
+    print_evaluation(report, _console())
+    _print_outputs(report, out)
     raise typer.Exit(report.exit_code)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import get_args
 
 from replay.core.text import printable
-from replay.report.compare import REGRESSIONS, Comparison, Kind, StoredReport, load_report
+from replay.report.compare import REGRESSIONS, Kind, ReportComparison, StoredReport, load_report
 
 
 def print_comparison(first: Path, second: Path, is_strict: bool) -> int:
@@ -15,7 +15,7 @@ def print_comparison(first: Path, second: Path, is_strict: bool) -> int:
     The most serious changes come last, so that they are nearest to the prompt.
     """
     before, after = load_report(first), load_report(second)
-    comparison, kinds = Comparison.of(before, after), get_args(Kind)
+    comparison, kinds = ReportComparison.of(before, after), get_args(Kind)
     changes = sorted(comparison.changes(), key=lambda change: -kinds.index(change.kind))
     for kind, name, description in changes:
         print(printable(f"{kind}: {name}: {description}"))
@@ -40,7 +40,9 @@ def print_comparison(first: Path, second: Path, is_strict: bool) -> int:
     return 0
 
 
-def _remarks(before: StoredReport, after: StoredReport, comparison: Comparison) -> Iterator[str]:
+def _remarks(
+    before: StoredReport, after: StoredReport, comparison: ReportComparison
+) -> Iterator[str]:
     """Yield notes on how the two reports differ, and on how their episodes were paired."""
     for name, old in before.versions.items():
         if (new := after.versions.get(name, old)) != old:

@@ -7,15 +7,16 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from replay.backends.base import Resolved
 from replay.backends.registry import backend_of
 from replay.conventions.columns import split_slice
 from replay.conventions.patterns import name_regex
-from replay.conventions.schema import Convention
 from replay.conventions.writing import write_convention
 from replay.core.episode import Episode
 from replay.core.errors import ReplayError, Unreadable, Unverifiable
 from replay.core.quantity import Quantity
 from replay.core.text import printable
+from replay.core.units import Unit
 from replay.formats.base import Record
 from replay.formats.dataset import Dataset
 from replay.pipeline.load import Loader
@@ -54,10 +55,10 @@ def print_inspection(
                 if write_config is not None:
                     write_convention(resolved.convention_to_write, write_config)
                     facts["written"], write_config = str(write_config), None
-                columns = _column_table(record, convention, None)
+                columns = _column_table(record, resolved, None)
                 episode = loader.episode(entry, record)
                 facts |= _episode_facts(episode)
-                columns = _column_table(record, convention, episode)
+                columns = _column_table(record, resolved, episode)
         except (Unreadable, Unverifiable) as error:
             facts["problem"] = str(error)
             is_readable &= isinstance(error, Unverifiable)
@@ -88,15 +89,19 @@ def _describe(quantity: Quantity) -> str:
     details += f" in {quantity.in_frame}" if quantity.in_frame else ""
     details += " on the next row" if quantity.of_next_row else ""
     details += f", as {quantity.encoding}" if quantity.encoding else ""
-    details += f", times {quantity.scale:g}" if quantity.scale != 1 else ""
-    details += ", a delta" if quantity.is_delta else ""
+    details += f", from index {quantity.start_index}" if quantity.start_index is not None else ""
+    unit = Unit.of_angle(quantity.scale).name if quantity.kind in ("joints", "rotation") else ""
+    if quantity.scale != 1:
+        details += f", in {unit}" if unit else f", times {quantity.scale:g}"
+    details += ", a delta" if quantity.is_delta else ", a velocity" if quantity.is_velocity else ""
     if quantity.kind == "values":
-        return f"{quantity.of}: not understood"
+        return "not understood" if split_slice(quantity.of)[1] else f"{quantity.of}: not understood"
     return f"{quantity.kind.replace('_', ' ')} of {quantity.of}{details}"
 
 
-def _column_table(record: Record, convention: Convention, episode: Episode | None) -> Table:
+def _column_table(record: Record, resolved: Resolved, episode: Episode | None) -> Table:
     """Return a table of the record's columns, with the shape and the meaning of each."""
+    convention = resolved.convention
     columns = convention.columns
     meanings = {name: role for role, name in columns.model_dump().items() if isinstance(name, str)}
     meanings |= dict.fromkeys(columns.action_parts, "a part of the actions")
@@ -113,6 +118,8 @@ def _column_table(record: Record, convention: Convention, episode: Episode | Non
             column, indices = split_slice(key)
             if indices is not None:
                 meaning = (prefix if quantity.kind != "values" else "") + _describe(quantity)
+                if basis := resolved.bases.get(key):
+                    meaning = f"{meaning} (by {basis})" if quantity.kind != "values" else basis
                 lines.setdefault(column, []).append(f"{indices.start}:{indices.stop} {meaning}")
             elif quantity.kind == "intrinsics":
                 regex = name_regex(key, [])

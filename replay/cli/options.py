@@ -6,13 +6,19 @@ from typing import Annotated
 
 import typer
 
-DEFAULT_OUT = Path("replay-out")
+from replay.core.files import DEFAULT_OUT
 
 
 class Videos(str, Enum):
     none = "none"
     failed = "failed"
     all = "all"
+
+
+class Form(str, Enum):
+    absolute = "absolute"
+    delta = "delta"
+    joints = "joints"
 
 
 class Style(str, Enum):
@@ -25,13 +31,16 @@ class MotionSource(str, Enum):
     states = "states"
 
 
-DatasetPath = Annotated[Path, typer.Argument(metavar="PATH", help="A dataset file or folder.")]
+DatasetPath = Annotated[
+    Path,
+    typer.Argument(metavar="PATH", help="A dataset file or folder, or hf://datasets/OWNER/NAME."),
+]
 Config = Annotated[
     str | None, typer.Option(metavar="NAME|FILE", help="A preset or a convention file.")
 ]
 Env = Annotated[
     str | None,
-    typer.Option(metavar="NAME|DIR", help="The environment, if the dataset does not name it."),
+    typer.Option(metavar="NAME|PATH", help="The environment, or a robot's URDF or MJCF."),
 ]
 Assets = Annotated[
     Path | None, typer.Option(metavar="DIR", help="A folder with the meshes that the model needs.")
@@ -51,6 +60,9 @@ Out = Annotated[
         help=f"The folder for the report and videos/. Default: {DEFAULT_OUT}/ and videos/.",
     ),
 ]
+NewPath = Annotated[
+    Path, typer.Option(metavar="NEW_PATH", help="Where to write the copy. It must not exist.")
+]
 WhichVideos = Annotated[
     Videos, typer.Option(help="Which episodes get a video. 'failed' means not reproduced.")
 ]
@@ -59,14 +71,19 @@ Jobs = Annotated[
 ]
 OpenLoopOnly = Annotated[
     bool,
-    typer.Option("--open-loop-only", help="Twice as fast, but cannot tell drift from a fault."),
+    typer.Option(
+        "--open-loop-only", help="Up to twice as fast, but cannot tell drift from a fault."
+    ),
 ]
 Junit = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Also write the verdicts as JUnit XML.")
 ]
 SaveEnv = Annotated[
     Path | None,
-    typer.Option(metavar="DIR", help="Save the model that is fitted to an unknown robot."),
+    typer.Option(metavar="DIR", help="Save the servos and kinematics that are fitted."),
+]
+Strict = Annotated[
+    bool, typer.Option("--strict", help="Also fail if an episode is unverifiable or has a warning.")
 ]
 Sample = Annotated[
     int | None,

@@ -7,7 +7,12 @@ from typing import Any
 import h5py
 import numpy as np
 
-from replay.backends.robosuite.stock_env import import_robosuite, quietly
+from replay.backends.robosuite.stock_env import (
+    import_robosuite,
+    is_installed_before,
+    quietly,
+    seeded,
+)
 from replay.core.arrays import Floats
 from replay.core.files import atomic_path
 
@@ -37,13 +42,16 @@ def record_pick_and_place() -> tuple[dict[str, Floats], dict[str, str]]:
     """Record the episode, and return its columns and attributes in robomimic's layout."""
     robosuite = import_robosuite()
     rows = []
-    with quietly():
-        controller = robosuite.load_composite_controller_config(robot="Panda")
+    with quietly(), seeded(3) as seed:
+        if is_installed_before(1, 5):
+            controller = robosuite.load_controller_config(default_controller="OSC_POSE")
+        else:
+            controller = robosuite.load_composite_controller_config(robot="Panda")
         kwargs = {"robots": ["Panda"], "control_freq": 20, "controller_configs": controller}
         metadata = {"env_name": _TASK, "env_version": robosuite.__version__, "env_kwargs": kwargs}
         env_args = json.dumps(metadata)
         env = robosuite.make(
-            _TASK, has_offscreen_renderer=False, use_camera_obs=False, seed=3, **kwargs
+            _TASK, has_offscreen_renderer=False, use_camera_obs=False, **seed, **kwargs
         )
         observation = env.reset()
         xml = env.sim.model.get_xml()

@@ -9,7 +9,7 @@ from rich.console import Console
 
 from replay.api import read_episodes, verify
 from replay.conventions.writing import CONVENTION_FILE
-from replay.core.files import atomic_path
+from replay.core.files import atomic_path, package_dir
 from replay.demo.handover import record_handover
 from replay.demo.mobile import write_mobile_dataset
 from replay.demo.pick_and_place import record_pick_and_place, write_episode
@@ -42,8 +42,11 @@ def run_demo(folder: Path, console: Console) -> bool:
     sound = [verify_and_print(folder / "sound.hdf5", "none")]
 
     console.rule("2. ALOHA's two arms hand over a cube, whose pose is logged", align="left")
-    _write_file(folder / "handover.hdf5", record_handover(), sim=True)
-    sound.append(verify_and_print(folder / "handover.hdf5", "none"))
+    if package_dir("gym_aloha"):
+        _write_file(folder / "handover.hdf5", record_handover(), sim=True)
+        sound.append(verify_and_print(folder / "handover.hdf5", "none"))
+    else:
+        console.print("This step needs ALOHA's model: pip install --no-deps gym-aloha\n")
 
     console.rule("3. A file in RoboTwin's layout, with three cameras", align="left")
     _write_file(folder / "robotwin.hdf5", record_robotwin())

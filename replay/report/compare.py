@@ -99,13 +99,13 @@ class Change(NamedTuple):
 
 
 @dataclass
-class Comparison:
+class ReportComparison:
     pairs: list[Pair]
     lost: list[StoredEpisode]
     new: list[StoredEpisode]
 
     @classmethod
-    def of(cls, before: StoredReport, after: StoredReport) -> "Comparison":
+    def of(cls, before: StoredReport, after: StoredReport) -> "ReportComparison":
         """Pair the episodes of two reports.
 
         Equal actions count for more than equal ids, because a converter that drops an episode

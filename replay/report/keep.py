@@ -15,7 +15,7 @@ _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 def write_keep_list(episodes: Iterable[EpisodeResult], file: Path) -> None:
     is_kept: dict[str, bool] = {}
     for episode in episodes:  # an id that episodes share is kept only if all are sound
-        is_kept[episode.id] = is_kept.get(episode.id, True) and episode.is_sound
+        is_kept[episode.id] = is_kept.get(episode.id, True) and episode.is_kept
     kept = (name for name in is_kept if is_kept[name])
     lines = (_CONTROLS.sub(lambda found: printable(found[0]), name) + "\n" for name in kept)
     with atomic_path(file) as partial:

@@ -11,11 +11,14 @@ from pydantic.json_schema import SkipJsonSchema
 from replay.core.channels import KINDS, Errors
 from replay.core.findings import SOUND_VERDICTS, Evidence, Verdict
 from replay.report.curves import Curves
+from replay.report.success import TaskSuccess
 
 WORST_FIRST = ("unreadable", "mismatched", "unverifiable", "drifted", "reproduced")
 _EVIDENCE = {
     "scene": "the robot and the objects were replayed",
-    "arm": "the robot was replayed without the objects, so a fault can hide in a contact",
+    "arm": "the robot was replayed without logged objects, so a fault can hide in a contact",
+    "response": "the commands were replayed through servos fitted to other episodes or rows, with "
+    "no physics and no objects",
     "kinematics": "the joints were held against the poses, and no action was replayed",
 }
 
@@ -31,6 +34,7 @@ class ChannelErrors(Spread):
     """The worst errors of one kind of channel. `parts` has those of each arm or object."""
 
     parts: dict[str, Spread]
+    median_of_worst: float | None = None  # with several parts, that of each row's worst
 
 
 class Contact(BaseModel):
@@ -59,6 +63,14 @@ class AllowedSteps(BaseModel):
     reason: str
 
 
+class Conversion(BaseModel):
+    """How an episode that `convert` wrote compares with its original."""
+
+    tool_mm: float | None = None  # the largest distance of its replay from the original's log
+    object_mm: float | None = None
+    was_solved: bool | None = None
+
+
 class EpisodeResult(BaseModel):
     id: str
     position: int
@@ -85,6 +97,8 @@ class EpisodeResult(BaseModel):
     drift: Drift | None = None
     task: str | None = None  # as the dataset describes it
     actions_digest: str | None = None  # lets `replay compare` recognise a renamed episode
+    corrected: bool = False  # whether the convention's corrections changed it
+    conversion: Conversion | None = None
     # The curves are only for report.html, and are not stored in report.json.
     curves: SkipJsonSchema[InstanceOf[Curves]] = Field(
         default_factory=Curves, exclude=True, repr=False
@@ -93,6 +107,11 @@ class EpisodeResult(BaseModel):
     @property
     def is_sound(self) -> bool:
         return self.verdict in SOUND_VERDICTS
+
+    @property
+    def is_kept(self) -> bool:
+        """Return whether `keep.txt` lists it. A converted episode also has to solve its task."""
+        return self.is_sound and not (self.conversion and self.success.replayed is False)
 
 
 class Cause(BaseModel):
@@ -103,6 +122,7 @@ class Cause(BaseModel):
     runner_up: str | None = None  # a description of the next best explanation
     tied_with: list[str] = []  # kinds that explain the data as well
     remedy: str | None = None
+    commands: list[str] = []  # that verify and fix the dataset with this cause's correction
 
 
 class Sample(BaseModel):
@@ -127,18 +147,27 @@ class Report(BaseModel):
     causes: list[Cause] = []
     notes: list[str] = []
     sample: Sample | None = None
+    total_episodes: int | None = None  # under the path, whether selected or not
+    options: dict[str, str] = {}  # those of config, env, assets and source that were given
+    strict: bool = False
+    success_by_task: list[TaskSuccess] = []  # of the replays
 
     @property
     def counts(self) -> dict[str, int]:
         counts = Counter(episode.verdict for episode in self.episodes)
         return {verdict: counts[verdict] for verdict in get_args(Verdict)}
 
+    def fails_strictly(self, episode: EpisodeResult) -> bool:
+        return self.strict and (episode.verdict == "unverifiable" or bool(episode.warnings))
+
     @property
     def exit_code(self) -> int:
         counts = self.counts
         if counts["unreadable"] or count_internal_errors(self.episodes):
             return 2
-        if counts["mismatched"]:
+        if counts["mismatched"] or any(
+            map(self.fails_strictly, self.episodes if self.strict else ())
+        ):
             return 1
         return 0 if counts["reproduced"] or counts["drifted"] else 3
 
@@ -151,6 +180,16 @@ def describe_evidence(episode: EpisodeResult) -> str | None:
     """Return the level of evidence with what it means, or None if nothing was replayed."""
     meaning = _EVIDENCE.get(str(episode.evidence))
     return meaning and f"{episode.evidence}: {meaning}"
+
+
+def describe_conversion(episode: EpisodeResult) -> str | None:
+    if (own := episode.conversion) is None:
+        return None
+    distances = [("the tool", own.tool_mm), ("the objects", own.object_mm)]
+    parts = [f"{name} within {mm:.3g} mm" for name, mm in distances if mm is not None]
+    is_lost = own.was_solved and episode.success.replayed is False
+    lost = " The original solves the task, and this does not." if is_lost else ""
+    return f"Its replay keeps {' and '.join(parts)} of the original.{lost}" if parts else None
 
 
 def describe_allowances(episode: EpisodeResult) -> list[str]:
@@ -194,5 +233,11 @@ def summarise(errors: Errors) -> dict[str, ChannelErrors]:
                 median=max(part.median for part in parts.values()),
                 max=max(part.max for part in parts.values()),
                 parts=parts,
+                median_of_worst=_median_of_worst(errors, kind) if len(parts) > 1 else None,
             )
     return summary
+
+
+def _median_of_worst(errors: Errors, kind: str) -> float:
+    own = (rows[1:] for channel, rows in errors.items() if channel.kind == kind)
+    return float(np.nanmedian(np.fmax.reduce(list(own))))

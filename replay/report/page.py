@@ -8,13 +8,16 @@ import jinja2
 from replay.core.errors import ReplayError
 from replay.core.files import atomic_path, package_dir
 from replay.core.text import printable
-from replay.report.model import EpisodeResult, Report, count_internal_errors
-from replay.report.page_data import PageData
+from replay.report.commands import command, diagnose_command
+from replay.report.evaluation import Evaluation
+from replay.report.headline import headline
+from replay.report.model import EpisodeResult, Report
+from replay.report.page_data import PageData, link_to
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
-def write_page(report: Report, worst_first: Iterable[EpisodeResult], file: Path) -> None:
+def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
         autoescape=True,
@@ -24,15 +27,31 @@ def write_page(report: Report, worst_first: Iterable[EpisodeResult], file: Path)
     )
     environment.filters["printable"] = printable
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    page = environment.get_template("page.html").stream(
+    return environment.get_template(name, globals={"style": _read(_TEMPLATES / "page.css")})
+
+
+def write_evaluation_page(report: Evaluation, file: Path) -> None:
+    page = _template("evaluation.html").stream(
+        report=report, link=lambda video: link_to(Path(video), file.parent)
+    )
+    _write(page, file)
+
+
+def write_page(report: Report, worst_first: Iterable[EpisodeResult], file: Path) -> None:
+    page = _template("page.html").stream(
         report=report,
         data=PageData(report, worst_first, file.parent),
         warned=sum(bool(episode.warnings) for episode in report.episodes),
-        internal_errors=count_internal_errors(report.episodes),
-        style=_read(_TEMPLATES / "page.css"),
+        headline=headline(report),
+        diagnose_command=diagnose_command(report),
+        verify_command=command("verify", report.path, report.options),
         scripts=[_read(_TEMPLATES / name) for name in ("data.js", "episode.js", "table.js")],
         plotly=_plotly_script,
     )
+    _write(page, file)
+
+
+def _write(page: Iterable[str], file: Path) -> None:
     with atomic_path(file) as partial, partial.open("w", encoding="utf-8") as opened:
         opened.writelines(page)
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 from replay.core.channels import Channel
+from replay.core.files import atomic_path
 from replay.core.text import printable
 from replay.core.tolerances import Tolerances
 from replay.report.curves import Curves
@@ -17,6 +19,7 @@ from replay.report.model import (
     EpisodeResult,
     Report,
     describe_allowances,
+    describe_conversion,
     describe_evidence,
 )
 
@@ -41,6 +44,14 @@ _TITLES = {
     "object_joint_deg": "Hinges of objects",
     "derived_position_mm": "Observed relative positions",
     "derived_rotation_deg": "Observed relative rotations",
+    "joint_deg": "Arm joints",
+    "joint_units": "Arm joints, in the column's own unit",
+    "tool_axis_units": "Tool axes, in the column's own unit",
+    "tool_turn_deg": "Tool turning",
+    "gripper_units": "Gripper, in the column's own unit",
+    "lift_units": "Lift, in the column's own unit",
+    "base_units": "Base twist, in the column's own unit",
+    "other_joint_units": "Other joints, in the column's own unit",
 }
 
 
@@ -74,7 +85,7 @@ class PageData:
         for episode, curves in _within_budget(self._worst_first):
             fields = _episode_fields(episode, self._shared) | {
                 "causes": causes.get(episode.id),
-                "video": episode.video and _link(Path(episode.video), self._folder),
+                "video": episode.video and link_to(Path(episode.video), self._folder),
                 "curves": _pack_curves(curves, self._shared),
             }
             self._kinds.update(episode.open_loop, episode.one_step)
@@ -96,7 +107,6 @@ class PageData:
 
 def _episode_fields(episode: EpisodeResult, shared: _SharedValues) -> dict[str, Any]:
     contact, success = episode.contact, episode.success
-    tolerances = Tolerances().model_copy(update=episode.tolerances) if episode.tolerances else None
     return {
         "id": printable(episode.id),
         "position": episode.position,
@@ -106,6 +116,7 @@ def _episode_fields(episode: EpisodeResult, shared: _SharedValues) -> dict[str, 
         "task": episode.task and printable(" ".join(episode.task.split())),
         "evidence": shared.texts(list(filter(None, [describe_evidence(episode)]))),
         "source": episode.source and printable(episode.source),
+        "conversion": describe_conversion(episode),
         "divergence": episode.first_divergence,
         "contact": contact and [contact.step, *map(printable, contact.between)],
         "success": [success.logged, success.replayed],
@@ -114,12 +125,20 @@ def _episode_fields(episode: EpisodeResult, shared: _SharedValues) -> dict[str, 
         "assumed": shared.texts(episode.assumed),
         "allowances": shared.texts(describe_allowances(episode)),
         "unchecked": shared.texts(episode.unchecked),
-        "tolerances": shared.index(
-            tuple(tolerances.by_channel_kind().items() if tolerances else ())
-        ),
+        "tolerances": shared.index(tuple(_tolerances(episode).items())),
         "openLoop": _spreads(episode.open_loop, shared),
         "oneStep": _spreads(episode.one_step, shared),
     }
+
+
+def _tolerances(episode: EpisodeResult) -> dict[str, float]:
+    """Return the tolerance of each kind of channel that the verdict rests on."""
+    if not episode.tolerances:
+        return {}
+    tolerances = Tolerances().model_copy(update=episode.tolerances).by_channel_kind()
+    if episode.evidence == "response":  # its joints are judged, and its tool only measured
+        tolerances = {kind: limit for kind, limit in tolerances.items() if "eef" not in kind}
+    return {k: v for k, v in episode.tolerances.items() if "eef" not in k} | tolerances
 
 
 def _spreads(by_kind: dict[str, ChannelErrors], shared: _SharedValues) -> list[list[float | None]]:
@@ -132,9 +151,8 @@ def _spreads(by_kind: dict[str, ChannelErrors], shared: _SharedValues) -> list[l
         part_label = (
             worst if len(errors.parts) < 2 else f"worst of {len(errors.parts)}; peak: {worst}"
         )
-        rows.append(
-            [shared.texts([kind, part_label]), _rounded(errors.median), _rounded(errors.max)]
-        )
+        median = errors.median_of_worst or errors.median  # that of the curve
+        rows.append([shared.texts([kind, part_label]), _rounded(median), _rounded(errors.max)])
     return rows
 
 
@@ -162,9 +180,10 @@ def _pack_curves(curves: Curves, shared: _SharedValues) -> list[int | str] | Non
     return [kinds, curves.rows, curves.stride_rows, b64encode(curves.values.tobytes()).decode()]
 
 
-def _link(file: Path, folder: Path) -> str:
-    """Return a relative URL, so that the page and its videos can be moved together."""
-    try:
-        return quote(os.fsencode(Path(os.path.relpath(file, folder)).as_posix()))
-    except ValueError:  # on another drive
-        return file.absolute().as_uri()
+def link_to(video: Path, folder: Path) -> str:
+    """Return a video's URL from the page's folder, to which it is copied so that both can move."""
+    own = folder / "videos" / video.name
+    if video.is_file() and video.resolve() != own.resolve():
+        with atomic_path(own) as partial:
+            shutil.copyfile(video, partial)
+    return quote(os.fsencode(f"videos/{video.name}"))

@@ -9,9 +9,10 @@ from pydantic import BaseModel
 
 from replay.core.files import atomic_path
 from replay.core.text import printable
+from replay.report.evaluation import Evaluation
 from replay.report.keep import write_keep_list
 from replay.report.model import Report, each_worst_first
-from replay.report.page import write_page
+from replay.report.page import write_evaluation_page, write_page
 
 REPORT_FILE = "report.json"
 PAGE_FILE = "report.html"
@@ -25,6 +26,12 @@ def write_report(report: Report, file: Path, *, keep_list: bool = True) -> None:
     if keep_list:
         write_keep_list(report.episodes, file.with_name(KEEP_FILE))
     write_page(report, each_worst_first(report.episodes), file.with_name(PAGE_FILE))
+
+
+def write_evaluation(report: Evaluation, folder: Path) -> None:
+    with atomic_path(folder / REPORT_FILE) as partial:
+        partial.write_text(_json(report) + "\n", encoding="utf-8")
+    write_evaluation_page(report, folder / PAGE_FILE)
 
 
 def _json_pieces(report: Report) -> Iterator[str]:

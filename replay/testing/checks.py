@@ -1,13 +1,16 @@
 """The assertions of `replay.testing`."""
 
 import os
+import re
+import warnings
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from replay.core.arrays import Floats
-from replay.core.findings import ValueWarning, WarningKind
+from replay.core.findings import WarningKind
 from replay.core.text import printable
 from replay.formats.dataset import Dataset, Entry
 from replay.pipeline.job import Job
@@ -18,7 +21,9 @@ from replay.testing.arrays import ArrayEpisode, dataset_of
 from replay.testing.round_trip import round_trip
 
 Data = AnyPath | ArrayEpisode | Iterable[ArrayEpisode]
-_MAX_LISTED = 5
+_MAX_LISTED, _MAX_NOTES = 5, 40
+# The notes that start with names of columns, and say why those were left out.
+_ABOUT_COLUMNS = re.compile(r"^[^ ,]+(, [^ ,]+)*( \(.*\))?: ")
 
 
 def assert_replays(
@@ -40,18 +45,20 @@ def assert_replays(
     __tracebackhide__ = True
     name, entries = _entries(data, episodes)
     loader = Loader.of(config, env, assets, source)
-    report, warnings = _replay_entries(name, loader, entries, is_whole=episodes is None)
+    report = _replay_entries(name, loader, entries, is_whole=episodes is None)
     _fail_on(f"{name} does not replay.", _problems(report, loader, entries))
     gripper_warnings = [
-        f"{episode_id}: {warning}"
-        for episode_id, warning in warnings
-        if check_gripper_range and warning.kind is WarningKind.GRIPPER_RANGE
+        f"{result.id}: {warning}"
+        for result in report.episodes
+        for warning in result.warnings
+        if check_gripper_range and warning.startswith(WarningKind.GRIPPER_RANGE.value)
     ]
     _fail_on(
         f"{name} replays, but has unusual gripper values. "
         "If they are intended, pass check_gripper_range=False.",
         gripper_warnings[:_MAX_LISTED],
     )
+    _say_what_is_left(name, report)
     return report
 
 
@@ -76,13 +83,13 @@ def assert_round_trip(
     loader.resolve_datasets(entries)
     trips = [round_trip(loader, entry, function) for entry in entries]
     corrected = replace(loader, changes=loader.changes.model_copy(update={"corrections": ()}))
-    report, _ = _replay_entries(name, corrected, [trip.entry for trip in trips])
+    report = _replay_entries(name, corrected, [trip.entry for trip in trips])
     value_problems = []
     for trip, result in zip(trips, report.episodes, strict=True):
         messages = trip.faults + trip.other_changes if result.is_sound else trip.faults
         value_problems += [f"{result.id}: {message}" for message in messages]
     if not entries or not all(result.is_sound for result in report.episodes):
-        problems = _problems(_replay_entries(name, loader, entries)[0], loader, entries)
+        problems = _problems(_replay_entries(name, loader, entries), loader, entries)
         _fail_on(f"{name} does not replay, even without the function.", problems)
     problems = _problems(report, corrected, [trip.entry for trip in trips])
     _fail_on(
@@ -102,14 +109,19 @@ def _entries(data: Data, episodes: str | None) -> tuple[str, list[Entry]]:
 
 def _replay_entries(
     name: str, loader: Loader, entries: list[Entry], is_whole: bool = False
-) -> tuple[Report, list[tuple[str, ValueWarning]]]:
-    """Return the report, and each warning with its episode's id."""
-    results, warnings = [], []
-    for result, assessment in map(Job(loader).assess, entries):
-        results.append(result)
-        if assessment is not None:
-            warnings += [(result.id, w) for w in assessment.checked.of_type(ValueWarning)]
-    return build_report(name, loader, results, is_whole=is_whole), warnings
+) -> Report:
+    results = [result for result, _ in map(Job(loader).assess, entries)]
+    return build_report(name, loader, results, total_episodes=len(entries) if is_whole else None)
+
+
+def _say_what_is_left(name: str, report: Report) -> None:
+    """Name the columns that were not compared, and the warnings, where a test's author sees it."""
+    notes = (note for result in report.episodes for note in result.unchecked)
+    lines = [f"Not compared: {note}" for note in notes if _ABOUT_COLUMNS.search(note)]
+    lines += [f"Warning: {warning}" for result in report.episodes for warning in result.warnings]
+    if lines := list(dict.fromkeys(lines))[:_MAX_NOTES]:
+        with suppress(UserWarning):  # a passing test must pass under -W error too
+            warnings.warn("\n".join(map(printable, [f"{name} replays.", *lines])), stacklevel=3)
 
 
 def _problems(report: Report, loader: Loader, entries: list[Entry]) -> list[str]:
@@ -120,7 +132,8 @@ def _problems(report: Report, loader: Loader, entries: list[Entry]) -> list[str]
     from replay.diagnosis.run import diagnose_entries
 
     positions = {result.position for result in failing}
-    causes = diagnose_entries(loader, [e for e in entries if e.position in positions], False).causes
+    selected = [entry for entry in entries if entry.position in positions]
+    causes = diagnose_entries(loader, selected, selected).causes
     lines = [f"{cause.kind}: {cause.message}" for cause in causes]
     lines.append(f"{len(failing)} of {len(entries)} episodes fail:")
     lines += [

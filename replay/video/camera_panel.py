@@ -11,6 +11,7 @@ from replay.video import style
 from replay.video.tracks import Track, draw_tracks
 from replay.video.view import Size
 
+WITHOUT_OBJECTS = "The objects are not logged, so the replay has none."
 _WRIST_CAMERA_WORDS = ("wrist", "hand", "left", "right")
 
 

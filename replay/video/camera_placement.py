@@ -10,6 +10,7 @@ from replay.video.canvas import Canvas
 from replay.video.view import (
     CameraView,
     Size,
+    arm_points_m,
     framing,
     points_of_interest_m,
     shots,
@@ -26,12 +27,18 @@ _ACCEPTABLE_FRACTION = 0.9  # a view is acceptable at this fraction of the best 
 
 
 def choose_views(
-    canvas: Canvas, runs: Sequence[Kinematics], size: Size, azimuth_deg: float
+    canvas: Canvas,
+    runs: Sequence[Kinematics],
+    size: Size,
+    azimuth_deg: float,
+    with_arms: bool = False,
 ) -> list[CameraView]:
     """Return a view for each row of the first run. The rows of a shot share one view object."""
     views: list[CameraView] = []
     for rows in shots(runs[0]):
         points_m = points_of_interest_m(*runs, rows=rows)
+        if with_arms:
+            points_m = np.vstack([points_m, arm_points_m(runs[0], rows)])
         options = [
             framing(points_m, size, azimuth_deg + offset, elevation)
             for offset, elevation in _DIRECTIONS_DEG

@@ -21,7 +21,7 @@ from replay.video.view import FOVY_DEG, CameraView, Size
 
 _WITH_GHOST, _WITHOUT_GHOST, _HIDDEN = 0, 1, 2  # geom groups
 _NEAR_PLANE_M = 0.02
-_MAX_SHADOW_MAP_PX = 4096
+_MAX_SHADOW_MAP_PX = 6144
 _FLAG, _CATEGORY = mujoco.mjtRndFlag, mujoco.mjtCatBit
 
 
@@ -57,13 +57,20 @@ class Canvas:
     """A scene and a camera on an OpenGL context. Close it after use."""
 
     def __init__(
-        self, visuals: VisualScene, size: Size, antialias: bool, has_shadows: bool = False
+        self,
+        visuals: VisualScene,
+        size: Size,
+        antialias: bool,
+        has_shadows: bool = False,
+        is_brightened: bool = True,
     ):
         """Take over the model, and change it. Antialiasing doubles the rendering time on a CPU."""
         model = self.model = visuals.model
         self._size, self._camera = size, mujoco.MjvCamera()
         _drop_hidden_assets(visuals)
         _set_quality(model, size, antialias, has_shadows)
+        if is_brightened:
+            model.vis.headlight.ambient = np.maximum(model.vis.headlight.ambient, 0.25)
         self.data = mujoco.MjData(model)
         self._scene = mujoco.MjvScene(model, maxgeom=model.ngeom + model.nflex + model.nskin + 1)
         self._scene.flags[_FLAG.mjRND_SHADOW] = has_shadows
@@ -174,9 +181,8 @@ def _set_quality(model: mujoco.MjModel, size: Size, antialias: bool, has_shadows
     visual.global_.offwidth, visual.global_.offheight = size
     visual.global_.fovy = FOVY_DEG
     visual.map.znear = _NEAR_PLANE_M / model.stat.extent
-    visual.headlight.ambient = np.maximum(visual.headlight.ambient, 0.25)
     visual.quality.offsamples = 4 if antialias else 0
-    visual.quality.shadowsize = min(6 * size[1], _MAX_SHADOW_MAP_PX) if has_shadows else 0
+    visual.quality.shadowsize = min(12 * size[1], _MAX_SHADOW_MAP_PX) if has_shadows else 0
     visual.quality.numslices, visual.quality.numstacks = (28, 16) if antialias else (16, 8)
 
 

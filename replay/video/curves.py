@@ -123,6 +123,7 @@ class Plot:
             self._background[int(self._y(level)), xs[xs % 9 < 5]] = colour
         if levels:  # at the top left, since errors start at zero
             label = f"dashed: tolerance {' and '.join(f'{level:g}' for level in sorted(levels))}"
+            label += "; square-root scale" if self._power < 1 else ""
             y = _TOP + 9 if self._y(max(levels)) > _TOP + 16 else self._y(max(levels)) + 10
             draw_text(self._background, label, _LEFT + 8, y, _SMALL_PX, style.MUTED_RGB)
 

@@ -1,7 +1,7 @@
 """Presentation videos, which show only the scene at the best quality, and grids of them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from itertools import zip_longest
 from pathlib import Path
@@ -17,11 +17,12 @@ from replay.core.episode import Setup
 from replay.video import style
 from replay.video.camera_placement import choose_views
 from replay.video.canvas import Canvas
-from replay.video.view import Size, points_of_interest_m
+from replay.video.view import Size, arm_points_m, points_of_interest_m
 from replay.video.writer import Quality, rows_per_frame, write_video
 
 AUTOMATIC_CAMERA = "auto"
-_SHADOW_MARGIN_M, _SUN_DISTANCE_M = 1.0, 3.0
+_BRIGHTEST, _DIMMING, _MOST_DIMMINGS = 235, 0.88, 6  # the first for all but a few pixels
+_SHADOW_MARGIN_M, _SUN_DISTANCE_M = 0.35, 3.0
 _SUN_DIRECTION = (-0.28, 0, -0.96)
 _MAX_SUN_DIFFUSE = 0.42  # a directional light as strong as the spotlight would glare
 
@@ -42,12 +43,17 @@ def write_demo_video(
     speed: float,
     fps: float,
     quality: Quality = "best",
+    beside: Callable[[int], Image] | None = None,
+    remark: str = "",
 ) -> None:
-    """Write a video of the states. The cameras are shown side by side, each at `size`."""
+    """Write a video of the states. The cameras are shown side by side, each at `size`.
+
+    `beside` draws a further panel for a row, and `remark` is written on the frames.
+    """
     visuals = make_visual_scene(setup)
-    _add_sun(visuals.model, points_of_interest_m(states))
+    _add_sun(visuals.model, np.vstack([points_of_interest_m(states), arm_points_m(states)]))
     with closing(Canvas(visuals, size, antialias=True, has_shadows=True)) as canvas:
-        views = choose_views(canvas, [states], size, visuals.azimuth_deg)
+        views = choose_views(canvas, [states], size, visuals.azimuth_deg, with_arms=True)
 
         def draw(row: float, camera: str) -> Image:
             if camera == AUTOMATIC_CAMERA:
@@ -57,9 +63,32 @@ def write_demo_video(
             canvas.pose(_interpolated_qpos(states, row))
             return canvas.everything().rgb
 
+        def draw_all(row: float) -> Image:
+            frame = np.hstack([draw(row, camera) for camera in cameras])
+            if remark:
+                text_px = max(size[1] // 32, 11)
+                text = style.shortened(remark, text_px, frame.shape[1] - text_px)
+                style.draw_badge(frame, text, 0, size[1] - text_px, text_px)
+            return np.hstack([frame, beside(int(row))]) if beside else frame
+
+        _expose(canvas.model, lambda: draw(0, cameras[0]))
         rows = np.arange(0, len(views) - 1 + 1e-6, speed * setup.rate_hz / fps)
-        frames = (np.hstack([draw(row, camera) for camera in cameras]) for row in rows)
-        write_video(frames, file, fps, quality)
+        write_video(map(draw_all, rows), file, fps, quality)
+
+
+def _expose(model: mujoco.MjModel, draw: Callable[[], Image]) -> None:
+    """Dim the lights until a white table keeps its texture."""
+    headlight = model.vis.headlight
+    for _ in range(_MOST_DIMMINGS):
+        if np.quantile(draw().min(axis=2), 0.97) <= _BRIGHTEST:
+            return
+        for light in (
+            model.light_diffuse,
+            model.light_specular,
+            headlight.diffuse,
+            headlight.specular,
+        ):
+            light *= _DIMMING
 
 
 def _add_sun(model: mujoco.MjModel, points_m: Floats) -> None:

@@ -101,6 +101,12 @@ def points_of_interest_m(*runs: Kinematics, rows: slice = slice(None)) -> Floats
     return np.vstack([near_m, *(runs[0].body_position_m(base)[rows] for base in bases)])
 
 
+def arm_points_m(states: Kinematics, rows: slice = slice(None)) -> Floats:
+    """Return where the arms' joints go, for a view that shows the whole of each arm."""
+    bodies = states.layout.model.jnt_bodyid[states.layout.arm_joints]
+    return np.vstack([states.body_position_m(body)[rows] for body in bodies])
+
+
 def shots(states: Kinematics) -> list[slice]:
     """Split the rows into shots with a still camera. Only a robot that drives far has several."""
     path_m, starts = tool_positions_m(states).mean(axis=1), [0]

@@ -81,8 +81,8 @@ def test_every_text_is_shown_and_stays_text(visit):
     )
     page = visit(report_of([episode], causes=[cause], notes=[text("note")], path=text("path")))
     plotted(page)
-    shown = page.inner_text("body")
-    assert [own for own in used if own not in shown] == []
+    body = page.inner_text("body")
+    assert [own for own in used if own not in body] == []
     assert page.locator("img, u").count() == 0
     assert page.evaluate("window.ran") is None
 
@@ -102,11 +102,59 @@ def test_a_video_plays_after_its_folder_has_moved_with_the_page(visit, video):
         result_of(1, "drifted", video="gone.mp4"),
     ]
     write_report(report_of(episodes), Path("run/replay-out/report.json"))
-    Path("run").rename("moved")
-    page = visit(folder="moved/replay-out")
+    Path("run/replay-out").rename("moved")
+    page = visit(folder="moved")
     page.wait_for_function("() => document.querySelector('video').videoWidth === 48")
     page.click("#after")
     expect(page.locator("#video")).to_contain_text("cannot be played")
+
+
+def shown(page):
+    """The position in the address, and the name of the episode that is open."""
+    return page.url.partition("#")[2], page.locator("#episode h2 bdi").inner_text()
+
+
+def test_the_address_names_the_episode_that_is_shown(visit):
+    page = visit(synthetic_report(30, steps=5), address="#20")
+    assert shown(page) == ("20", "demo_20")
+    page.click("[data-verdict=mismatched]")
+    assert shown(page) == ("23", "demo_23")
+    page.click("#clear")
+    page.fill("#search", "demo_1")  # which ten worse episodes begin with
+    assert (names(page)[0], shown(page)) == ("demo_1", ("1", "demo_1"))
+    page.get_by_role("link", name="demo_13").click()
+    assert shown(page) == ("13", "demo_13")
+    page.go_back()
+    expect(page.locator("#episode h2")).to_contain_text("demo_1 ")
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.click("#link")
+    expect(page.locator("#copied")).to_have_text("Copied.")
+    assert page.evaluate("navigator.clipboard.readText()").endswith("/out/report.html#1")
+
+
+def test_a_link_to_an_absent_episode_says_so(visit):
+    page = visit(synthetic_report(3, steps=5), address="#7")
+    expect(page.locator("#absent")).to_contain_text("episode 7, which is not in this report")
+    assert not page.is_visible("#episode")
+    page.get_by_role("link", name="demo_1").click()
+    assert (page.is_visible("#absent"), shown(page)) == (False, ("1", "demo_1"))
+
+
+def test_the_keyboard_steps_through_episodes(visit):
+    page = visit(synthetic_report(3, steps=5))
+    page.focus("#after")
+    for position in (1, 0):
+        page.keyboard.press("Enter")
+        assert shown(page) == (str(position), f"demo_{position}")
+
+
+def test_with_two_arms_a_charts_median_is_that_of_its_curve(visit):
+    left, right = np.full((2, 30), 0.01)
+    left[1:12], right[12:23] = 7, 7  # so each arm's own median is 0.01
+    errors = {Channel(TOOL.kind, "left"): left, Channel(TOOL.kind, "right"): right}
+    page = visit(report_of([result_of(0, "drifted", errors)]))
+    assert np.median(plotted(page)[0]["Open loop"]["y"]) == pytest.approx(7, rel=1e-2)
+    expect(page.locator("#charts figure").first).to_contain_text("median 7,")
 
 
 def test_a_stored_report_makes_a_page_without_curves(visit):
@@ -123,7 +171,7 @@ def test_a_stored_report_makes_a_page_without_curves(visit):
 @pytest.mark.parametrize("verdicts", [[], ["unverifiable"]])
 def test_a_page_with_nothing_verified_says_so(visit, verdicts):
     page = visit(report_of([result_of(0, verdict) for verdict in verdicts]))
-    expect(page.locator("h1")).to_have_text("No episode could be verified")
+    expect(page.locator("h1")).to_contain_text("was not checked" if verdicts else "0 of the 0")
 
 
 @pytest.mark.slow

@@ -23,7 +23,7 @@ def test_a_real_fault_is_shown_first_with_its_curves_and_task(data, visit):
     bad = replay.verify(file, out="out").episodes[1]
     assert "curves" not in Path("out/report.json").read_text()
     page = visit()
-    expect(page.locator("h1")).to_have_text("1 of 2 episodes is mismatched")
+    expect(page.locator("h1")).to_contain_text("1 is mismatched, 1 is sound")
     assert page.locator("#counts b").all_inner_texts() == ["0", "1", "0", "0", "1"]
     assert names(page) == ["demo_1", "demo_0"]
     shown = page.inner_text("#episode")

@@ -66,6 +66,8 @@ def test_each_verdict_has_its_junit_outcome():
     suite = suite_of(report_of(VERDICTS))
     outcomes = [case[0].tag for case in suite.iter("testcase")]
     assert outcomes == ["system-out", "failure", "system-out", "skipped", "error"]
+    # JUnit's schema allows no count of skipped tests here.
+    assert ElementTree.parse("junit.xml").getroot().keys() == ["tests", "failures", "errors"]
     assert totals(suite) == [5, 1, 1, 1]
 
 

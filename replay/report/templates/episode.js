@@ -6,12 +6,13 @@ const MEASURES = [
   { key: "oneStep", name: "One step", line: { color: colour("orange"), width: 1.5 } },
 ];
 
-// These options name another folder, so that the run does not replace this report and its keep.txt.
-const optionsForOne = ({ position }) => `--episodes ${position} --out episode-${position}`;
+// It names another folder, so that the run does not replace this report and its keep.txt.
+const commandForOne = ({ position }) => `${data.verify} --episodes ${position} --out episode-${position}`;
 
 function showEpisode(episode) {
   byId("episode").hidden = !episode;
   byId("video").replaceChildren();
+  byId("copied").textContent = "";
   if (!episode) return;
   const heading = document.querySelector("#episode h2");
   heading.replaceChildren(element("bdi", {}, episode.id), " ", verdictLabel(episode.verdict));
@@ -33,6 +34,7 @@ function showFacts(episode) {
     ["Task", episode.task],
     ["Evidence", data.shared[episode.evidence][0]],
     ["Original", episode.source],
+    ["Converted", episode.conversion],
     ["Length", episode.steps && `${formatCount(episode.steps)} step${episode.steps > 1 ? "s" : ""}`],
     ["First divergence", episode.divergence == null ? null : `step ${episode.divergence}`],
     ["Contact before it", episode.contact && `step ${step}: ${between.join(" and ")}`],
@@ -46,7 +48,7 @@ function showFacts(episode) {
       "Video",
       episode.video || !episode.openLoop.length
         ? null
-        : `No video was drawn. To draw one, run replay verify with ${optionsForOne(episode)} --videos all`,
+        : `No video was drawn. To draw one, run: ${commandForOne(episode)} --videos all`,
     ],
   ];
   const pair = ([label, text]) => (text ? [element("dt", {}, label), element("dd", {}, text)] : []);
@@ -115,7 +117,7 @@ function showErrors(episode) {
 
 function chartHint(episode, curves) {
   if (!curves) {
-    return `This page has no curves for this episode. To get them, run replay verify with ${optionsForOne(episode)}`;
+    return `This page has no curves for this episode. To get them, run: ${commandForOne(episode)}`;
   }
   const zoom = "Drag to zoom, double-click to go back.";
   if (curves.strideRows === 1) return zoom;

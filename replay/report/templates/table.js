@@ -4,6 +4,7 @@ const PAGE_ROWS = 12;
 const error = (key, kind, statistic) => (episode) => spread(episode[key], kind)?.[statistic];
 const causeKinds = (episode) => episode.causes?.map((index) => data.causes[index][0]).join(", ");
 const warningCount = (episode) => data.shared[episode.warnings].length || null;
+const isFitted = (episode) => data.shared[episode.evidence][0]?.startsWith("response");
 const COLUMNS = [
   { title: "#", style: "number", value: (e) => e.position },
   { title: "Episode", style: "name", value: (e) => e.id, cell: nameAndTask },
@@ -15,6 +16,11 @@ const COLUMNS = [
     ["End effector", "largest error, mm", error("openLoop", "eef_position_mm", "max")],
     ["Object", "largest error, mm", error("openLoop", "object_position_mm", "max")],
     ["One step", "median error, mm", error("oneStep", "eef_position_mm", "median")],
+    ...["rad", "deg", "units"].map((unit) => [
+      "Joints",
+      `largest error, ${unit}`,
+      (e) => (isFitted(e) ? error("openLoop", `joint_${unit}`, "max")(e) : null),
+    ]),
   ].map(([title, about, value]) => {
     const cell = (e) => formatError(value(e));
     return { title, about, value, style: "number", isError: true, cell };
@@ -66,20 +72,36 @@ function sorted(list) {
   return keyed.sort(([a], [b]) => compare(a, b)).map(([, episode]) => episode);
 }
 
+const addressOf = (episode) => location.href.split("#")[0] + (episode ? `#${episode.position}` : "");
+
+function isNamedExactly({ id }) {
+  return `/${id}`.toLowerCase().endsWith(`/${byId("search").value.trim().toLowerCase()}`);
+}
+
 function refreshList() {
-  view.listed = sorted(filtered());
+  const list = sorted(filtered());
+  const named = byId("search").value.trim() ? list.filter(isNamedExactly) : [];
+  view.listed = [...new Set([...named, ...list])];
   view.first = 0;
-  if (!view.listed.includes(view.chosen)) showEpisode((view.chosen = view.listed[0]));
+  if (!(named.length ? named : list).includes(view.chosen)) {
+    showEpisode((view.chosen = view.listed[0]));
+  }
+  byId("absent").hidden = true;
+  history.replaceState(null, "", addressOf(view.chosen));
   showTable();
 }
 
-function choose(episode) {
-  if (episode !== view.chosen) showEpisode((view.chosen = episode));
+/** Shows an episode. The focus stays on `button` if that was pressed, and can be again. */
+function choose(episode, button) {
+  if (episode !== view.chosen) {
+    history.pushState(null, "", addressOf(episode));
+    showEpisode((view.chosen = episode));
+  }
   const index = view.listed.indexOf(episode);
   view.first = index - (index % PAGE_ROWS);
-  history.replaceState(null, "", `#${episode.position}`);
+  byId("absent").hidden = true;
   showTable();
-  byId("episode").focus({ preventScroll: true });
+  (button && !button.disabled ? button : byId("episode")).focus({ preventScroll: true });
   byId("episode").scrollIntoView();
 }
 
@@ -146,10 +168,30 @@ function turnPage(pages) {
 
 function followUrlHash() {
   const episode = episodes.find(({ position }) => `#${position}` === location.hash);
-  clearFilters();
+  const wanted = location.hash.slice(1);
+  if (!view.listed.includes(episode)) clearFilters();
   if (episode) showEpisode((view.chosen = episode));
   refreshList();
   if (episode) choose(episode);
+  else if (wanted) showAbsent(wanted);
+}
+
+function showAbsent(wanted) {
+  showEpisode((view.chosen = undefined));
+  history.replaceState(null, "", `#${wanted}`);
+  byId("absent").textContent = `The link names episode ${wanted}, which is not in this report.`;
+  byId("absent").hidden = false;
+  showTable();
+  byId("absent").scrollIntoView();
+}
+
+async function copyLink() {
+  try {
+    await navigator.clipboard.writeText(location.href);
+    byId("copied").textContent = "Copied.";
+  } catch {
+    byId("copied").textContent = `Copy this: ${location.href}`;
+  }
 }
 
 for (const button of verdictButtons) {
@@ -175,8 +217,9 @@ byId("clear").onclick = () => {
 };
 byId("earlier").onclick = () => turnPage(-1);
 byId("later").onclick = () => turnPage(1);
-byId("before").onclick = () => choose(view.listed[view.listed.indexOf(view.chosen) - 1]);
-byId("after").onclick = () => choose(view.listed[view.listed.indexOf(view.chosen) + 1]);
+byId("before").onclick = () => choose(view.listed[view.listed.indexOf(view.chosen) - 1], byId("before"));
+byId("after").onclick = () => choose(view.listed[view.listed.indexOf(view.chosen) + 1], byId("after"));
+byId("link").onclick = copyLink;
 byId("logarithmic").onchange = () => showErrors(view.chosen);
 addEventListener("hashchange", followUrlHash);
 
