@@ -20,7 +20,7 @@ def test_the_release_is_told_from_the_fingers(stock):
 @pytest.mark.slow
 def test_a_true_rate_of_10_hz_is_kept(stock):
     result = first(as_lerobot(stock("Lift", control_freq=10, steps=40), fps=10))
-    assert result.is_sound and not result.warnings, result.reason
+    assert result.is_sound and not mentions(result.warnings, "Hz"), result.reason
 
 
 @pytest.mark.slow

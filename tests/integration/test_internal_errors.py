@@ -43,9 +43,9 @@ def test_one_episode_is_not_judged_and_the_run_fails(lift, monkeypatch, method):
     stopped, other = report.episodes
     assert (stopped.verdict, other.is_sound, report.exit_code) == ("unverifiable", True, 2)
     assert assert_is_ours(stopped.reason).parent == Path("out")
-    suite = ElementTree.parse("junit.xml").getroot()
+    suite = ElementTree.parse("junit.xml").find("testsuite")
     assert (suite.get("errors"), suite.get("skipped")) == ("1", "0")
-    assert "because of an internal error" in Path("out/report.html").read_text()
+    assert "stopped by an internal error" in Path("out/report.html").read_text()
 
     monkeypatch.setattr(RobosuiteBackend, method, ORIGINALS[method])
     assert replay.verify(lift, out="out", resume=True).exit_code == 0

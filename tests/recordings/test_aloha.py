@@ -1,12 +1,14 @@
 """The real ALOHA episodes, as they are and with planted faults."""
 
+from dataclasses import replace
+
 import mujoco
 import numpy as np
 import pytest
 
 import replay
 from replay.pipeline.assess import assess
-from tests.helpers import SOUND, convention, first, first_episode, mentions
+from tests.helpers import SOUND, call_replay, convention, first, first_episode, mentions
 from tests.support import aloha_recorder as aloha
 from tests.support import joint_faults as faults
 from tests.support.aloha_recorder import CUBE, INSERTION, OBJECTS, QPOS, STARTS
@@ -26,16 +28,40 @@ def starts(source):
     return convention("[objects]\n" + "\n".join(lines))
 
 
-def test_the_real_episodes_are_sound_without_their_objects(data):
+def test_the_real_episodes_are_sound_with_estimated_objects(data):
     insertion, cube = replay.verify(data / "aloha").episodes
+    assert (insertion.verdict, cube.verdict) == ("drifted", "reproduced")
+    assert insertion.contact.step < insertion.first_divergence
+    assert cube.success.replayed
     for result in (insertion, cube):
-        assert result.verdict == "drifted"
-        assert result.contact.step < result.first_divergence
-        assert mentions(result.unchecked, "objects")
+        assert mentions(result.assumed, "judging by its grasp")
+        assert mentions(result.unchecked, "its pose is not logged")
         assert "object_position_mm" not in result.open_loop
-        assert result.success.replayed is None
     assert mentions(insertion.assumed, "0.02239")
     assert not mentions(cube.assumed, "0.02239")
+
+
+@pytest.mark.slow
+def test_a_log_that_does_not_state_its_success_is_not_called_unsolved(data):
+    verified = call_replay("verify", data / "aloha").stdout
+    assert "Task solved in 1 of 2 replays for which the log does not say." in verified
+    assert "they differ" not in verified
+    converted = replay.convert(data / CUBE, to="delta", out="copy").notes
+    assert mentions(converted, "No original is known to solve its task, and the copy solves 1.")
+
+
+@pytest.mark.slow
+def test_an_estimated_start_is_not_reused_in_another_environment(data):
+    episode = first_episode(data / CUBE)
+    (name,) = assess(episode).replayer.episode.setup.object_starts
+    environment = episode.setup.environment
+    tasks = {
+        key: task.model_copy(update={"objects": {"block": task.objects[name]}, "success": None})
+        for key, task in environment.tasks.items()
+        if name in task.objects
+    }
+    setup = replace(episode.setup, environment=environment.model_copy(update={"tasks": tasks}))
+    assert mentions(assess(replace(episode, setup=setup)).result.assumed, "block starts at")
 
 
 @pytest.mark.parametrize("source", STARTS)
@@ -98,8 +124,7 @@ def test_a_real_robot_is_not_blamed_for_other_servos(data):
     columns = faults.read(real(data, CUBE))
     columns[QPOS] = faults.late(faults.late(columns[QPOS]))
     result = first(aloha.write("real.hdf5", columns, sim=False))
-    assert result.verdict == "unverifiable"
-    assert "real robot" in result.reason
+    assert result.is_sound and result.evidence == "response", result.reason
 
 
 @pytest.mark.slow

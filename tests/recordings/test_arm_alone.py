@@ -128,6 +128,8 @@ def test_an_arm_that_never_moves_is_not_passed(cut_down):
         STATE: np.tile(episode[STATE][40], (30, 1)),
         "action": np.tile([0.0] * 6 + [-1], (30, 1)),
     }
+    assert "frozen" in verified([still])[0].reason
+    still[STATE][::2, 6] += 1e-6
     (result,) = verified([still])
     assert result.verdict == "unverifiable" and "too little" in result.reason
 

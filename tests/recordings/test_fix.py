@@ -396,7 +396,7 @@ def test_lerobot_with_a_damaged_file_video_and_table(aloha):
     for name in damaged:
         (folder / name).write_text("half a download")
     report = fix(folder, correction("shift", ["action"], steps=-1))
-    assert verdicts(report) == ["unreadable", "sound", "sound"]
+    assert verdicts(report) == ["unreadable", "sound", "mismatched"]  # by its video
     assert not differing(folder, "fixed") & {*damaged}
     assert all(mentions(report.notes, Path(name).name) for name in damaged)
     assert [row["length"] for row in meta("fixed", "episodes.jsonl")] == [40, 39, 39]
@@ -543,4 +543,4 @@ def test_the_command(data):
     assert (done.returncode, done.stderr) == (0, "")
     assert "2 episodes: 2 reproduced" in done.stdout and "Copy: new/a.hdf5" in done.stdout
     done = call_replay(*command)
-    assert done.returncode == 2 and "fix replaces nothing" in done.stderr
+    assert done.returncode == 2 and "nothing is replaced" in done.stderr

@@ -190,7 +190,7 @@ def test_the_rlds_form_is_sound_and_its_joints_are_compared(field):
 def test_the_command_shows_the_task_and_the_evidence(field):
     done = call_replay("verify", field / "libero/lerobot-openpi", "--out", "out", "--jobs", 2)
     assert done.returncode == 0
-    for words in ("alphabet soup", "arm: the robot was replayed without the objects", "10 Hz"):
+    for words in ("alphabet soup", "arm: the robot was replayed without logged objects", "10 Hz"):
         assert words in done.stdout
     assert {e["evidence"] for e in json.loads(Path("out/report.json").read_text())["episodes"]} == {
         "arm"

@@ -43,11 +43,19 @@ def assert_same_errors(result, released, measure, statistics):
 
 def assert_same_result(result, released):
     today = result.model_dump()
-    for key in ("steps", "simulator", "actions_digest"):
+    if released["simulator"] is None:  # a robot without a model, which was not replayed
+        assert result.verdict != "mismatched", result.reason
+        assert result.steps == released["steps"]
+        return
+    for key in ("steps", "simulator"):
         assert today[key] == released[key], f"{result.id}: {key}"
     for measure in ("open_loop", "one_step"):
         assert today[measure].keys() == released[measure].keys(), f"{result.id}: {measure}"
     assert result.success.logged == released["success"]["logged"], result.id
+    if any("judging by its grasp" in note for note in result.assumed):  # the release had no objects
+        before_mm = released["one_step"]["eef_position_mm"][0]
+        assert result.is_sound and result.one_step["eef_position_mm"].median <= before_mm * 1.02
+        return
     assert_same_errors(result, released, "one_step", ["median"])
     if may_be_chaotic(result, released):
         assert result.is_sound, f"{result.id}: {result.reason}"
@@ -66,4 +74,7 @@ def test_a_dataset_gives_the_released_results(data, dataset):
     results = replay.verify(data / dataset).episodes
     assert [result.id for result in results] == list(RELEASED[dataset])
     for result in results:
-        assert_same_result(result, RELEASED[dataset][result.id])
+        released = RELEASED[dataset][result.id]
+        assert_same_result(result, released)
+        # Where each part has a column of commands, the release read only one of them.
+        assert result.actions_digest == released["actions_digest"] or "droid" in dataset

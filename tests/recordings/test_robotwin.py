@@ -83,7 +83,7 @@ def scaled(name, factor):
         (in_poses(lambda poses: poses * [1, 1, 1, 2, 2, 2, 2]), "has length 2"),
         (shifted(slice(None), (0.02, 0, 0)), "its joint targets put it"),
         (shifted(20, (0.02, 0, 0)), "step 20"),
-        (shifted(slice(100, None), (0, 0, 0.03)), "No action explains step 100"),
+        (shifted(slice(100, None), (0, 0, 0.03)), "from step 100 on"),
         (scaled("joint_action/right_arm", 1.001), "'joint_action/right_arm'"),
         (scaled("endpose/left_gripper", 0.045), "'endpose/left_gripper'"),
         (scaled("action", [1] * 13 + [-1]), "right's gripper"),
@@ -98,18 +98,24 @@ def test_faults_in_the_log_are_caught(episode, change, words):
     assert words in result.reason
 
 
-def pulled_from(row):
+def pulled_from(row, axis=0, sign=1):
     def change(columns):
-        columns[POSE][:, 0] += np.clip(np.arange(len(columns[POSE])) - row, 0, 12) * 0.0025
+        rows = np.clip(np.arange(len(columns[POSE])) - row, 0, 12)
+        columns[POSE][:, axis] += sign * rows * 0.0025
 
     return change
 
 
-def test_a_pull_is_drift_after_the_grasp_and_a_fault_before_it(episode):
-    after = first(edited(episode, pulled_from(GRIPS_AT + 4)))
-    assert after.verdict == "drifted"
+def test_a_load_is_drift_after_the_grasp_and_a_fault_before_it(episode):
+    after = first(edited(episode, pulled_from(GRIPS_AT + 4, axis=2, sign=-1)))
+    assert after.verdict == "drifted" and mentions(after.warnings, "only a contact can explain")
     assert "not logged" in after.contact.between[1]
-    assert first(edited(episode, pulled_from(10))).verdict == "mismatched"
+    assert first(edited(episode, pulled_from(10, axis=2, sign=-1))).verdict == "mismatched"
+
+
+def test_no_obstacle_carries_the_tool_ahead_of_its_targets(episode):
+    result = first(edited(episode, pulled_from(GRIPS_AT + 4)))
+    assert result.verdict == "mismatched" and "no obstacle causes" in result.reason
 
 
 def test_a_joint_that_turns_against_its_actions_within_tolerance_is_caught(episode):
@@ -278,9 +284,12 @@ def test_an_idle_arm_is_no_evidence_for_the_one_that_moves(episode):
     assert "measurement of right" in result.reason
 
 
-def test_a_chunked_action_is_refused_and_one_intrinsic_matrix_is_not(episode):
-    chunked = edited(episode, lambda c: c.update(action=np.repeat(c["action"][:, None], 2, 1)))
-    assert "more than a vector a row" in first(chunked).reason
+def test_chunked_actions_and_one_intrinsic_matrix_are_read(episode):
+    def chunked(second):
+        return lambda c: c.update(action=np.stack([c["action"], second(c["action"])], 1))
+
+    assert first(edited(episode, chunked(faults.early))).verdict == "reproduced"
+    assert "28 wide" in first(edited(episode, chunked(np.copy))).reason
     once = edited(episode, lambda c: c.update({"observation/head_camera/intrinsic_cv": np.eye(3)}))
     assert first(once).verdict == "reproduced"
 

@@ -167,5 +167,5 @@ def test_a_sample_is_seeded_and_says_what_it_cannot(data):
     assert (sample["size"], sample["population"], sample["seed"]) == (4, 12, 1)
     assert sample["sound_low"] < 0.5 < sample["sound_high"]
     assert "a sample of 4 of 12 episodes, with seed 1. With 95% confidence" in done.stdout
-    assert "(a sample of the 12)" in Path("out/report.html").read_text()
+    assert "4 of the 12 episodes were checked" in Path("out/report.html").read_text()
     assert not Path("out/keep.txt").exists()

@@ -36,6 +36,29 @@ def test_a_missing_visual_mesh_does_not_matter(data):
     assert first(file).verdict == "reproduced"
 
 
+@pytest.mark.parametrize(
+    ("tag", "painted"),
+    [
+        ("<site ", '<site material="paint" '),
+        ("<mesh ", '<mesh material="paint" '),
+        (
+            "<actuator>",
+            '<tendon><spatial material="paint"><site site="table_top"/>'
+            '<site site="cube_default_site"/></spatial></tendon><actuator>',
+        ),
+    ],
+    ids=["site", "mesh", "tendon"],
+)
+def test_a_material_does_not_matter(data, tag, painted):
+    def paint(xml):
+        assert tag in xml
+        return xml.replace("<asset>", '<asset><material name="paint"/>').replace(tag, painted)
+
+    file = copy_hdf5(data / "robosuite/lift-ph.hdf5", "a.hdf5", attributes={"model_file": paint})
+    episode = first(file)
+    assert (episode.verdict, episode.evidence) == ("reproduced", "scene"), episode.reason
+
+
 def test_a_recorded_path_is_not_opened_even_where_it_exists(data, tmp_path):
     shutil.copyfile(find_asset(FINGER, ()), tmp_path / "custom.stl")
     file = with_mesh_at(data / "robosuite/lift-ph.hdf5", "finger.stl", tmp_path / "custom.stl")

@@ -49,8 +49,9 @@ def test_a_damaged_episode_does_not_stop_the_others(episodes):
 def test_cameras_stand_side_by_side_and_slow_motion_fills_in_frames(episodes):
     (file,) = render(episodes, episodes="0", cameras=["auto", "head_camera"], speed=0.5, **SMALL)
     frames, stated = decoded(file)
-    assert (frames.shape, stated["fps"]) == ((9, 96, 256, 3), pytest.approx(16.67, abs=0.01))
-    assert is_near(frames[0, :, :128], frames[0, :, 128:], 30).mean() < 0.7
+    # The third is the logged camera, since the replay lacks the objects.
+    assert (frames.shape, stated["fps"]) == ((9, 96, 384, 3), pytest.approx(16.67, abs=0.01))
+    assert is_near(frames[0, :, :128], frames[0, :, 128:256], 30).mean() < 0.7
     assert all(not is_near(frames[5], frames[row], 40).all() for row in (4, 6))
 
 
@@ -138,8 +139,9 @@ def test_stand_in_fingers_hold_on_to_the_hand(data, name):
 @pytest.mark.slow
 def test_aloha_is_bright_but_its_own_camera_sees_what_the_recorder_saw(data):
     episode = first_episode(data / "lerobot/aloha-v3.0")
-    states = replay.make_env(episode).replayer_for(episode).log.states
-    with closing(Renderer(episode.setup, points_of_interest_m(states))) as renderer:
+    replayer = replay.make_env(episode).replayer_for(episode)
+    states = replayer.log.states
+    with closing(Renderer(replayer.episode.setup, points_of_interest_m(states))) as renderer:
         assert renderer.draw(states.qpos[0]).mean() > 120
         renderer.look_through("top")
         assert is_near(renderer.draw(states.qpos[0]), episode.image("top", 0), 40).mean() > 0.95
