@@ -88,6 +88,16 @@ def test_a_damaged_file_costs_only_its_episodes(aloha):
     assert verdicts(folder, jobs=2) == ["reproduced", "unreadable"]
 
 
+def test_the_note_on_absent_episodes_names_their_file(aloha):
+    folder = written([aloha], total_episodes=2)
+    assert mentions(replay.verify(folder).notes, "(missing from data/chunk-*/file-*.parquet)")
+
+    table = {"episode_index": [0, 1], "data/chunk_index": [0, 0], "data/file_index": [0, 7]}
+    (folder / "meta/episodes/chunk-000").mkdir(parents=True)
+    pq.write_table(pa.table(table), folder / "meta/episodes/chunk-000/file-000.parquet")
+    assert mentions(replay.verify(folder).notes, "(missing from data/chunk-000/file-007.parquet)")
+
+
 @pytest.mark.parametrize(
     ("info", "words"),
     [

@@ -198,11 +198,11 @@ class LeRobotSource:
             )
 
     def _data_file(self, episode: int) -> str:
-        """Return the path of an episode's data file, or the template if episodes share files."""
-        template = self._info.data_path
-        return (
-            self._fill_template(template, "", episode) if "{episode_index" in template else template
-        )
+        """Return the path of an episode's data file, as far as the metadata tells it."""
+        template, row = self._info.data_path, self._episode_table.get(episode, {})
+        if "{episode_index" in template or row.get("data/file_index") is not None:
+            return self._fill_template(template, "", episode)
+        return _PLACEHOLDER.sub("*", template)
 
     def _fill_template(self, template: str, key: str, episode: int) -> str:
         """Fill in a path template for an episode, and for the video `key` if it has one."""
