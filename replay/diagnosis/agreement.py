@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
-from replay.core.arrays import Flags
+from replay.core.arrays import Flags, Floats
 from replay.core.text import plural
-from replay.diagnosis.comparison import Comparison
+from replay.diagnosis.comparison import AGREES, Comparison
 from replay.diagnosis.fitting import correlations, spreads
-from replay.diagnosis.parts import MOST_SHIFT, Part
+from replay.diagnosis.parts import MOST_SHIFT, Part, names_of
 from replay.diagnosis.steps import StepErrors
 from replay.diagnosis.trials import FEWEST_ROWS, Trial
 from replay.report.model import Cause
@@ -19,24 +19,19 @@ _SAME_GAIN, _FOLLOWS, _RELATED = 0.03, 0.98, 0.7  # the last two are correlation
 _LISTED_STRETCHES = 4
 _LEAVE_OUT = "Or leave those episodes out: keep.txt of a verification lists the others."
 
+_Verdict = Literal["is unrelated", "differs", "agrees"]
+
 
 class _Agreement(NamedTuple):
     name: str
-    agrees: bool
+    verdict: _Verdict
     lag_rows: int
     gain: float
     correlation: float
 
     def __str__(self) -> str:
-        verdict = (
-            "agrees"
-            if self.agrees
-            else "differs"
-            if abs(self.correlation) > _RELATED
-            else "is unrelated"
-        )
         fit = f"lag {self.lag_rows}, gain {self.gain:.2f}, correlation {self.correlation:.2f}"
-        return f"{self.name} {verdict} ({fit})"
+        return f"{self.name} {self.verdict} ({fit})"
 
 
 def unexplained(trials: Sequence[Trial], comparison: Comparison | None, is_rest: bool) -> Cause:
@@ -67,24 +62,43 @@ def unexplained(trials: Sequence[Trial], comparison: Comparison | None, is_rest:
 
 
 def _agreements(comparison: Comparison) -> Iterator[_Agreement]:
-    most = min(max(min(comparison.lengths) // 6, 1), MOST_SHIFT)
+    """Yield how each part agrees, or how its columns do if it does not, the worst first."""
     for part in (part for part in comparison.parts if part.kind != "rotation"):
-        wanted = part.wanted()
-        if spreads(wanted).max() < 2 * part.floor and not spreads(comparison.stored[part]).any():
+        is_still = spreads(part.wanted()).max() < 2 * part.floor
+        if is_still and not spreads(comparison.stored[part]).any():
             continue  # it rests, so nothing shows
-        fits = {lag: _fit(comparison, part, lag) for lag in sorted(range(-most, most + 1), key=abs)}
-        is_right = not comparison.is_wrong(part)
-        lag = 0 if is_right else max(fits, key=lambda lag: round(abs(fits[lag][1]), 4))
-        gain, correlation = fits[lag]
-        is_right |= not lag and abs(gain - 1) < _SAME_GAIN and correlation > _FOLLOWS
-        kind = {"move": "position", "turn": "rotation"}.get(part.kind, part.kind)
-        meaning = part.owner if kind == "other" else f"{part.owner}'s {kind}"
-        yield _Agreement(f"{part.names[0]} ({meaning})", is_right, lag, gain, correlation)
+        whole = _agreement(comparison, part, list(range(len(part.cells))))
+        if whole.verdict == "agrees":
+            yield whole
+            continue
+        each = [_agreement(comparison, part, [index]) for index in range(len(part.cells))]
+        for verdict in get_args(_Verdict):
+            if indices := [index for index, one in enumerate(each) if one.verdict == verdict]:
+                yield _agreement(comparison, part, indices)._replace(verdict=verdict)
 
 
-def _fit(comparison: Comparison, part: Part, lag: int) -> tuple[float, float]:
+def _agreement(comparison: Comparison, part: Part, indices: list[int]) -> _Agreement:
+    most = min(max(min(comparison.lengths) // 6, 1), MOST_SHIFT)
+    stored, wanted = comparison.stored[part][:, indices], part.wanted()[:, indices]
+    fits = {
+        lag: _fit(np.roll(stored, -lag, axis=0), wanted)
+        for lag in sorted(range(-most, most + 1), key=abs)
+    }
+    is_right = bool(comparison.misfits[part][indices].max() <= AGREES)
+    lag = 0 if is_right else max(fits, key=lambda lag: round(abs(fits[lag][1]), 4))
+    gain, correlation = fits[lag]
+    is_right |= not lag and abs(gain - 1) < _SAME_GAIN and correlation > _FOLLOWS
+    kind = {"move": "position", "turn": "rotation", "opening": "gripper"}.get(part.kind, part.kind)
+    meaning = part.owner if kind == "other" else f"{part.owner}'s {kind}"
+    names = ", ".join(names_of(part.cells[index] for index in indices))
+    verdict: _Verdict = (
+        "agrees" if is_right else "differs" if abs(correlation) > _RELATED else "is unrelated"
+    )
+    return _Agreement(f"{names} ({meaning})", verdict, lag, gain, correlation)
+
+
+def _fit(stored: Floats, wanted: Floats) -> tuple[float, float]:
     """Return how many times the implied values the stored ones are, and their correlation."""
-    stored, wanted = np.roll(comparison.stored[part], -lag, axis=0), part.wanted()
     stored, wanted = stored + 0 * wanted, wanted + 0 * stored
     own, implied = spreads(stored), spreads(wanted)
     product = float(correlations(stored, wanted) @ (own * implied))
@@ -99,7 +113,7 @@ def _stretches(flags: Flags) -> str:
 
 
 def _advice(columns: Sequence[_Agreement], steps: StepErrors | None) -> str:
-    wrong = [column for column in columns if not column.agrees]
+    wrong = [column for column in columns if column.verdict != "agrees"]
     if steps and steps.is_failing.any() and steps.mostly_agrees:
         return (
             "Most steps agree, so look at those that miss: rows may have been edited there, or "

@@ -79,8 +79,9 @@ class GripperRange(NamedTuple):
 class Part:
     """Stored numbers that belong together, such as one arm's joints, and what they should be."""
 
-    # A move and a turn are deltas of a tool's position and rotation.
-    kind: Literal["move", "turn", "position", "rotation", "joints", "gripper", "other"]
+    # A move and a turn are deltas of a tool's position and rotation. An opening is the value of a
+    # gripper that has no declared range, as a real one has not.
+    kind: Literal["move", "turn", "position", "rotation", "joints", "gripper", "opening", "other"]
     owner: str
     cells: tuple[Cell, ...]
     implied: Floats  # in the stored units; wxyz for a rotation

@@ -64,7 +64,7 @@ def _residuals_of(episode: SearchEpisode, steps: StepErrors) -> Callable[[Explan
     def residuals(explanation: Explanation) -> Floats:
         actions = replace(episode, corrected_by=explanation).decoded.actions[:count]
         replayer.reset()
-        episode.cache.steps_spent += count // 4
+        episode.cache.spend(count, 1 / 4)
         run = replayer.simulator.play(actions, log.reset_states)
         reached = log.measure(Kinematics(replayer.simulator.layout, run.qpos, run.qvel))
         errors = []

@@ -74,7 +74,7 @@ def diagnose_entries(
     for trial in drifted:
         if trial.assessment and (trial is drifted[0] or cache.steps_spent < _DRIFT_UNTIL_STEPS):
             trial.result.drift = explain_drift(trial.assessment)
-            cache.steps_spent += trial.result.steps
+            cache.spend(trial.result.steps)
     return diagnosis
 
 

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from replay.conventions.corrected_record import CorrectedRecord
 from replay.core.errors import Unreadable
 from replay.diagnosis.explanation import ACTIONS, Explanation
 from replay.formats.dataset import Entry
@@ -12,10 +11,10 @@ from replay.pipeline.load import Loader
 from replay.report.assessment import Assessment
 from replay.report.model import EpisodeResult
 
-LONGEST_ROWS = 800
 FEWEST_ROWS = 10  # for a search. On fewer rows, some fit passes whatever the actions are.
 # What an episode costs before its first step. Hidden state takes long to fit to wrong actions.
 _OVERHEAD_STEPS, _MISMATCHED_OVERHEAD_STEPS = 30, 130
+_MOST_COUNTED_STEPS = 800  # of an episode, so that a long one gets as many trials as a short one
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,21 +37,20 @@ class TrialCache:
         self.loader = loader
         self.steps_spent = 0  # all work so far, counted in verified steps
         self._trials: dict[tuple[int, str], Trial] = {}
-        self._cut: set[int] = set()
         self._loaders: dict[str, Loader] = {"[]": loader}
+
+    def spend(self, steps: int, cost_of_step: float = 1.0) -> None:
+        """Count the work on some steps of one episode."""
+        self.steps_spent += int(cost_of_step * min(steps, _MOST_COUNTED_STEPS))
 
     def open(self, entry: Entry) -> Trial:
         """Load an episode, and replay it under the user's convention."""
         return self.trial(self.hold(entry), Explanation())
 
     def hold(self, entry: Entry) -> Entry:
-        """Return the entry with its record in memory, cut to a length that bounds the work."""
+        """Return the entry with its record in memory."""
         with suppress(Unreadable):  # the trial will report the error
-            record = CorrectedRecord(entry.source.read(entry.index))
-            if record.rows > LONGEST_ROWS:
-                record.lose(0, record.rows - LONGEST_ROWS)
-                self._cut.add(entry.position)
-            return entry.with_record(record.record())
+            return entry.with_record(entry.source.read(entry.index))
         return entry
 
     def trial(self, entry: Entry, explanation: Explanation) -> Trial:
@@ -61,12 +59,10 @@ class TrialCache:
         key = entry.position, repr(loader.changes)
         if key not in self._trials:
             result, assessment = Job(loader, checks_metadata=False).assess(entry)
-            if entry.position in self._cut:
-                result.unchecked.insert(0, f"everything after step {LONGEST_ROWS}")
             is_mismatched = result.verdict == "mismatched"
             self.steps_spent += _MISMATCHED_OVERHEAD_STEPS if is_mismatched else _OVERHEAD_STEPS
             if assessment:
-                self.steps_spent += result.steps
+                self.spend(result.steps)
             self._trials[key] = Trial(entry, result, assessment)
         return self._trials[key]
 

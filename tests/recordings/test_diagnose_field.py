@@ -87,4 +87,4 @@ def test_the_proof_names_the_episodes_on_which_the_correction_was_chosen(field):
 def test_a_real_robots_dead_columns_are_named_by_their_owner(field):
     (cause,) = replay.diagnose(field / "lerobot/realman-lift").causes
     assert cause.kind == "unexplained"
-    assert "only in action[15:16] (right), action[16:17] (lift)," in cause.remedy
+    assert "only in action[15:16] (right's gripper), action[16:17] (lift)," in cause.remedy

@@ -364,6 +364,24 @@ def test_the_diagnosis_names_the_fault_and_its_copy_passes(so101, change, episod
     assert replay.fix(path, config="out/convention.toml", out="fixed").exit_code == 0
 
 
+def test_the_diagnosis_sees_a_fault_at_the_end_of_a_long_episode_and_names_its_joint(so101):
+    def at_twice_the_rate(*tables):
+        rows = np.arange(len(tables[0]))
+        halves = np.arange(2 * len(rows) - 1) / 2
+        return [np.column_stack([np.interp(halves, rows, c) for c in t.T]) for t in tables]
+
+    def negated_late(state, action):
+        action[900:, 1] *= -1
+        return state, action
+
+    long = replace(so101.changed(at_twice_the_rate), fps=2 * so101.fps)
+    report = replay.diagnose(long.changed(negated_late, [2]).write())
+    (cause,) = report.causes
+    assert (report.exit_code, cause.kind, cause.episodes) == (1, "unexplained", ["episode_2"])
+    assert "implies, action[1:2] (arm's joints) is unrelated" in cause.message
+    assert cause.message.count("unrelated") == 1 and "(arm's gripper) agrees" in cause.message
+
+
 @pytest.mark.slow
 def test_videos_show_the_curves_with_a_camera_a_model_or_a_correction(data, field, so101):
     short = so101.changed(lambda state, action: (state[100:220], action[100:220]))

@@ -32,7 +32,7 @@ def against_later_states(episodes: Sequence[SearchEpisode]) -> list[Comparison]:
     parts = []
     for part in command_parts(episodes, list(map(_implied, episodes))):
         if part.cells in floors and not np.isnan(part.implied).all():
-            kind = "other" if part.gripper else part.kind  # a real one has no declared range
+            kind = "opening" if part.gripper else part.kind
             parts.append(replace(part, kind=kind, floor=floors[part.cells], gripper=None))
     return [comparison_of(episodes, parts, subject=ACTIONS)] if parts else []
 

@@ -196,7 +196,7 @@ class CommandSolver:
             qpos=reset_states.qpos[steps], qvel=self._speeds[steps], has_qvel=has_qvel
         )
         self.simulator.reset(starts.qpos[0], starts.qvel[0], self._hidden)
-        self.episode.cache.steps_spent += len(steps) // 2
+        self.episode.cache.spend(len(steps), 1 / 2)
         return self.simulator.play(actions, starts)
 
     def _joint_residuals(self, commands: Floats, steps: Ints) -> Floats:

@@ -36,7 +36,7 @@ def _better_dynamics(episode: SearchEpisode) -> Iterator[Explanation]:
         log, layout = ServoLog(decoded, simulator), simulator.layout
         count, joints = min(_FITTED_STEPS, log.rows // 2), layout.qpos_of(layout.arm_joints)
         simulator.reset(log.reset_states.qpos[0], log.reset_states.qvel[0], log.commands[0])
-        episode.cache.steps_spent += count // 2
+        episode.cache.spend(count, 1 / 2)
         run = simulator.play(decoded.actions[:count], log.reset_states)
         errors_rad = np.abs(run.qpos - log.reset_states.qpos[: count + 1])[1:, joints].max(axis=1)
         return float(np.exp(np.log(np.nan_to_num(errors_rad, nan=1) + 1e-8).mean()))

@@ -73,7 +73,7 @@ def response(episode: SearchEpisode, actions: Floats, start: Floats) -> Floats:
     )
     layout = simulator.layout
     simulator.reset(simulator.qpos_at(start[None])[0], np.zeros(layout.model.nv), start)
-    episode.cache.steps_spent += len(actions) // 8
+    episode.cache.spend(len(actions), 1 / 8)
     qpos, arms = simulator.play(actions).qpos, {arm.name: arm for arm in layout.arms}
     values = np.vstack([start, actions])
     for quantity, span in action_parts(environment):
