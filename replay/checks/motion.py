@@ -1,15 +1,17 @@
 """Motion that no robot makes. It shows in the log alone, even where the actions jump with it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from replay.checks.replays import OneStep
 from replay.core.arrays import Flags, Floats, Ints
 from replay.core.episode import ArmPath, Episode
 from replay.core.findings import Finding, FindingKind, ValueWarning, WarningKind
 from replay.core.response import WRAP_RAD
+from replay.core.text import plural
 
 
 class _Sizes(NamedTuple):
@@ -52,6 +54,18 @@ def check_motion(episode: Episode) -> Iterator[Finding | ValueWarning]:
     if paths and not findings:
         yield from [warning for path in _one_for_each_arm(paths) for warning in path.repeats()][:1]
         yield from _padded_end(episode, paths, changes)
+
+
+def without_simulated_jumps(findings: Iterable[Finding], steps: OneStep | None) -> list[Finding]:
+    """Drop each jump that the recorder's own physics makes too, as when an arm hits a limit."""
+    if steps is None or not steps.noise.has_same_dynamics:
+        return list(findings)
+    limits = {"eef_position_mm": 1000 * _TOOL.motion, "joint_rad": _JOINTS.motion}
+    agree = [errors < limits[c.kind] for c, errors in steps.errors.items() if c.kind in limits]
+    simulated = set(np.flatnonzero(np.all(agree, axis=0))) if agree else set()
+    return [
+        f for f in findings if f.kind is not FindingKind.DISCONTINUITY or f.step not in simulated
+    ]
 
 
 class _Steps:
@@ -146,19 +160,21 @@ class _Steps:
         if tool and self.path.signal.quantity.kind == "joint_targets":
             faults = faults[tool.lengths[faults] > tool.sizes.jump]  # a plan starts at the held arm
         if len(faults):
-            yield self.jump_at(faults[0], len(faults))
+            yield from self.jumps_at(faults)
         elif len(steps):
             details = f"{self.name} jumps at step {steps[0] + 1}, as if by a reset or a new plan"
             yield ValueWarning(WarningKind.MOTION, details)
 
-    def jump_at(self, step: int, count: int) -> Finding:
-        more = f", and at {count - 1} later steps" if count > 1 else ""
-        return Finding(
-            FindingKind.DISCONTINUITY,
-            int(step) + 1,
-            f"{_CLAIM}{self.name} jumps by {self.amount(self.lengths[step])} at step {step + 1}"
-            f"{more}. Rows are missing or out of order, or two episodes are joined.",
-        )
+    def jumps_at(self, steps: Ints) -> Iterator[Finding]:
+        for index, step in enumerate(steps, 1):
+            later = len(steps) - index
+            more = f", and at {plural(later, 'later step')}" if later else ""
+            yield Finding(
+                FindingKind.DISCONTINUITY,
+                int(step) + 1,
+                f"{_CLAIM}{self.name} jumps by {self.amount(self.lengths[step])} at step {step + 1}"
+                f"{more}. Rows are missing or out of order, or two episodes are joined.",
+            )
 
     @cached_property
     def is_skip(self) -> Flags:
@@ -191,7 +207,7 @@ def _skipped_rows(paths: list[_Steps]) -> Iterator[Finding | ValueWarning]:
     for tool in (steps for steps in paths if steps.is_tool and steps.path.arm in joints):
         steps = np.flatnonzero(tool.is_skip & joints[tool.path.arm].is_skip)
         if len(steps):
-            yield tool.jump_at(steps[0], len(steps))
+            yield from tool.jumps_at(steps)
             return
     for path in _one_for_each_arm(paths):
         for step in np.flatnonzero(path.is_skip)[:1]:

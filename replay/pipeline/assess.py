@@ -8,6 +8,7 @@ from replay.backends.physics.success import solved
 from replay.backends.registry import make_replayer
 from replay.backends.replayer import Replayer
 from replay.checks.contacts import ContactGroups, Contacts
+from replay.checks.motion import without_simulated_jumps
 from replay.checks.replays import OneStep, OpenLoop, ReplayedEpisode
 from replay.checks.second_run import leaves_states, with_second_run
 from replay.checks.suite import CheckedEpisode, run_checks, unlogged_events
@@ -15,7 +16,7 @@ from replay.checks.unseen_contacts import first_unseen_event
 from replay.checks.verdict import judge
 from replay.core.channels import Channel, Measurements
 from replay.core.episode import Episode
-from replay.core.findings import NotChecked, ValueWarning, WarningKind
+from replay.core.findings import FindingKind, NotChecked, ValueWarning, WarningKind
 from replay.report.assessment import Assessment
 from replay.report.model import AllowedSteps, Contact, EpisodeResult, Success, summarise
 
@@ -24,6 +25,8 @@ def assess(episode: Episode, open_loop_only: bool = False, position: int = 0) ->
     """Replay an episode, run the checks on it, and return its result with the replay."""
     replayer = make_replayer(episode)
     assumed, unchecked = list(replayer.assumed), list(replayer.unchecked)
+    if any(finding.kind is FindingKind.DISCONTINUITY for finding in episode.consistency_errors):
+        open_loop_only = False  # only single steps tell a hard knock from a lost row
     if open_loop_only and (replayer.has_dynamics or replayer.evidence == "response"):
         unchecked.append("the one-step measure, so small faults after the first contact")
 
@@ -32,7 +35,8 @@ def assess(episode: Episode, open_loop_only: bool = False, position: int = 0) ->
         second = _replay_and_check(replayer.second_run(), open_loop_only)[2]
         checked = with_second_run(checked, second)
     replayed = checked.episode
-    verdict, reason, first_divergence, event = judge(episode.consistency_errors, checked)
+    certain = without_simulated_jumps(episode.consistency_errors, replayed.one_step)
+    verdict, reason, first_divergence, event = judge(certain, checked)
 
     unchecked += [note for (note,) in checked.of_type(NotChecked)]
     warnings = [*checked.of_type(ValueWarning), *episode.warnings]

@@ -105,3 +105,31 @@ def test_faults_through_stock_robosuite(stock, fault):
     source = stock(steps=20, controller={"kind": "JOINT_POSITION"})
     episode = planted(source, THROUGHOUT[fault])
     assert (episode.verdict, episode.simulator) == ("mismatched", "robosuite")
+
+
+@pytest.fixture
+def lunge(tmp_path, monkeypatch):
+    """Return a recording in which a stiff, creeping arm lunges by 21 cm at step 16."""
+    from tests.support import recorder
+
+    def action(env, phase, phases):
+        values = np.r_[0.005 * np.sin(phases[:3] + 6 * phase), np.zeros(4)]
+        values[1] += {15: 1, 16: -0.4}.get(round(30 * phase), 0)
+        return values
+
+    monkeypatch.setattr(recorder, "choose_action", action)
+    reach = np.r_[[0.3] * 3, [0.5] * 3]
+    controller = recorder.controller_config(
+        kp=1500, output_max=reach.tolist(), output_min=(-reach).tolist()
+    )
+    options = {"steps": 30, "control_freq": 5, "controller_configs": controller}
+    return recorder.record(tmp_path / "lunge.hdf5", "Lift", **options)
+
+
+def test_a_jump_is_a_fault_only_if_the_physics_does_not_make_it(lunge):
+    assert planted(lunge).verdict == "reproduced"
+    assert planted(lunge, open_loop_only=True).verdict == "reproduced"
+
+    unasked = planted(lunge, add("actions", -1, rows=15, axis=1))
+    assert (unasked.verdict, unasked.first_divergence) == ("mismatched", 16)
+    assert "jumps by" in unasked.reason
