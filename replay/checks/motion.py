@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from replay.checks.replays import OneStep
+from replay.checks.suite import CheckedEpisode
 from replay.core.arrays import Flags, Floats, Ints
 from replay.core.episode import ArmPath, Episode
 from replay.core.findings import Finding, FindingKind, ValueWarning, WarningKind
@@ -56,9 +56,12 @@ def check_motion(episode: Episode) -> Iterator[Finding | ValueWarning]:
         yield from _padded_end(episode, paths, changes)
 
 
-def without_simulated_jumps(findings: Iterable[Finding], steps: OneStep | None) -> list[Finding]:
+def without_simulated_jumps(findings: Iterable[Finding], checked: CheckedEpisode) -> list[Finding]:
     """Drop each jump that the recorder's own physics makes too, as when an arm hits a limit."""
-    if steps is None or not steps.noise.has_same_dynamics:
+    steps = checked.episode.one_step
+    # The replay follows one account of the motion, so it cannot excuse a column that differs.
+    columns_differ = any(f.kind is FindingKind.CONTRADICTION for f in checked.of_type(Finding))
+    if steps is None or not steps.noise.has_same_dynamics or columns_differ:
         return list(findings)
     limits = {"eef_position_mm": 1000 * _TOOL.motion, "joint_rad": _JOINTS.motion}
     agree = [errors < limits[c.kind] for c, errors in steps.errors.items() if c.kind in limits]

@@ -7,7 +7,6 @@ import numpy as np
 
 from replay.backends.physics.kinematics import Kinematics
 from replay.checks.contacts import ContactLevel
-from replay.checks.motion import without_simulated_jumps
 from replay.checks.thresholds import step_limits
 from replay.checks.unseen_contacts import FreeMotion
 from replay.core.arrays import Flags, Floats, Ints
@@ -28,9 +27,7 @@ _CONTRADICTIONS = (FindingKind.CONTRADICTION, FindingKind.INVALID_ROTATION)
 def findings_of(trial: Trial, *kinds: FindingKind) -> list[Finding]:
     if (assessment := trial.assessment) is None:
         return []
-    in_log = assessment.replayer.episode.consistency_errors
-    found = without_simulated_jumps(in_log, assessment.one_step)
-    found += assessment.checked.of_type(Finding)
+    found = *assessment.log_findings, *assessment.checked.of_type(Finding)
     return [finding for finding in found if finding.kind in kinds]
 
 

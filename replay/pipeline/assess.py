@@ -31,11 +31,11 @@ def assess(episode: Episode, open_loop_only: bool = False, position: int = 0) ->
         unchecked.append("the one-step measure, so small faults after the first contact")
 
     trajectory, states, checked = _replay_and_check(replayer, open_loop_only)
+    certain = without_simulated_jumps(episode.consistency_errors, checked)
     if replayer.has_second_run and leaves_states(checked):
         second = _replay_and_check(replayer.second_run(), open_loop_only)[2]
         checked = with_second_run(checked, second)
     replayed = checked.episode
-    certain = without_simulated_jumps(episode.consistency_errors, replayed.one_step)
     verdict, reason, first_divergence, event = judge(certain, checked)
 
     unchecked += [note for (note,) in checked.of_type(NotChecked)]
@@ -66,7 +66,7 @@ def assess(episode: Episode, open_loop_only: bool = False, position: int = 0) ->
         },
         tolerances=episode.tolerances.model_dump() | _fitted_tolerances(replayed),
     )
-    return Assessment(result, replayer, trajectory, checked)
+    return Assessment(result, replayer, trajectory, checked, certain)
 
 
 def _replay_and_check(

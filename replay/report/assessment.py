@@ -6,6 +6,7 @@ from replay.backends.physics.simulator import Trajectory
 from replay.backends.replayer import Replayer
 from replay.checks.replays import OneStep, OpenLoop
 from replay.checks.suite import CheckedEpisode
+from replay.core.findings import Finding
 from replay.report.model import EpisodeResult
 
 
@@ -15,6 +16,7 @@ class Assessment:
     replayer: Replayer
     trajectory: Trajectory  # in open loop
     checked: CheckedEpisode
+    log_findings: list[Finding]  # of the log alone, without the jumps that the physics makes too
 
     @property
     def open_loop(self) -> OpenLoop:

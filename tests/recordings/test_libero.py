@@ -128,6 +128,16 @@ def test_observations_may_leave_the_states_after_a_contact(field, is_frozen):
     assert mentions(result.unchecked, "second run")
 
 
+def test_the_states_do_not_excuse_a_jump_in_the_observations(field):
+    def misplace_a_row(demo):
+        for column in (*(demo["obs"][name] for name in OBSERVATIONS), demo["robot_states"]):
+            column[90] = column[82]
+
+    result = first(edited(field / "libero/original" / SOUP, misplace_a_row))
+    assert (result.verdict, result.first_divergence) == ("mismatched", 91)
+    assert "jumps by" in result.reason
+
+
 def _with_can_moved(states):
     moved = states.copy()
     moved[:, 10:12] += 0.012
