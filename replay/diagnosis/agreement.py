@@ -8,7 +8,7 @@ import numpy as np
 
 from replay.core.arrays import Flags, Floats
 from replay.core.text import plural
-from replay.diagnosis.comparison import AGREES, Comparison
+from replay.diagnosis.comparison import Comparison
 from replay.diagnosis.fitting import correlations, spreads
 from replay.diagnosis.parts import MOST_SHIFT, Part, names_of
 from replay.diagnosis.steps import StepErrors
@@ -84,7 +84,7 @@ def _agreement(comparison: Comparison, part: Part, indices: list[int]) -> _Agree
         lag: _fit(np.roll(stored, -lag, axis=0), wanted)
         for lag in sorted(range(-most, most + 1), key=abs)
     }
-    is_right = bool(comparison.misfits[part][indices].max() <= AGREES)
+    is_right = not comparison.is_wrong(part, indices)
     lag = 0 if is_right else max(fits, key=lambda lag: round(abs(fits[lag][1]), 4))
     gain, correlation = fits[lag]
     is_right |= not lag and abs(gain - 1) < _SAME_GAIN and correlation > _FOLLOWS

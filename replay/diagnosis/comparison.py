@@ -82,8 +82,8 @@ class Comparison:
         """Return the parts that are plain numbers of an arm: no rotation, and no gripper."""
         return [part for part in self.parts if part.kind not in ("rotation", "gripper")]
 
-    def is_wrong(self, part: Part) -> bool:
-        return bool(self.misfits[part].max() > AGREES)
+    def is_wrong(self, part: Part, indices: list[int] | slice = slice(None)) -> bool:
+        return bool(self.misfits[part][indices].max() > AGREES)
 
     def groups(self, parts: Sequence[Part]) -> Iterator[list[Part]]:
         """Yield the sets of parts that one mistake may cover: all, one kind, one arm, the wrong."""
